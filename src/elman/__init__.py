@@ -1,0 +1,41 @@
+"""Write a recurrent step once. Train it fast, stream it anywhere, measure what it remembers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from elman import cells as cells
+    from elman import nn as nn
+    from elman import ops as ops
+    from elman.errors import ElmanError as ElmanError
+    from elman.graph.trace import Cell as Cell
+    from elman.graph.trace import cell as cell
+
+# Names resolve on first use, so that `elman --help` imports nothing heavy and streaming imports no torch.
+_HOMES = {
+    "Cell": "elman.graph.trace",
+    "ElmanError": "elman.errors",
+    "Model": "elman.model",
+    "accelerate": "elman.nn",
+    "backend": "elman.nn",
+    "cell": "elman.graph.trace",
+    "load": "elman.model",
+    "save": "elman.model",
+    "train": "elman.model",
+}
+_MODULES = ("cells", "nn", "ops", "testing")
+__all__ = [*_HOMES, *_MODULES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"elman.{name}")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("elman")
+    raise AttributeError(f"module 'elman' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

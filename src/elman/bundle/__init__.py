@@ -1,0 +1,1 @@
+"""The `.elman` file, and the torch-free description of a model that it holds."""

@@ -1,0 +1,17 @@
+"""The errors that a user's mistake raises. The command line prints them without a traceback."""
+
+
+class ElmanError(ValueError):
+    """Something the user can mend. The message says what was expected, what arrived and what to do."""
+
+
+class CellError(ElmanError):
+    """A cell that cannot be traced, or a graph that is not well formed."""
+
+
+class ShapeError(ElmanError, RuntimeError):
+    """A tensor that does not fit its layer. It is a RuntimeError too, as torch.nn's are."""
+
+
+class BackendError(ElmanError, RuntimeError):
+    """The back end that was asked for cannot run this call."""

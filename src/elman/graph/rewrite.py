@@ -1,0 +1,94 @@
+"""Resets, regularisers and read-outs, as changes to a sized graph: so every back end has them for any cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from elman.errors import CellError
+from elman.graph.build import Builder, Value
+from elman.graph.nodes import SCALAR, Graph, Node
+
+RESET = "reset"  # the input that `with_resets` adds
+DROPOUT = "dropout_mask"  # the state that `with_recurrent_dropout` adds
+
+
+def with_readout(graph: Graph, names: Sequence[str]) -> Graph:
+    """Also give out these states and named values, as the outputs `read_NAME`."""
+    readable = graph.named | graph.updates
+    if unknown := [name for name in names if name not in readable]:
+        raise CellError(f"The cell has no {unknown[0]!r} to read out. It has: {', '.join(readable)}.")
+    return replace(graph, outputs=graph.outputs | {f"read_{name}": readable[name] for name in names})
+
+
+def with_resets(graph: Graph) -> Graph:
+    """Zero every state before each step at which the scalar input `reset` is not zero."""
+
+    def reset(builder: Builder, node: Node, value: Value) -> Value:
+        if node.op != "state" or node.name == DROPOUT:
+            return value
+        return builder.add("where", builder.add("input", name=RESET, width=SCALAR), 0, value)
+
+    builder, values = _copy(graph, reset)
+    return _finish(graph, builder, values)
+
+
+def with_zoneout(graph: Graph, rate: float | None) -> Graph:
+    """Keep each state's old value where the input `zoneout_STATE` is not zero; or, given a rate, that share."""
+    builder, values = _copy(graph)
+    updates = {}
+    for name, at in graph.find("state").items():
+        old, new = values[at], values[graph.updates[name]]
+        if rate is None:
+            keep = builder.add("input", name=f"zoneout_{name}", width=old.width)
+            updates[name] = builder.add("where", keep, old, new)
+        else:
+            updates[name] = rate * old + (1 - rate) * new
+    builder.named = {name: values[at] for name, at in graph.named.items()}
+    return builder.finish(updates, {"y": next(iter(updates.values()))})
+
+
+def with_recurrent_dropout(graph: Graph) -> Graph:
+    """Multiply the first state by a mask wherever it flows into a matrix. The mask is a constant last state."""
+    builder = Builder()
+    first = next(iter(graph.find("state").values()))
+    width = graph.nodes[first].width
+    for node in graph.nodes:
+        if node.op in ("input", "state"):  # these first, so that the mask comes after them
+            builder.add(node.op, name=node.name, width=node.width)
+    mask = builder.add("state", name=DROPOUT, width=width)
+    plain: list[Value] = []
+    masked: list[Value] = []  # each node again, as it is with the masked state
+    for at, node in enumerate(graph.nodes):
+        plain.append(_again(builder, node, masked if node.op == "product" else plain))
+        masked.append(plain[at] * mask if at == first else _again(builder, node, masked))
+    result = _finish(graph, builder, plain)
+    if mask.at not in result.sources(result.updates.values()):
+        raise CellError(
+            "recurrent_dropout masks the output state where it enters linear(...), which in this cell it never "
+            "does. Use zoneout."
+        )
+    return replace(result, updates=result.updates | {DROPOUT: mask.at})
+
+
+def _again(builder: Builder, node: Node, values: Sequence[Value]) -> Value:
+    args = [values[arg] for arg in node.args]
+    return builder.add(node.op, *args, name=node.name, value=node.value, width=node.width)
+
+
+def _copy(
+    graph: Graph, change: Callable[[Builder, Node, Value], Value] = lambda builder, node, value: value
+) -> tuple[Builder, list[Value]]:
+    builder = Builder()
+    values: list[Value] = []
+    for node in graph.nodes:
+        values.append(change(builder, node, _again(builder, node, values)))
+    return builder, values
+
+
+def _finish(graph: Graph, builder: Builder, values: Sequence[Value]) -> Graph:
+    def moved(roots: dict[str, int]) -> dict[str, Value]:
+        return {name: values[at] for name, at in roots.items()}
+
+    builder.named = moved(graph.named)
+    return builder.finish(moved(graph.updates), moved(graph.outputs))
