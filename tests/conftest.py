@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def _shared(folder):
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"needs the public data in {folder}: set ELMAN_DATA (see docs/benchmarks.md)")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    return _shared(DATA)
+
+
+@pytest.fixture(scope="session")
+def models_dir():
+    return _shared(DATA.parent / "models")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_kernel_cache(tmp_path_factory):
+    """Tests compile afresh, and leave the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ELMAN_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        yield
