@@ -1,0 +1,71 @@
+"""The command line. A command is one file with a `command` function, and one line in `COMMANDS`."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from elman.cli.output import notice
+from elman.errors import ElmanError
+
+# name: (module, summary). The summary stands here so that `elman --help` imports no command.
+COMMANDS = {
+    "demo": ("demo", "Train a small text model in a minute, with nothing to download."),
+    "train": ("train", "Train a model on your data and save it."),
+    "eval": ("eval", "Score a model on data, beside a baseline."),
+    "generate": ("generate", "Write text with a text model."),
+    "info": ("info", "Describe a model file."),
+}
+
+
+class _Commands(TyperGroup):
+    """Lists the commands from the table, and imports one only to run it."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in COMMANDS:
+            single = typer.Typer(add_completion=False)
+            single.command(args[0])(import_module(f"elman.cli.{COMMANDS[args[0]][0]}").command)
+            self.commands[args[0]] = typer.main.get_command(single)
+        return super().resolve_command(ctx, args)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("elman", import_module("elman").__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Write a recurrent step once. Train it fast, stream it anywhere, measure what it remembers."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Runs one command and exits: with 2 and a message after a user's mistake, with 130 after Ctrl-C."""
+    app = typer.Typer(
+        cls=_Commands,
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    group = typer.main.get_group(app)
+    group.commands = {name: TyperCommand(name, help=summary) for name, (_, summary) in COMMANDS.items()}
+    try:
+        group.main(arguments, prog_name="elman")
+    except ElmanError as error:
+        notice(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        notice(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(2)

@@ -1,0 +1,35 @@
+"""What every command shares: results on standard output, notices on standard error, and `--json`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    """Prints strict JSON, which has no NaN or infinity: they become null."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
+
+
+def print_rows(rows: Iterable[Iterable[str]]) -> None:
+    """Prints aligned columns. Users' text stays text: no markup is read in it."""
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*row)
+    # A pipe has no width to wrap at.
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000).print(
+        table
+    )
