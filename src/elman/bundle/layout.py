@@ -1,0 +1,111 @@
+"""A `Stack` to and from a JSON value and named arrays."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from elman.bundle.stack import MAX_LAYERS, Direction, LinearLayer, RecurrentLayer, Scaler, Stack, list_names
+from elman.errors import ElmanError
+from elman.graph.serial import from_json, to_json
+from elman.graph.trace import Cell
+
+T = TypeVar("T")
+Arrays = dict[str, np.ndarray]
+
+
+def pack(stack: Stack, prefix: str) -> tuple[dict[str, Any], Arrays]:
+    """The stack's description, and its arrays under names that start with `prefix`."""
+    arrays: Arrays = {}
+    layers: list[dict[str, Any]] = []
+    for at, layer in enumerate(stack.layers):
+        if isinstance(layer, LinearLayer):
+            layers.append({"kind": "linear", "activation": layer.activation})
+            arrays |= {f"layers.{at}.{name}": weight for name, weight in layer.weights.items()}
+            continue
+        layers.append({"kind": "recurrent", "directions": [_describe(one) for one in layer.directions]})
+        for side, direction in enumerate(layer.directions):
+            arrays |= {f"layers.{at}.{side}.{name}": weight for name, weight in direction.weights.items()}
+    if stack.embedding is not None:
+        arrays["embedding"] = stack.embedding
+    if stack.scaler is not None:
+        arrays |= {"scaler.mean": stack.scaler.mean, "scaler.scale": stack.scaler.scale}
+    description = {
+        "embedding": stack.embedding is not None,
+        "scaler": stack.scaler is not None,
+        "layers": layers,
+        "log_softmax": bool(stack.log_softmax),
+    }
+    return description, {prefix + name: array for name, array in arrays.items()}
+
+
+def unpack(description: Any, arrays: Arrays, prefix: str) -> Stack:
+    """The stack that `pack` described. The arrays that it uses are removed from `arrays`."""
+    _only(description, "embedding", "scaler", "layers", "log_softmax")
+    layers = entry(description, "layers", list)
+    if len(layers) > MAX_LAYERS:
+        raise ElmanError(f"A model may have {MAX_LAYERS} layers, and this one has {len(layers)}.")
+    embedding = scaler = None
+    if entry(description, "embedding", bool):
+        (embedding,) = _take(arrays, prefix, "embedding")
+    if entry(description, "scaler", bool):
+        scaler = Scaler(*_take(arrays, prefix, "scaler.mean", "scaler.scale"))
+    built = tuple(_layer(layer, arrays, f"{prefix}layers.{at}.") for at, layer in enumerate(layers))
+    return Stack(built, embedding, scaler, entry(description, "log_softmax", bool))
+
+
+def entry(description: Any, key: str, kind: type[T]) -> T:
+    """One value of a JSON object, which must be of this kind."""
+    value = description.get(key) if isinstance(description, dict) else None
+    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+        raise ElmanError(f"Its description needs {key!r} ({kind.__name__}), but has {value!r:.80}.")
+    return value
+
+
+def _describe(direction: Direction) -> dict[str, Any]:
+    return {
+        "cell": direction.cell.name,
+        "graph": to_json(direction.cell.graph),
+        "input_size": int(direction.input_size),
+        "hidden_size": int(direction.hidden_size),
+        "reverse": bool(direction.reverse),
+    }
+
+
+def _layer(description: Any, arrays: Arrays, prefix: str) -> RecurrentLayer | LinearLayer:
+    kind = entry(description, "kind", str)
+    if kind == "linear":
+        _only(description, "kind", "activation")
+        weight, bias = _take(arrays, prefix, "weight", "bias")
+        return LinearLayer(weight, bias, description.get("activation"))
+    if kind != "recurrent":
+        raise ElmanError(f"It has a layer of the unknown kind {kind!r:.80}. A newer elman may know it.")
+    _only(description, "kind", "directions")
+    sides = entry(description, "directions", list)
+    if len(sides) > 2:
+        raise ElmanError(f"A layer has one or two directions, and one has {len(sides)}.")
+    return RecurrentLayer(tuple(_direction(one, arrays, f"{prefix}{at}.") for at, one in enumerate(sides)))
+
+
+def _direction(description: Any, arrays: Arrays, prefix: str) -> Direction:
+    _only(description, "cell", "graph", "input_size", "hidden_size", "reverse")
+    cell = Cell(entry(description, "cell", str), from_json(entry(description, "graph", dict)))
+    names = list(cell.graph.shapes)
+    weights = dict(zip(names, _take(arrays, prefix, *names), strict=True))
+    sizes = entry(description, "input_size", int), entry(description, "hidden_size", int)
+    return Direction(cell, *sizes, weights, entry(description, "reverse", bool))
+
+
+def _take(arrays: Arrays, prefix: str, *names: str) -> list[np.ndarray]:
+    if missing := [prefix + name for name in names if prefix + name not in arrays]:
+        raise ElmanError(f"It lacks the weights {list_names(missing)}.")
+    return [arrays.pop(prefix + name) for name in names]
+
+
+def _only(description: Any, *keys: str) -> None:
+    """A key that we do not know might change the arithmetic, so here it cannot be passed over."""
+    if isinstance(description, dict) and (unknown := description.keys() - keys):
+        raise ElmanError(
+            f"Its network has the unknown option {list_names(unknown)}. A newer elman may know it."
+        )
