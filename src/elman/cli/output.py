@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .elman file.", show_default=False)]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The data's encoding, such as cp1252 or utf-16.")]
 
 
 def notice(message: str) -> None:

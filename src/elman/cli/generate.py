@@ -1,0 +1,36 @@
+"""`elman generate`."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import typer
+
+from elman.cli.output import ModelFile
+from elman.model import load
+
+
+def command(
+    model: ModelFile,
+    prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")] = "",
+    length: Annotated[int, typer.Option(metavar="N", help="Tokens to write.")] = 500,
+    temperature: Annotated[
+        float, typer.Option(metavar="T", help="1 draws as the model believes; 0 takes its likeliest token.")
+    ] = 0.8,
+    top_k: Annotated[int | None, typer.Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
+    top_p: Annotated[
+        float | None, typer.Option(metavar="P", help="Draw from the fewest tokens that hold probability P.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The same seed gives the same text.")] = None,
+) -> None:
+    """Write text with a text model: the prompt, and then each token as it is drawn."""
+    pieces = load(model).generate_pieces(
+        prompt, length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
+    )
+    print_as_made(prompt, pieces)
+
+
+def print_as_made(prompt: str, pieces: Iterable[str]) -> None:
+    print(prompt, end="", flush=True)
+    for piece in pieces:
+        print(piece, end="", flush=True)
+    print()

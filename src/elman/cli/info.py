@@ -1,0 +1,33 @@
+"""`elman info`."""
+
+from typing import Any
+
+from elman.cli.output import Json, ModelFile, print_json, print_rows
+from elman.model import load
+
+
+def command(model: ModelFile, json: Json = False) -> None:
+    """Describe a model file."""
+    facts = load(model).info()
+    if json:
+        print_json(facts)
+        return
+    training = facts.pop("training", None)
+    rows = [(name.replace("_", " "), _show(value)) for name, value in facts.items()]
+    print_rows(rows + (training_rows(training) if training else []))
+
+
+def training_rows(training: dict[str, Any]) -> list[tuple[str, str]]:
+    ended = "" if training["ended"] == "finished" else f", then {training['ended']}"
+    baseline = training["baseline"]
+    return [
+        ("trained", f"{training['steps']:,} steps ({training['epochs']:,.1f} epochs){ended}"),
+        ("valid loss", f"{training['valid_loss']:.4f} at step {training['best_step']:,}"),
+        ("baseline", f"{baseline['valid_loss']:.4f} ({baseline['name']})"),
+    ]
+
+
+def _show(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:,}" if isinstance(value, int) else str(value)

@@ -1,0 +1,85 @@
+"""`elman train`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from elman.cli.info import training_rows
+from elman.cli.output import Encoding, Json, notice, print_json, print_rows
+from elman.model import Model, train
+
+_STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
+
+
+def _option(panel: str, metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
+
+
+def command(
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to learn: text.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files or folders.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="MODEL", help="Where to save. Default: the data's name + .elman."
+        ),
+    ] = None,
+    minutes: Annotated[float | None, _option("Budget", "M", "Time for the whole run. Default: 3.")] = None,
+    epochs: Annotated[float | None, _option("Budget", "N", "Or: passes over the data.")] = None,
+    steps: Annotated[int | None, _option("Budget", "N", "Or: updates of the weights.")] = None,
+    cell: Annotated[
+        str | None,
+        _option(
+            "Model", "NAME", "lstm (default), gru, rnn, another built-in cell, or yours as FILE.py:NAME."
+        ),
+    ] = None,
+    hidden: Annotated[
+        int | None, _option("Model", "N", "Units a layer. Default: fits data and budget.")
+    ] = None,
+    layers: Annotated[int | None, _option("Model", "N", "Recurrent layers. Default: likewise.")] = None,
+    tokens: Annotated[str | None, _option("Model", "KIND", "char (default) or word.")] = None,
+    valid: Annotated[
+        list[Path] | None, _option("Validation", "FILE", "Data to validate on. Repeat it for more files.")
+    ] = None,
+    valid_fraction: Annotated[
+        float | None, _option("Validation", "F", "Or: the share of the data to hold out. Default: 0.1.")
+    ] = None,
+    batch: Annotated[int | None, _option("Tuning", "N", "Rows in a batch.")] = None,
+    window: Annotated[int | None, _option("Tuning", "N", "Tokens that a gradient reaches back.")] = None,
+    dropout: Annotated[float | None, _option("Tuning", "P", "Share of each layer's outputs to drop.")] = None,
+    learning_rate: Annotated[float | None, _option("Tuning", "R", "AdamW's rate at its peak.")] = None,
+    seed: Annotated[int | None, _option("Machine", "N", "For the weights and dropout. Default: 0.")] = None,
+    threads: Annotated[int | None, _option("Machine", "N", "CPU threads. Default: one a core.")] = None,
+    device: Annotated[str | None, _option("Machine", "NAME", "auto (default), cpu, cuda or mps.")] = None,
+    encoding: Encoding = "utf-8",
+    json: Json = False,
+) -> None:
+    """Train a model on your data and save it. Ctrl-C keeps the best model so far."""
+    # The other arguments are the task's options, under the same names. A task hears only of those given.
+    options = {name: value for name, value in locals().items() if value is not None}
+    for name in ("task", "data", "output", "json"):
+        options.pop(name, None)
+    began = time.monotonic()
+    model = train(task, data, output=output or f"{data[0].resolve().stem}.elman", **options)
+    if json:
+        print_json(
+            {"model": str(model.path), "seconds": time.monotonic() - began} | model.info() | model.training
+        )
+    else:
+        print_outcome(model)
+    exit_as_ended(model)
+
+
+def print_outcome(model: Model) -> None:
+    print_rows(training_rows(model.training) + ([("saved", str(model.path))] if model.path else []))
+    baseline = model.training["baseline"]
+    if baseline["valid_loss"] < model.training["valid_loss"]:
+        notice(
+            f"The {baseline['name']} baseline beats this model. More data or a longer run may change that."
+        )
+
+
+def exit_as_ended(model: Model) -> None:
+    raise typer.Exit(_STATUS[model.training["ended"]])

@@ -1,0 +1,1 @@
+"""Ways to turn a step function's scores into a sequence."""

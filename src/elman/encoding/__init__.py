@@ -1,0 +1,1 @@
+"""Records to arrays and back. Training and streaming share this code."""

@@ -1,0 +1,186 @@
+"""`train`, `load` and the `Model` that users hold. Only training imports torch."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elman.bundle.file import Bundle, read, write
+from elman.bundle.stack import RecurrentLayer
+from elman.decoding.sampling import Sampler
+from elman.encoding.token_stream import TokenStream
+from elman.encoding.tokenizers import find_tokenizer
+from elman.encoding.vocabulary import UNKNOWN, Vocabulary
+from elman.errors import ElmanError
+from elman.formats.text import plain_line_ends
+from elman.tasks import TASKS, find_task
+from elman.training.budget import deadline_for
+from elman.training.destination import check_destination, spare_name
+
+if TYPE_CHECKING:
+    from elman.runtime import Runtime
+
+PathLike = str | os.PathLike[str]
+log = logging.getLogger("elman")
+
+
+def train(
+    task: str, data: Any, *, output: PathLike | None = None, progress: bool = True, **options: Any
+) -> Model:
+    """Train a model, and save it at `output` if that is given.
+
+        model = elman.train("text", "plays.txt", minutes=3, cell="gru")
+
+    The options are those of `elman train`, as keywords. Ctrl-C ends the run early and returns the best
+    model so far; `model.training["ended"]` says how it ended.
+    """
+    module = find_task(task)
+    settings = module.OPTIONS.from_keywords(task, options)
+    deadline = deadline_for(settings)
+    if output is not None:
+        check_destination(Path(output), data, settings.valid)
+
+    from elman.training.device import seeded_session
+    from elman.training.loop import fit
+
+    with seeded_session(settings):
+        job = module.prepare(data, settings, deadline)
+        outcome = fit(job, progress)
+    bundle = job.bundle()
+    record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
+    model = Model(replace(bundle, settings=bundle.settings | {"training": record}))
+    if output is not None:
+        model.save(spare_name(Path(output)) if record["ended"] == "diverged" else output)
+        if model.path != Path(output):
+            log.warning(f"{output} is left as it was. The weights kept are in {model.path}.")
+    return model
+
+
+def load(path: PathLike) -> Model:
+    """Read a `.elman` file. This imports no torch, and runs nothing from the file."""
+    return Model(read(path), Path(path))
+
+
+class Model:
+    """A trained network with all that it needs to run.
+
+    model = elman.load("plays.elman")
+    model.generate("ROMEO:", length=200)
+    model.evaluate("other.txt")["loss"]
+    """
+
+    def __init__(self, bundle: Bundle, path: Path | None = None) -> None:
+        self.bundle = bundle
+        self.path = path  # where it was last saved or loaded
+
+    @property
+    def task(self) -> str:
+        return self.bundle.task
+
+    @property
+    def vocabulary(self) -> tuple[str, ...] | None:
+        """The tokens, in the order of a text model's outputs. The first is the unknown token."""
+        return self.bundle.vocabulary
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """How the model was trained and how that went. It is empty for a model made elsewhere."""
+        return self.bundle.settings.get("training", {})
+
+    def save(self, path: PathLike) -> None:
+        write(path, self.bundle)
+        self.path = Path(path)
+
+    def stream(self) -> Any:
+        """A new stream, with an empty state. A text model's takes strings."""
+        stream = self._runtime.stream()
+        return TokenStream(stream, self._text_vocabulary) if self.task == "text" else stream
+
+    def evaluate(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
+        """The model's figures on the data, with a baseline's under "baseline"."""
+        if self.task not in TASKS:
+            raise ElmanError(f"Only a model from `elman train` can be scored, and this is a {self.task}.")
+        return find_task(self.task).evaluate(self.bundle, data, encoding)
+
+    def generate(
+        self,
+        prompt: str = "",
+        length: int = 500,
+        *,
+        temperature: float = 0.8,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> str:
+        """The text of `length` tokens that follow the prompt. The prompt is not part of the result."""
+        return "".join(
+            self.generate_pieces(prompt, length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+        )
+
+    def generate_pieces(
+        self,
+        prompt: str = "",
+        length: int = 500,
+        *,
+        temperature: float = 0.8,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[str]:
+        """As `generate`, but gives each token's text as soon as it is drawn."""
+        vocabulary = self._text_vocabulary
+        sampler = Sampler((UNKNOWN,), temperature, top_k, top_p)
+        for name, value in (("length", length), ("seed", seed or 0)):
+            if not 0 <= value < 2**63:
+                raise ElmanError(f"--{name} must be 0 or more, and below 2**63, but is {value}.")
+        prompt = plain_line_ends(prompt)
+        if unseen := vocabulary.unseen(prompt):
+            log.warning(vocabulary.describe_unseen(unseen, "The prompt"))
+        stream = self._runtime.stream()
+        *earlier, last = vocabulary.encode(prompt).tolist() or [vocabulary.opening]
+        for token in earlier:
+            stream.step(token)
+        tokens = sampler.sample(stream.step, stream.step(last), np.random.default_rng(seed))
+        return vocabulary.decode(islice(tokens, length), after=prompt)
+
+    def info(self) -> dict[str, Any]:
+        """What the model is, as plain data."""
+        stack = self.bundle.stack
+        directions = stack.directions
+        facts = {
+            "task": self.task,
+            "cell": ", ".join(dict.fromkeys(direction.cell.name for direction in directions)),
+            "layers": sum(isinstance(layer, RecurrentLayer) for layer in stack.layers),
+            "hidden": max((direction.hidden_size for direction in directions), default=0),
+            "bidirectional": any(direction.reverse for direction in directions),
+            "input_size": stack.input_size,
+            "output_size": stack.output_size,
+            "parameters": stack.parameter_count,
+        }
+        if self.vocabulary is not None:
+            facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
+        return facts | ({"training": self.training} if self.training else {})
+
+    def __repr__(self) -> str:
+        summary = "{task}: {cell}, {layers} x {hidden} units, {parameters:,} parameters"
+        return f"<elman.Model {summary.format(**self.info())}>"
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        from elman.runtime import Runtime
+
+        return Runtime(self.bundle.stack)
+
+    @cached_property
+    def _text_vocabulary(self) -> Vocabulary:
+        if self.task != "text":
+            raise ElmanError(f"Only a text model writes text, and this one's task is {self.task}.")
+        return Vocabulary(self.vocabulary or (), find_tokenizer(self.bundle.settings.get("tokens")))

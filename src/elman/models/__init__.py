@@ -1,0 +1,1 @@
+"""Networks in torch: backbones, and the models built around them."""

@@ -1,0 +1,46 @@
+"""What `--cell` names."""
+
+from __future__ import annotations
+
+import runpy
+import traceback
+from pathlib import Path
+
+from elman.cells import BUILT_IN
+from elman.errors import CellError, ElmanError
+from elman.graph.trace import Cell
+
+
+def find_cell(choice: str | Cell) -> Cell:
+    """A built-in cell by name, or the cell NAME in a Python file, given as FILE.py:NAME."""
+    if isinstance(choice, Cell):
+        return choice
+    if not isinstance(choice, str):
+        raise ElmanError(f"A cell is a name or a function decorated with @elman.cell, not {choice!r}.")
+    if choice in BUILT_IN:
+        return BUILT_IN[choice]
+    file, _, name = choice.rpartition(":")
+    if not file.endswith(".py"):
+        raise ElmanError(f"--cell must be one of {', '.join(BUILT_IN)}, or FILE.py:NAME, not {choice!r}.")
+    cells = {key: value for key, value in _run(file).items() if isinstance(value, Cell)}
+    if name not in cells:
+        raise ElmanError(
+            f"{file} has no cell named {name!r} (it has {', '.join(cells) or 'none'}). "
+            "A cell is a function decorated with @elman.cell."
+        )
+    return cells[name]
+
+
+def _run(file: str) -> dict[str, object]:
+    if not Path(file).is_file():
+        raise ElmanError(f"--cell names the file {file}, which does not exist.")
+    try:
+        return runpy.run_path(file)
+    except CellError:
+        raise
+    except Exception as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file
+        ]
+        place = f"{file}, line {lines[-1]}" if lines else file
+        raise CellError(f"{place}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""Cheap models that every result stands beside."""

@@ -1,0 +1,50 @@
+"""What a task hands to the training loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from elman.bundle.file import Bundle
+from elman.training.budget import Budget
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from elman.models.backbone import State
+
+
+@dataclass(frozen=True)
+class Plan:
+    budget: Budget
+    learning_rate: float
+    weight_decay: float
+    checks: int  # validations, spread evenly over the run
+    unit: str  # what a step consumes, in the plural: "characters", "rows"
+    units_a_step: int
+    units_an_epoch: int
+
+
+class Job(Protocol):
+    """A network with its data. The loop sets the network's mode, and owns gradients and precision."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    @property
+    def plan(self) -> Plan: ...
+
+    def describe(self) -> list[str]:
+        """Lines that say what was read and what will be trained."""
+
+    def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:
+        """The mean loss on batch number `step`, and any state to carry into the next batch."""
+
+    def validate(self) -> float:
+        """The score on held-out data that picks the weights to keep. Lower is better."""
+
+    def sample(self) -> str:
+        """Something to show of what the network can do by now, or nothing."""
+
+    def bundle(self) -> Bundle:
+        """The network as it stands, with all that its model file needs."""

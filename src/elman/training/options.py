@@ -1,0 +1,83 @@
+"""The options that every task takes, checked before anything slow happens."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Self
+
+from elman.errors import ElmanError
+from elman.graph.trace import Cell
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """None leaves a choice to the task, which makes it from the data and the budget."""
+
+    cell: str | Cell = "lstm"
+    hidden: int | None = None
+    layers: int | None = None
+    minutes: float | None = None
+    epochs: float | None = None
+    steps: int | None = None
+    valid: Any = None
+    valid_fraction: float | None = None
+    batch: int | None = None
+    dropout: float | None = None
+    learning_rate: float | None = None
+    seed: int = 0
+    threads: int | None = None
+    device: str = "auto"
+    encoding: str = "utf-8"
+
+    @classmethod
+    def from_keywords(cls, task: str, keywords: dict[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in keywords:
+            if name not in known:
+                close = get_close_matches(name, known, 1)
+                advice = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
+                raise ElmanError(f"The {task} task has no option {name}. {advice}")
+        return cls(**{name: value for name, value in keywords.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        self.check_whole("hidden", 1, 16_384)
+        self.check_whole("layers", 1, 64)
+        self.check_whole("steps", 1, 10**12)
+        self.check_whole("batch", 1, 65_536)
+        self.check_whole("seed", 0, 2**63 - 1)
+        self.check_whole("threads", 1, 1024)
+        for name in ("minutes", "epochs", "learning_rate"):
+            self.check_between(name, 0, math.inf)
+        self.check_between("valid_fraction", 0, 1)
+        if self.dropout != 0:
+            self.check_between("dropout", 0, 1)
+        for rivals in (("minutes", "epochs", "steps"), ("valid", "valid_fraction")):
+            given = [_flag(name) for name in rivals if getattr(self, name) is not None]
+            if len(given) > 1:
+                raise ElmanError(f"Give only one of {' and '.join(given)}.")
+
+    def check_whole(self, name: str, lowest: int, highest: int) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
+            raise ElmanError(
+                f"{_flag(name)} must be a whole number from {lowest} to {highest:,}, not {value!r}."
+            )
+        object.__setattr__(self, name, int(value))  # NumPy's numbers cannot be saved as JSON
+
+    def check_between(self, name: str, above: float, below: float) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        if not (isinstance(value, Real) and above < float(value) < below):
+            limit = f" and below {below}" if below < math.inf else ""
+            raise ElmanError(f"{_flag(name)} must be a number above {above}{limit}, not {value!r}.")
+        object.__setattr__(self, name, float(value))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
