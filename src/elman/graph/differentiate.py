@@ -61,7 +61,9 @@ def differentiate(graph: Graph, inputs: Collection[str] = ("x",), weights: bool 
     builder = Builder(graph.nodes)
     ops = ("state", "vector", "product") if weights else ("state",)
     wanted = graph.dependents(
-        at for at, node in enumerate(graph.nodes) if node.op in ops or (node.op == "input" and node.name in inputs)
+        at
+        for at, node in enumerate(graph.nodes)
+        if node.op in ops or (node.op == "input" and node.name in inputs)
     )
     terms: dict[int, list[Value]] = defaultdict(list)
     for op, roots in (("input", graph.outputs), ("state", graph.updates)):

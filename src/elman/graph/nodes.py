@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,11 +75,11 @@ class Graph:
             if node.op in ("product", "vector")
         }
 
-    def sources(self, roots: Iterable[int]) -> set[int]:
-        """The roots and every node that they are computed from."""
+    def sources(self, roots: Iterable[int], stops: Container[int] = ()) -> set[int]:
+        """The roots and every node that they are computed from, looking no further back than `stops`."""
         found = set(roots)
         for at in reversed(range(len(self.nodes))):
-            if at in found:
+            if at in found and at not in stops:
                 found.update(self.nodes[at].args)
         return found
 

@@ -53,7 +53,9 @@ def check_graph(graph: Graph) -> None:
 def to_json(graph: Graph) -> dict[str, Any]:
     # Constants go as text because JSON has no infinity, and mappings as pairs because their order matters.
     return {
-        "nodes": [[node.op, list(node.args), node.name, repr(node.value), node.width] for node in graph.nodes],
+        "nodes": [
+            [node.op, list(node.args), node.name, repr(node.value), node.width] for node in graph.nodes
+        ],
         "updates": [[*item] for item in graph.updates.items()],
         "outputs": [[*item] for item in graph.outputs.items()],
         "named": [[*item] for item in graph.named.items()],

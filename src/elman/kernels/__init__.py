@@ -1,0 +1,1 @@
+"""Compiles a graph into native code for its whole time loop."""

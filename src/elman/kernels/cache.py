@@ -1,0 +1,52 @@
+"""Compiled code on disk, so that a cell compiles once a machine. ELMAN_CACHE names another folder."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+from platformdirs import user_cache_path
+
+_DIGEST = hashlib.sha256().digest_size
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """The bytes stored for `key`, built and stored first if they are absent or damaged."""
+    name = hashlib.sha256(_compiler() + key.encode()).hexdigest()
+    path = Path(os.environ.get("ELMAN_CACHE") or user_cache_path("elman")) / f"{name}.o"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        # LLVM crashes on a cut object file, so nothing is loaded unchecked.
+        if stored[:_DIGEST] == _checksum(name, stored[_DIGEST:]):
+            return stored[_DIGEST:]
+    code = build()
+    partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
+    with suppress(OSError):  # a cache that cannot be written costs only time
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        try:
+            partial.write_bytes(_checksum(name, code) + code)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    return code
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+@cache
+def _compiler() -> bytes:
+    """A digest of the code that generates kernels, so that no release or edit meets another's output."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256(llvmlite.__version__.encode())
+    for pattern in ("graph/*.py", "kernels/*.py", "kernels/llvm/*.py"):
+        for source in sorted(package.glob(pattern)):
+            digest.update(source.read_bytes())
+    return digest.digest()

@@ -1,0 +1,72 @@
+"""Turns LLVM modules into machine code, and loads it into this process."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+_lock = threading.Lock()  # llvmlite's calls share one LLVM context
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    lanes: int  # floats in a vector
+
+
+@cache
+def host() -> Target:
+    features = llvm.get_host_cpu_features()
+    lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), lanes)
+
+
+def compile_module(emit: Callable[[ir.Module], None], target: Target, assembly: bool = False) -> bytes:
+    """The object file, or the assembly text, of the module that `emit` fills."""
+    module = ir.Module()
+    module.triple = target.triple
+    emit(module)
+    with _lock:
+        machine = _machine(target)
+        parsed = llvm.parse_assembly(str(module))
+        parsed.data_layout = str(machine.target_data)
+        parsed.verify()
+        # The code is emitted already vectorised and tiled: it needs tidying, and none of the slow passes.
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(parsed, builder)
+        return machine.emit_assembly(parsed).encode() if assembly else machine.emit_object(parsed)
+
+
+class Library:
+    """A loaded object file. Its code stays in memory as long as this object does."""
+
+    def __init__(self, code: bytes, names: tuple[str, ...]) -> None:
+        with _lock:
+            self._code = code  # LLVM reads from this buffer without copying it
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self.addresses: tuple[int, ...] = tuple(self._engine.get_function_address(name) for name in names)
+
+
+def _machine(target: Target) -> llvm.TargetMachine:
+    _initialize()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()

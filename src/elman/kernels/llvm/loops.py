@@ -1,0 +1,218 @@
+"""Emits a whole pass over time from a plan.
+
+Sequences are sorted longest first, so the ones still running at a step are always the first few, and no work is
+spent on padding. A reversed sequence starts from its own last step, which keeps that true.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from llvmlite import ir
+
+from elman.kernels.layout import Arg, Job, Layout
+from elman.kernels.llvm.code import I64, Code, Int, Number, Pointer, Variable
+from elman.kernels.llvm.maps import clear, emit_map_row, read_row, write_row
+from elman.kernels.llvm.weights import emit_clearing, emit_collecting, emit_packing
+from elman.kernels.llvm.worker import Worker
+from elman.kernels.stages import Map, Outer, Product, Slot, Space, Stage, padded
+
+ENTRY = "run"
+Rows = dict[Space, Pointer]  # the first row to work on, in each space
+
+
+def emit_pass(module: ir.Module, layout: Layout) -> None:
+    """The function `run(arguments)`, which every thread of the pool calls."""
+    code = Code(module, ENTRY, "p", layout.plan.lanes)
+    worker = Worker(code, layout)
+    with worker.flushing_denormals():
+        with worker.job(Job.PACK):
+            emit_packing(worker)
+        if layout.gradients:
+            with worker.job(Job.CLEAR):
+                emit_clearing(worker)
+        worker.wait(among=worker.threads)
+        with worker.job(Job.RUN), code.loop(worker.index, worker[Arg.GROUPS], worker.count) as group:
+            _Group(worker, group).emit()
+        if layout.gradients:
+            with worker.job(Job.COLLECT):
+                worker.wait(among=worker.threads)
+                emit_collecting(worker)
+    code.finish()
+
+
+class _Group:
+    """One group of sequences, from its initial states to its final ones."""
+
+    def __init__(self, worker: Worker, group: Int) -> None:
+        self.worker, self.group = worker, group
+        self.code, self.layout, self.plan = worker.code, worker.layout, worker.layout.plan
+        self.size = self._size(group)
+
+    def emit(self) -> None:
+        code, worker, plan = self.code, self.worker, self.plan
+        first, span = worker[Arg.FIRST], worker[Arg.CHUNK_STEPS]
+        last = self._entry(Arg.LENGTHS, 0).at_most(worker[Arg.LAST]).at_least(first)
+        chunks = (last - first + span - 1) // span
+        taped = self._sum(self.group, lambda group: self._count(first, worker[Arg.LAST], group))
+
+        self._move_states("initial")
+        with code.loop(0, chunks) as turn:
+            start = first + (chunks - 1 - turn if plan.backward else turn) * span
+            tape = worker[Arg.TAPE].pointer() + (taped + self._count(first, start)) * plan.row_floats["tape"]
+            self._chunk(start, (start + span).at_most(last), tape)
+        self._move_states("final")
+
+    def _chunk(self, start: Int, stop: Int, tape: Pointer) -> None:
+        code, worker, plan = self.code, self.worker, self.plan
+        rows: Rows = {"step": worker.step_space, "chunk": worker.chunk_space, "tape": tape}
+        total = self._count(start, stop)
+
+        for name, slot in plan.inputs.items():
+            table = worker.field("input", name, 3)
+            for source, target in self._port("input", name, slot, rows, start, stop, indexed=table > 0):
+                looked_up = Variable(code, source.value)
+                with code.when(table > 0):
+                    looked_up.set((table.pointer() + source[0] * slot.width).value)
+                read_row(code, Pointer(code, looked_up.get()), target, slot.width)
+        self._stages(plan.before, rows, total)
+        for _, at_step, running in self._steps(rows, start, stop, plan.backward):
+            self._stages(plan.loop, at_step, running, fenced=False)
+        self._stages(plan.after, rows, total)
+        for name, slot in plan.outputs.items():
+            for target, source in self._port("output", name, slot, rows, start, stop):
+                write_row(code, partial(_load, source), target, slot.width)
+        worker.wait()
+
+    def _steps(
+        self, rows: Rows, start: Int, stop: Int, backward: bool = False
+    ) -> Iterator[tuple[Int, Rows, Int]]:
+        """A loop over a chunk's steps, giving each step, its first row, and the sequences that it has."""
+        code = self.code
+        done = Variable(code, self._count(start, stop).value if backward else I64(0))
+        with code.loop(start, stop) as turn:
+            step = start + stop - 1 - turn if backward else turn
+            running = self._count(step, step + 1)
+            row = Int(code, done.get()) - running if backward else Int(code, done.get())
+            done.set((row if backward else row + running).value)
+            moved = {
+                space: at + row * self.plan.row_floats[space] for space, at in rows.items() if space != "step"
+            }
+            yield step, {**rows, **moved}, running
+
+    def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, fenced: bool = True) -> None:
+        """A team splits maps by row and products by column, so it waits wherever the two meet.
+
+        From one step to the next each member keeps its rows, so the loop needs no fence of its own.
+        """
+        previous: type | None = None if fenced else Map
+        for stage in stages:
+            if not (type(stage) is previous and previous in (Map, Outer)):
+                self.worker.wait()
+            previous = type(stage)
+            if isinstance(stage, Map):
+                self._map(stage, rows, count)
+            elif isinstance(stage, Product):
+                self._product(stage, rows, count)
+            else:
+                self._outer(stage, rows, count)
+        if fenced or previous is not Map:
+            self.worker.wait()
+
+    def _map(self, stage: Map, rows: Rows, count: Int) -> None:
+        worker, layout = self.worker, self.layout
+        vectors = {name: worker.packed + offset for name, offset in layout.vectors.items()}
+        sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
+        with self.code.loop(worker.member, count, worker.members) as row:
+            emit_map_row(self.code, self.plan.graph, stage, partial(self._place, rows, row), vectors, sums)
+
+    def _product(self, stage: Product, rows: Rows, count: Int) -> None:
+        worker = self.worker
+        source, target = (
+            (stage.stacked[0], stage.narrow) if stage.transposed else (stage.narrow, stage.stacked[0])
+        )
+        depth, panels = self.layout.extent(stage)
+        weights = worker.packed + self.layout.matrices[stage]
+        pointers = (self._place(rows, 0, source), weights, self._place(rows, 0, target))
+        strides = (self.plan.row_floats[slot.space] for slot in (source, target))
+        self.code.call(worker[Arg.PRODUCT], *pointers, *strides, count, depth, panels, *worker.share(panels))
+
+    def _outer(self, stage: Outer, rows: Rows, count: Int) -> None:
+        worker, layout, lanes = self.worker, self.layout, self.plan.lanes
+        slots = (stage.stacked[0], stage.narrow)
+        target = worker.matrix_sums(worker.index) + layout.matrix_sums[stage.matrix]
+        pointers = (*(self._place(rows, 0, slot) for slot in slots), target)
+        space = worker.thread_sums(worker.thread) + layout.outer_space
+        strides = (self.plan.row_floats[slot.space] for slot in slots)
+        panels, part = (
+            padded(stage.matrix.width, lanes) // lanes,
+            worker.share(layout.height(stage.matrix), lanes),
+        )
+        self.code.call(worker[Arg.OUTER], *pointers, space, *strides, count, panels, *part)
+
+    def _port(
+        self,
+        kind: str,
+        name: str,
+        slot: Slot,
+        rows: Rows,
+        start: Int,
+        stop: Int,
+        indexed: ir.Value | None = None,
+    ) -> Iterator[tuple[Pointer, Pointer]]:
+        """A loop over a chunk's rows, giving each one's address in the caller's array and in ours."""
+        code, worker = self.code, self.worker
+        address, row_stride, step_stride = (worker.field(kind, name, part) for part in range(3))
+        floats = 1 if indexed is None else code.choose(indexed, 2, 1)
+        for step, at_step, running in self._steps(rows, start, stop):
+            with code.loop(worker.member, running, worker.members) as row:
+                time = code.choose(worker[Arg.REVERSE] > 0, self._entry(Arg.LENGTHS, row) - 1 - step, step)
+                offset = (
+                    self._entry(Arg.ORDER, row) * row_stride + worker[Arg.TIMES].pointer()[time] * step_stride
+                )
+                yield address.pointer() + offset * floats, self._place(at_step, row, slot)
+
+    def _move_states(self, kind: str) -> None:
+        """Read the initial states, where an address of zero means zeros, or write the final ones."""
+        code, worker = self.code, self.worker
+        for name, slot in self.plan.carried.items():
+            address = worker.field(kind, name)
+            with code.loop(worker.member, self.size, worker.members) as row:
+                theirs = address.pointer() + self._entry(Arg.ORDER, row) * slot.width
+                ours = self._place({"step": worker.step_space}, row, slot)
+                if kind == "final":
+                    write_row(code, partial(_load, ours), theirs, slot.width)
+                    continue
+                with code.builder.if_else(address > 0) as (given, absent):
+                    with given:
+                        read_row(code, theirs, ours, slot.width)
+                    with absent:
+                        clear(code, ours, slot.width)
+
+    def _place(self, rows: Rows, row: Number, slot: Slot) -> Pointer:
+        return rows[slot.space] + row * self.plan.row_floats[slot.space] + slot.offset
+
+    def _size(self, group: Int) -> Int:
+        groups = self.worker[Arg.GROUPS]
+        return (self.worker[Arg.BATCH] - group + groups - 1) // groups
+
+    def _entry(self, array: Arg, row: Number, group: Int | None = None) -> Int:
+        return self.worker[array].pointer()[(group or self.group) + self.worker[Arg.GROUPS] * row]
+
+    def _count(self, start: Int, stop: Int, group: Int | None = None) -> Int:
+        """The rows that a group has from one step up to another."""
+        size = self._size(group) if group else self.size
+        return self._sum(
+            size, lambda row: (self._entry(Arg.LENGTHS, row, group).at_most(stop) - start).at_least(0)
+        )
+
+    def _sum(self, count: Int, term: Callable[[Int], Int]) -> Int:
+        total = Variable(self.code, I64(0))
+        with self.code.loop(0, count) as at:
+            total.set((term(at) + Int(self.code, total.get())).value)
+        return Int(self.code, total.get())
+
+
+def _load(row: Pointer, column: Number) -> ir.Value:
+    return (row + column).load()

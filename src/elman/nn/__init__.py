@@ -1,0 +1,14 @@
+"""Recurrent layers for PyTorch.
+
+layer = elman.nn.Recurrent(elman.cells.lstm, input_size=16, hidden_size=64)
+y, state = layer(torch.randn(8, 100, 16))
+
+lstm = elman.nn.LSTM(16, 64)  # in place of torch.nn.LSTM
+"""
+
+from elman.nn.contract import GRU, LSTM, RNN
+from elman.nn.paths import backend
+from elman.nn.recurrent import Recurrent
+from elman.nn.swap import accelerate
+
+__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "accelerate", "backend"]

@@ -1,0 +1,49 @@
+"""The one entry through which every layer runs a step over time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
+from elman.nn.native import sequences_of
+from elman.nn.paths import fall_back, why_not_compiled
+from elman.nn.reference import run_reference
+from elman.nn.step import Run
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def recur(*arguments: Any) -> list[Tensor]:
+    """Takes the fields of a `Run`, with the step as its text. Returns the outputs, then the final states."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return torch.ops.elman.recur(*arguments)
+    run = as_run(*arguments)
+    watched = torch._C._len_torch_dispatch_stack() or not all(
+        type(tensor) in _PLAIN for tensor in run.tensors
+    )
+    return _run(run, traced=bool(watched))
+
+
+def _run(run: Run, traced: bool) -> list[Tensor]:
+    reason = why_not_compiled(run.tensors)
+    if reason is None:
+        return run_compiled(run, traced)
+    fall_back(reason)
+    if not traced and _readable(run.lengths):
+        sequences_of(run)
+    return run_reference(run)
+
+
+def _readable(lengths: Tensor | None) -> bool:
+    return lengths is None or not (
+        lengths.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(lengths)
+    )
+
+
+# Tracers record this operator whole, so the time axis stays free. When it runs, it chooses a path as any call does.
+LIBRARY.define(f"recur({RUN_SCHEMA}) -> Tensor[]")
+for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+    LIBRARY.impl("recur", lambda *arguments: _run(as_run(*arguments), traced=True), key)

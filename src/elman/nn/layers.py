@@ -1,0 +1,269 @@
+"""What every recurrent layer shares: stacking, directions, regularisers and read-outs, for any cell."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elman.errors import CellError, ElmanError, ShapeError
+from elman.graph.nodes import Graph
+from elman.graph.sizing import size
+from elman.graph.trace import Cell
+from elman.nn.batch import Batch, Lengths, Steps
+from elman.nn.dispatch import recur
+from elman.nn.explain import explain
+from elman.nn.initialize import initial_values
+from elman.nn.step import Step, variant
+
+MAX_LAYERS = 1000
+
+
+class Source(NamedTuple):
+    """Where a layer keeps one of its cell's weights: from `row` on, in the sum of these parameters."""
+
+    parameters: tuple[str, ...]  # without the layer's suffix; with none, the weight is zero
+    row: int = 0
+
+
+class Layers(torch.nn.Module):
+    """A stack of one cell. Subclasses name the parameters, and say what form the state takes."""
+
+    def __init__(
+        self,
+        cell: Cell,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        bidirectional: bool,
+        batch_first: bool,
+        rates: dict[str, float],
+    ) -> None:
+        super().__init__()
+        if not isinstance(cell, Cell):
+            raise CellError(
+                f"Expected a cell, but got {type(cell).__name__}. Decorate the step with @elman.cell."
+            )
+        self.cell, self.bidirectional, self.batch_first = cell, bool(bidirectional), bool(batch_first)
+        self.input_size, self.hidden_size = (
+            _whole("input_size", input_size),
+            _whole("hidden_size", hidden_size),
+        )
+        self.num_layers = _whole("num_layers", num_layers)
+        if not 1 <= self.num_layers <= MAX_LAYERS:
+            raise ElmanError(f"num_layers must be from 1 to {MAX_LAYERS}, but is {num_layers}.")
+        self.dropout, self.recurrent_dropout, self.weight_drop, self.zoneout = (
+            _rate(name, rates[name]) for name in ("dropout", "recurrent_dropout", "weight_drop", "zoneout")
+        )
+
+        graphs = [size(cell.graph, self.input_size, self.hidden_size)]
+        self.state_sizes = graphs[0].widths("state")
+        self.output_size = graphs[0].output_widths["y"] * self.directions
+        if self.num_layers > 1:
+            graphs += [size(cell.graph, self.output_size, self.hidden_size)] * (self.num_layers - 1)
+        if graphs[-1].widths("state") != self.state_sizes:
+            raise CellError(
+                f"{cell.name}'s states are as wide as its input, which must then be the same in each layer."
+            )
+        self._readable = (*graphs[0].updates, *graphs[0].named)
+        self._sources = self._weight_sources(graphs[0])
+        self._sums = list(dict.fromkeys(source.parameters for source in self._sources.values()))
+        places = {
+            name: (self._sums.index(source.parameters), source.row) for name, source in self._sources.items()
+        }
+        self._steps = [Step.describe(graph, places) for graph in graphs]
+        self._recurrent = sorted({places[name][0] for name in graphs[0].recurrent_weights()})
+        if self.weight_drop and not self._recurrent:
+            raise CellError(
+                f"weight_drop masks the matrices that multiply a state, and {cell.name} has none."
+            )
+        variant(
+            self._steps[0], False, self.recurrent_dropout > 0, 0.0, True, ()
+        )  # raises if it does not apply
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.bidirectional else 1
+
+    def forward(
+        self, input: Steps, hx: Any = None, lengths: Lengths = None, resets: Any = None
+    ) -> tuple[Any, Any]:
+        return self._run(input, hx, lengths, resets, ())[:2]
+
+    def read(
+        self,
+        x: Steps,
+        state: Any = None,
+        lengths: Lengths = None,
+        resets: Any = None,
+        names: Sequence[str] | None = None,
+    ) -> tuple[Any, Any, dict[str, Tensor]]:
+        """The output and the state, and also every state and `named` value at every step.
+
+            y, state, values = layer.read(x, names=["f", "c"])
+            values["f"]  # [layers * directions, B, T, H], differentiable
+
+        It is `forward` in all else, but the module's hooks do not run.
+        """
+        chosen = self._readable if names is None else (names,) if isinstance(names, str) else names
+        return self._run(x, state, lengths, resets, tuple(dict.fromkeys(chosen)))
+
+    def summary(self, state: Any) -> Tensor:
+        """One vector a sequence, [B, output_size], from the state that the layer returned.
+
+        It joins the last layer's forward output at each row's last real step with its reverse output at the first.
+        `y[:, -1]` is not that: it may be padding, and there the reverse direction has seen one step.
+        """
+        h = self._listed(state)[0]
+        return torch.cat(h[-self.directions :].unbind(0), -1)
+
+    def initialize(self, name: str, **options: float) -> Self:
+        """Start some weights afresh, and return the layer.
+
+            layer.initialize("chrono", longest_lag=1000).initialize("orthogonal")
+
+        "forget_bias" (value=1), "chrono" (longest_lag), "orthogonal" (gain=1) or "identity" (gain=1).
+        """
+        with torch.no_grad():
+            for layer, reverse in self._passes():
+                for weight, value in initial_values(self.cell, self.graph(layer), name, options).items():
+                    parameters, row = self._sources[weight]
+                    if not parameters:
+                        raise ElmanError(f'"{name}" sets biases, and this layer was made with bias=False.')
+                    for at, parameter in enumerate(parameters):
+                        self._parameter(parameter, layer, reverse)[row : row + len(value)] = (
+                            0 if at else value
+                        )
+        return self
+
+    def explain(self, x: Tensor | None = None) -> str:
+        """Which path a call would take now, and why. Give an input to have its type and device count."""
+        return explain(self.cell, Step.of(self._steps[0]), self._like() if x is None else x)
+
+    def graph(self, layer: int = 0) -> Graph:
+        """One layer's step, with its widths."""
+        return Step.of(self._steps[layer]).graph
+
+    def cell_weights(self, layer: int = 0, reverse: bool = False) -> dict[str, Tensor]:
+        """The weights of one layer and direction, under the names that the cell gives them."""
+        return Step.of(self._steps[layer]).weights(self._weights(layer, reverse, self._like()))
+
+    def _run(
+        self, x: Steps, state: Any, lengths: Lengths, resets: Any, read: tuple[str, ...]
+    ) -> tuple[Any, Any, dict[str, Tensor]]:
+        batch = Batch(x, lengths, resets, self.input_size, self.batch_first, self._like(x))
+        given = [None] * len(self.state_sizes) if state is None else self._listed(state)
+        initial = batch.states(given, self.state_sizes, self.num_layers * self.directions)
+        y, passes = batch.x, []
+        for layer in range(self.num_layers):
+            if layer and self.dropout:
+                y = functional.dropout(y, self.dropout, self.training)
+            outputs = []
+            for reverse in (False, True)[: self.directions]:
+                results = self._pass(
+                    batch, y, [state[len(passes)] for state in initial], layer, reverse, read
+                )
+                outputs.append(results[0])
+                passes.append(results[1:])
+            y = torch.cat(outputs, -1) if self.bidirectional else outputs[0]
+
+        stacked = [
+            batch.per_direction(torch.stack([results[at] for results in passes]), is_state=at >= len(read))
+            for at in range(len(read) + len(initial))
+        ]
+        return batch.output(y), self._formed(stacked[len(read) :]), dict(zip(read, stacked, strict=False))
+
+    def _pass(
+        self, batch: Batch, x: Tensor, states: list[Tensor], layer: int, reverse: bool, read: tuple[str, ...]
+    ) -> list[Tensor]:
+        inputs, weights = [x], self._weights(layer, reverse, x)
+        masked = self.training and self.recurrent_dropout > 0
+        if self.training and self.zoneout:
+            inputs += [x.new_empty((*x.shape[:-1], s.shape[-1])).bernoulli_(self.zoneout) for s in states]
+        if masked:
+            states = [*states, functional.dropout(torch.ones_like(states[0]), self.recurrent_dropout)]
+        if self.training and self.weight_drop:
+            for at in self._recurrent:
+                weights[at] = functional.dropout(weights[at], self.weight_drop)
+        step = variant(
+            self._steps[layer], batch.resets is not None, masked, self.zoneout, self.training, read
+        )
+        inputs += batch.resets_for(reverse)
+        return recur(
+            step, inputs, states, weights, batch.lengths, batch.batch_sizes, batch.time_major, reverse
+        )
+
+    def _weights(self, layer: int, reverse: bool, like: Tensor) -> list[Tensor]:
+        weights = []
+        for names in self._sums:
+            parts = [self._parameter(name, layer, reverse) for name in names]
+            weights.append(sum(parts[1:], parts[0]) if parts else like.new_zeros(4 * self.hidden_size))
+        return weights
+
+    def _parameter(self, name: str, layer: int, reverse: bool) -> Tensor:
+        return getattr(self, parameter_name(name, layer, reverse))
+
+    def _passes(self) -> Iterator[tuple[int, bool]]:
+        return (
+            (layer, reverse)
+            for layer in range(self.num_layers)
+            for reverse in (False, True)[: self.directions]
+        )
+
+    def _like(self, x: Any = None) -> Tensor:
+        """A tensor of the layer's type, on its device. A cell without weights follows its input."""
+        for names in self._sums:
+            if names:
+                return self._parameter(names[0], 0, False)
+        data = getattr(x, "data", None)
+        return data if isinstance(data, Tensor) and data.is_floating_point() else torch.empty(0)
+
+    def _listed(self, state: Any) -> list[Any]:
+        """A state given as a mapping, a tuple or one tensor, as a list in the cell's order."""
+        names = list(self.state_sizes)
+        if isinstance(state, dict):
+            if unknown := [name for name in state if name not in names]:
+                raise ShapeError(f"Expected states named {', '.join(names)}, but got {unknown[0]!r}.")
+            return [state.get(name) for name in names]
+        listed = list(state) if isinstance(state, tuple | list) else [state]
+        if len(listed) != len(names):
+            raise ShapeError(
+                f"Expected {len(names)} state tensors ({', '.join(names)}), but got {len(listed)}."
+            )
+        return listed
+
+    def _weight_sources(self, graph: Graph) -> dict[str, Source]:
+        raise NotImplementedError
+
+    def _formed(self, states: list[Tensor]) -> Any:
+        raise NotImplementedError
+
+    def _options_repr(self, **defaults: object) -> str:
+        rates = {"dropout": 0, "recurrent_dropout": 0, "weight_drop": 0, "zoneout": 0}
+        changed = (defaults | {"num_layers": 1, "bidirectional": False} | rates).items()
+        options = "".join(
+            f", {name}={getattr(self, name)!r}" for name, usual in changed if getattr(self, name) != usual
+        )
+        return f"{self.input_size}, {self.hidden_size}{options}"
+
+
+def parameter_name(name: str, layer: int, reverse: bool) -> str:
+    return f"{name}_l{layer}_reverse" if reverse else f"{name}_l{layer}"
+
+
+def _whole(name: str, number: Any) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, but is {number!r}.") from None
+
+
+def _rate(name: str, rate: Any) -> float:
+    if isinstance(rate, bool) or not isinstance(rate, numbers.Real) or not 0 <= float(rate) <= 1:
+        raise ElmanError(f"{name} must be a probability from 0 to 1, but is {rate!r}.")
+    return float(rate)

@@ -1,0 +1,64 @@
+"""Decides which back end runs a call, and says why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from elman.errors import BackendError, ElmanError
+
+BACKENDS = ("auto", "compiled", "reference")
+_backend: ContextVar[str] = ContextVar("backend", default="auto")
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Choose how layers run in this thread.
+
+        with elman.backend("reference"):
+            y, state = layer(x)
+
+    "reference" is a loop of torch operations. "compiled" is native code, and raises a BackendError where that
+    cannot run. "auto", the default, is compiled wherever it can be.
+    """
+    if name not in BACKENDS:
+        raise ElmanError(f"Expected a back end among {', '.join(BACKENDS)}, but got {name!r}.")
+    token = _backend.set(name)
+    try:
+        yield
+    finally:
+        _backend.reset(token)
+
+
+def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
+    """What sends a call on these tensors to the reference loop, if anything."""
+    if _backend.get() == "reference":
+        return 'elman.backend("reference") is in force'
+    x = tensors[0]
+    if not x.is_cpu:
+        return f"the tensors are on {x.device}, and the kernels are for the CPU"
+    if x.dtype != torch.float32:
+        return f"the tensors are {x.dtype}, and the kernels are for torch.float32"
+    return transform_in_use(tensors)
+
+
+def transform_in_use(tensors: Sequence[Tensor]) -> str | None:
+    """Native code reads plain memory, and would silently drop what these transforms attach to a tensor."""
+    if torch._C._are_functorch_transforms_active():
+        return "a torch.func transform is in force"
+    if forward_ad._current_level >= 0:
+        return "forward-mode differentiation is in force"
+    if any(map(torch._C._functorch.is_legacy_batchedtensor, tensors)):
+        return "the gradients are batched"
+    return None
+
+
+def fall_back(reason: str) -> None:
+    """Called before the reference loop stands in."""
+    if _backend.get() == "compiled":
+        raise BackendError(f'The compiled back end cannot run this: {reason}. Use elman.backend("auto").')

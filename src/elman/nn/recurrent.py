@@ -1,0 +1,79 @@
+"""The layer for any cell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elman.graph.nodes import Graph
+from elman.graph.trace import Cell
+from elman.nn.batch import Lengths, Steps
+from elman.nn.layers import Layers, Source, parameter_name
+
+
+class Recurrent(Layers):
+    """Runs a cell over time.
+
+        layer = Recurrent(elman.cells.gru, input_size=16, hidden_size=64, num_layers=2)
+        y, state = layer(x)           # x [B, T, D]; y [B, T, H]; state["h"] [L * directions, B, H]
+        y, state = layer(x, state)    # carries on
+
+    The cell's weight NAME is the parameter `NAME_l0`, `NAME_l0_reverse`, `NAME_l1` and so on. In training,
+    `dropout` masks what passes between layers, `recurrent_dropout` the output state where it enters a matrix (one
+    mask a sequence), and `weight_drop` the matrices that multiply a state; `zoneout` is the chance that a unit of
+    a state keeps its old value at a step.
+    """
+
+    def __init__(
+        self,
+        cell: Cell,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bidirectional: bool = False,
+        *,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        weight_drop: float = 0.0,
+        zoneout: float = 0.0,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        rates = {"dropout": dropout, "recurrent_dropout": recurrent_dropout, "weight_drop": weight_drop}
+        super().__init__(
+            cell, input_size, hidden_size, num_layers, bidirectional, True, rates | {"zoneout": zoneout}
+        )
+        for layer, reverse in self._passes():
+            for name, shape in self.graph(layer).shapes.items():
+                weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+                self.register_parameter(parameter_name(name, layer, reverse), weight)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Matrices start as torch.nn's do, and vectors where the cell says."""
+        bound = self.hidden_size**-0.5
+        for layer, reverse in self._passes():
+            for name in self._sources:
+                low, high = self.cell.graph.starts.get(name, (-bound, bound))
+                torch.nn.init.uniform_(self._parameter(name, layer, reverse), low, high)
+
+    def forward(  # type: ignore[override]
+        self, x: Steps, state: Any = None, lengths: Lengths = None, resets: Any = None
+    ) -> tuple[Any, dict[str, Tensor]]:
+        """The output at every step, and the states after the last.
+
+        `lengths` [B] may be unsorted and hold zeros: outputs past a row's length are zero, and its state is the
+        one at its last real step. Where the mask `resets` [B, T] is true, the state is zeroed before that step.
+        """
+        return super().forward(x, state, lengths, resets)
+
+    def extra_repr(self) -> str:
+        return f"{self.cell.name}, {self._options_repr()}"
+
+    def _weight_sources(self, graph: Graph) -> dict[str, Source]:
+        return {name: Source((name,)) for name in graph.shapes}
+
+    def _formed(self, states: list[Tensor]) -> dict[str, Tensor]:
+        return dict(zip(self.state_sizes, states, strict=True))

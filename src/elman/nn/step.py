@@ -1,0 +1,99 @@
+"""One direction of one layer, as every back end receives it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from torch import Tensor
+
+from elman.graph import rewrite
+from elman.graph.nodes import Graph
+from elman.graph.serial import from_json, to_json
+
+F = TypeVar("F", bound=Callable)
+
+
+class Step:
+    """A sized graph, and for each of its weights the tensor that holds it and its first row there.
+
+    Layers pass a step around as its text, which torch.compile and torch.export treat as a constant.
+    """
+
+    def __init__(self, text: str) -> None:
+        data = json.loads(text)
+        self.text, self.graph = text, from_json(data["graph"])
+        self.sources: dict[str, tuple[int, int]] = {name: (at, row) for name, at, row in data["sources"]}
+        self.shapes = self.graph.shapes
+        self.inputs = tuple(self.graph.find("input"))
+        self.states = self.graph.widths("state")
+        self.outputs = self.graph.output_widths
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def of(text: str) -> Step:
+        return Step(text)
+
+    @staticmethod
+    def describe(graph: Graph, sources: Mapping[str, tuple[int, int]]) -> str:
+        return json.dumps({"graph": to_json(graph), "sources": [[name, *at] for name, at in sources.items()]})
+
+    def weights(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Each of the graph's weights, as a view."""
+        return {
+            name: tensors[at].narrow(0, row, self.shapes[name][0]) for name, (at, row) in self.sources.items()
+        }
+
+
+class Run(NamedTuple):
+    """A step, and the tensors to run it on. Every back end returns the step's outputs, then its final states."""
+
+    step: Step
+    inputs: Sequence[
+        Tensor
+    ]  # in the order of `step.inputs`: [B, T, width], [T, B, width] or packed [N, width]
+    states: Sequence[Tensor]  # [B, width]
+    weights: Sequence[Tensor]
+    lengths: Tensor | None  # int64 [B]
+    batch_sizes: Tensor | None  # of packed inputs
+    time_major: bool
+    reverse: bool
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs, *self.states, *self.weights]
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> Run:
+        inputs, weights = len(self.inputs), len(self.inputs) + len(self.states)
+        return Run(self.step, tensors[:inputs], tensors[inputs:weights], tensors[weights:], *self[4:])
+
+
+def _constant_when_compiled(function: F) -> F:
+    # What torch.compiler.assume_constant_result does, without its seconds of importing Dynamo.
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@_constant_when_compiled
+def variant(
+    text: str, resets: bool, dropout: bool, zoneout: float, training: bool, read: tuple[str, ...]
+) -> str:
+    """The step with these features added. Its inputs are then x, the zoneout masks and the resets, in that order."""
+    return _variant(text, resets, dropout, zoneout, training, read)
+
+
+@lru_cache(maxsize=256)
+def _variant(
+    text: str, resets: bool, dropout: bool, zoneout: float, training: bool, read: tuple[str, ...]
+) -> str:
+    step = Step.of(text)
+    graph = step.graph
+    if zoneout:
+        graph = rewrite.with_zoneout(graph, None if training else zoneout)
+    if dropout:
+        graph = rewrite.with_recurrent_dropout(graph)
+    if resets:
+        graph = rewrite.with_resets(graph)
+    return Step.describe(rewrite.with_readout(graph, read), step.sources)
