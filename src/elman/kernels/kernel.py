@@ -56,7 +56,7 @@ class Kernel:
     def __init__(self, plan: Plan, target: Target, key: str) -> None:
         self.plan, self.layout, self.shapes = plan, Layout(plan), plan.graph.shapes
         self.routines = _routines(target)
-        self._library = _load(target, key, lambda module: emit_pass(module, self.layout), (ENTRY,))
+        self._library = load_library(target, key, lambda module: emit_pass(module, self.layout), (ENTRY,))
         self.address = self._library.addresses[0]
         self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)  # releases the GIL
         self._weights, self._loop_weights = (
@@ -210,10 +210,12 @@ def compile_training(
 
 @cache
 def _routines(target: Target) -> Library:
-    return _load(target, "routines", lambda module: emit_routines(module, target.lanes), ROUTINES)
+    return load_library(target, "routines", lambda module: emit_routines(module, target.lanes), ROUTINES)
 
 
-def _load(target: Target, key: str, emit: Callable[[ir.Module], None], names: tuple[str, ...]) -> Library:
+def load_library(
+    target: Target, key: str, emit: Callable[[ir.Module], None], names: tuple[str, ...]
+) -> Library:
     return Library(cached(f"{target} {key}", lambda: compile_module(emit, target)), names)
 
 
