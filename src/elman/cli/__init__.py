@@ -18,7 +18,10 @@ COMMANDS = {
     "train": ("train", "Train a model on your data and save it."),
     "eval": ("eval", "Score a model on data, beside a baseline."),
     "generate": ("generate", "Write text with a text model."),
+    "bench": ("bench", "Time the layers beside torch.nn's on this machine."),
     "info": ("info", "Describe a model file."),
+    "export": ("export", "Write a model as ONNX, or as one C file."),
+    "import": ("import_", "Make a model from an ONNX file."),
 }
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-_KEPT_BYTES = 256 << 20
+_KEPT_BYTES = 512 << 20
 _KEPT_BLOCKS = 16
 _ALIGN = 16  # floats
 

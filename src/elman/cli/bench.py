@@ -1,0 +1,101 @@
+"""`elman bench`."""
+
+import statistics
+from typing import Annotated
+
+import typer
+
+from elman.cli.output import Json, notice, print_json, print_rows
+from elman.errors import ElmanError
+
+MAX_FLOATS = 1 << 28  # in the activations or the weights of one shape
+
+
+def command(
+    layer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="rnn, gru or lstm; repeat it for more. All by default."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(metavar="B,T,D,H", help="Batch, time, input and hidden sizes; repeat it for more."),
+    ] = None,
+    inference: Annotated[
+        bool, typer.Option("--inference", help="Time a forward pass without gradients.")
+    ] = False,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="Turns that each layer takes.")] = 5,
+    threads: Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Threads to use.")] = None,
+    json: Json = False,
+) -> None:
+    """Time the layers beside torch.nn's on this machine: forward plus backward, in float32."""
+    shapes = [_parse(text) for text in shape or ()]
+
+    import torch
+    from rich.console import Console
+    from rich.progress import track
+
+    from elman import bench
+
+    layers = [name.upper() for name in layer or bench.LAYERS]
+    if unknown := [name for name in layers if name not in bench.LAYERS]:
+        raise ElmanError(f"Expected --layer to be rnn, gru or lstm, but got {unknown[0].lower()}.")
+    if threads:
+        torch.set_num_threads(threads)
+    shapes = shapes or list(bench.SHAPES)
+    work = "a forward pass" if inference else "forward plus backward"
+    notice(
+        f"Timing {work} on {torch.get_num_threads()} threads. Other programs that are running will skew it."
+    )
+    console = Console(stderr=True)
+    timings, total = bench.compare(layers, shapes, rounds, train=not inference), len(layers) * len(shapes)
+    rows = list(
+        track(
+            timings,
+            "",
+            total,
+            console=console,
+            transient=True,
+            auto_refresh=False,
+            disable=not console.is_terminal,
+        )
+    )
+    if json:
+        print_json(rows)
+        return
+    table = [("layer", "batch, time, input, hidden", "    elman", " torch.nn", "speed-up")]
+    for name in layers:
+        own = [row for row in rows if row["layer"] == name]
+        for row in own:
+            sizes = ", ".join(str(row[key]) for key in ("batch", "time", "input", "hidden"))
+            table.append(
+                (
+                    name,
+                    sizes,
+                    f"{row['elman_ms']:6.1f} ms",
+                    f"{row['torch_ms']:6.1f} ms",
+                    f"{row['speedup']:7.1f}x",
+                )
+            )
+        if len(own) > 1:
+            table.append(
+                (
+                    name,
+                    "geometric mean",
+                    "",
+                    "",
+                    f"{statistics.geometric_mean(row['speedup'] for row in own):7.1f}x",
+                )
+            )
+    print_rows(table)
+
+
+def _parse(text: str) -> tuple[int, int, int, int]:
+    try:
+        B, T, D, H = map(int, text.split(","))
+    except ValueError:
+        raise ElmanError(
+            f"Expected --shape to be four sizes such as 32,200,64,128, but got {text}."
+        ) from None
+    if min(B, T, D, H) < 1 or max(B * T, H) * (D + H) > MAX_FLOATS:
+        raise ElmanError(f"Expected --shape to have positive sizes that fit in memory, but got {text}.")
+    return B, T, D, H
