@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,15 +25,9 @@ def print_json(value: Any) -> None:
     print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
 
 
-def print_rows(rows: Iterable[Iterable[str]]) -> None:
+def print_rows(rows: Iterable[Sequence[str]]) -> None:
     """Prints aligned columns. Users' text stays text: no markup is read in it."""
-    from rich.console import Console
-    from rich.table import Table
-
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        table.add_row(*row)
-    # A pipe has no width to wrap at.
-    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000).print(
-        table
-    )
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
+    for row in table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -97,7 +97,7 @@ class _Run:
         if not (math.isfinite(norm.item()) and self.recent_loss <= _BLOW_UP * max(self.first_loss, 1.0)):
             return False
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["scale"]
         self.optimizer.step()
         self.state = state and {name: value.detach() for name, value in state.items()}
         self.steps += 1
@@ -121,13 +121,17 @@ class _Run:
 
 
 def _optimizer(network: nn.Module, weight_decay: float) -> torch.optim.Optimizer:
-    """Decays matrices only. An embedding's rare rows get too few gradients to stand up to it."""
+    """AdamW, in groups by their share of the learning rate and their decay."""
     tables = {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
-    decayed: dict[bool, list[Tensor]] = {True: [], False: []}
-    for weight in network.parameters():
-        decayed[weight.ndim > 1 and weight not in tables].append(weight)
-    groups = [{"params": weights, "weight_decay": weight_decay * on} for on, weights in decayed.items()]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+    groups: dict[tuple[float, float], list[Tensor]] = {}
+    for name, weight in network.named_parameters():
+        # Embeddings and heads feed nothing back, so they bear a higher rate than the backbone does.
+        scale = 1.0 if name.startswith("backbone.") else 2.0
+        # An embedding's rare rows get too few gradients to stand up to decay.
+        decay = weight_decay / scale if weight.ndim > 1 and weight not in tables else 0.0
+        groups.setdefault((scale, decay), []).append(weight)
+    settings = [{"params": group, "scale": key[0], "weight_decay": key[1]} for key, group in groups.items()]
+    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
 
 
 def _report_trouble(run: _Run, ended: str) -> None:

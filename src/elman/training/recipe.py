@@ -16,7 +16,7 @@ from elman.training.options import Options
 
 log = logging.getLogger("elman")
 _WIDTHS = range(32, 2049, 32)
-_TOKENS_A_WEIGHT = 14  # how far a budget should train each weight, rather than buy more of them
+_TOKENS_A_WEIGHT = 8  # how far a budget should train each weight, rather than buy more of them
 _MAX_EPOCHS = 40  # more only memorise, so a run by the clock stops there
 _MIN_STEPS = 300
 
@@ -70,10 +70,14 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
     seen = max(a_step, min(seen, compute / work.weights(shape)))
     epochs = seen / work.tokens
 
-    dropout = min(0.5, max(0.0, 0.1 * math.log2(epochs / 4)))
-    shape = Shape(shape.hidden, shape.layers, dropout if options.dropout is None else options.dropout)
-    learning_rate = options.learning_rate or 6e-3
-    weight_decay = min(1.0, a_step / (learning_rate * work.tokens))
+    # Noise slows learning, and pays only once the data comes round often enough to be memorised.
+    dropout = min(0.5, max(0.0, 0.12 * math.log2(epochs / 4))) if options.dropout is None else options.dropout
+    weight_drop = min(0.5, max(0.0, 0.25 * math.log2(epochs / 10))) if options.dropout != 0 else 0.0
+    shape = Shape(shape.hidden, shape.layers, dropout, weight_drop)
+    learning_rate = options.learning_rate or 0.012 * min(1.0, math.sqrt(384 / shape.hidden))
+    # AdamW's weights forget an update after 1 / (rate x decay) steps, which is best counted in epochs.
+    remembered_steps = max(0.75, 0.3 * epochs**0.75) * work.tokens / a_step
+    weight_decay = 1 / (learning_rate * max(remembered_steps, _MIN_STEPS))
 
     # A check costs a third of what training on as many tokens does. Together they get 3% of the run.
     affordable = 0.09 * seen
