@@ -24,7 +24,7 @@ def pack(stack: Stack, prefix: str) -> tuple[dict[str, Any], Arrays]:
             layers.append({"kind": "linear", "activation": layer.activation})
             arrays |= {f"layers.{at}.{name}": weight for name, weight in layer.weights.items()}
             continue
-        layers.append({"kind": "recurrent", "directions": [_describe(one) for one in layer.directions]})
+        layers.append({"kind": "recurrent", "directions": [describe(one) for one in layer.directions]})
         for side, direction in enumerate(layer.directions):
             arrays |= {f"layers.{at}.{side}.{name}": weight for name, weight in direction.weights.items()}
     if stack.embedding is not None:
@@ -63,7 +63,7 @@ def entry(description: Any, key: str, kind: type[T]) -> T:
     return value
 
 
-def _describe(direction: Direction) -> dict[str, Any]:
+def describe(direction: Direction) -> dict[str, Any]:
     return {
         "cell": direction.cell.name,
         "graph": to_json(direction.cell.graph),
@@ -85,10 +85,12 @@ def _layer(description: Any, arrays: Arrays, prefix: str) -> RecurrentLayer | Li
     sides = entry(description, "directions", list)
     if len(sides) > 2:
         raise ElmanError(f"A layer has one or two directions, and one has {len(sides)}.")
-    return RecurrentLayer(tuple(_direction(one, arrays, f"{prefix}{at}.") for at, one in enumerate(sides)))
+    return RecurrentLayer(
+        tuple(unpack_direction(one, arrays, f"{prefix}{at}.") for at, one in enumerate(sides))
+    )
 
 
-def _direction(description: Any, arrays: Arrays, prefix: str) -> Direction:
+def unpack_direction(description: Any, arrays: Arrays, prefix: str) -> Direction:
     _only(description, "cell", "graph", "input_size", "hidden_size", "reverse")
     cell = Cell(entry(description, "cell", str), from_json(entry(description, "graph", dict)))
     names = list(cell.graph.shapes)

@@ -222,7 +222,7 @@ def _checked(label: str, array: object, *shape: int | None) -> Array:
         raise ElmanError(
             f"{label} may have 1 to {MAX_WIDTH:,} rows and columns, but has {list(array.shape)}."
         )
-    return np.require(array, requirements="CAE")
+    return np.require(array, requirements=("C", "A", "E"))
 
 
 def _softmax(value: Value) -> Value:

@@ -1,0 +1,279 @@
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+from random_stacks import CELLS, bare, mixed_stack, normal, recurrent, run_compiled, run_float64, text_stack
+
+from elman import ElmanError
+from elman.bundle import file
+from elman.bundle.file import Bundle, read, write
+from elman.bundle.stack import LinearLayer, Stack
+
+VERSION_1 = Path(__file__).parent / "version1"
+TEXT = Bundle("text", text_stack(3, CELLS["gru"]), ("", "\n", "é😀"), {"tokens": "char"})
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.elman"
+
+
+def opened(path):
+    with safetensors.safe_open(path, "numpy") as handle:
+        arrays = {name: handle.get_tensor(name) for name in handle.keys() if name != "sha256"}  # noqa: SIM118
+        return json.loads(handle.metadata()["elman"]), arrays
+
+
+def seal(path, description, arrays):
+    """Save with a true checksum, as another program might."""
+    text = json.dumps(description)
+    path.write_bytes(
+        safetensors.numpy.save(arrays | {"sha256": file._checksum(text, arrays)}, {"elman": text})
+    )
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [*(bare(cell, sides=(False, True)) for cell in CELLS.values()), mixed_stack("softmax")],
+    ids=[*CELLS, "mixed"],
+)
+def test_a_stack_comes_back_the_same(stack, path):
+    write(path, Bundle("layer", stack))
+    back = read(path).stack
+    assert [one.cell for one in back.directions] == [one.cell for one in stack.directions]
+    assert_array_equal(run_float64(back, normal(2, 4, 3)), run_float64(stack, normal(2, 4, 3)))
+
+
+def test_everything_else_comes_back_too(path):
+    turned = normal(4, 3).T
+    arrays = {
+        "turned": turned,
+        "one": np.array(7),
+        "none": np.zeros((0, 2), bool),
+        "big": np.arange(3, dtype=">i4"),
+    }
+    settings = {"tokens": "word", "nested": [{"a": None}, 1e-3]}
+    stack = Stack((LinearLayer(turned, normal(3)),), embedding=normal(4, 3).T)
+    write(path, Bundle("text", stack, TEXT.vocabulary, settings, arrays))
+    back = read(path)
+    assert (back.task, back.vocabulary, back.settings) == ("text", TEXT.vocabulary, settings)
+    assert_array_equal(back.stack.layers[0].weight, turned)
+    assert back.arrays.keys() == arrays.keys()
+    for name, array in arrays.items():
+        assert back.arrays[name].shape == array.shape
+        assert_array_equal(back.arrays[name], array)
+
+
+def test_equal_models_are_equal_files(path, tmp_path):
+    write(path, TEXT)
+    write(tmp_path / "again.elman", read(path))
+    assert path.read_bytes() == (tmp_path / "again.elman").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["text", "layer"])
+def test_version_1_files_still_run(name):
+    """These files stand for those that users hold. Never write them again."""
+    expected = json.loads((VERSION_1 / f"{name}.json").read_text(encoding="utf-8"))
+    bundle = read(VERSION_1 / f"{name}.elman")
+    assert (bundle.task, list(bundle.vocabulary or ())) == (name, expected["vocabulary"])
+    assert_allclose(run_compiled(bundle.stack, expected["inputs"]), expected["outputs"], atol=1e-5)
+
+
+def test_reading_imports_nothing_heavy():
+    code = "import sys, elman.bundle.file as f; f.read(sys.argv[1]); print(*sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", code, VERSION_1 / "text.elman"], capture_output=True, check=True
+    )
+    assert not {"torch", "onnx", "llvmlite"} & set(result.stdout.decode().split())
+
+
+def test_a_cut_or_altered_file_is_damaged(path):
+    write(path, TEXT)
+    data = path.read_bytes()
+    header = 8 + int.from_bytes(data[:8], "little")
+    places = [*range(48), *range(48, len(data), 23), header - 9, len(data) // 2, len(data) - 1]
+    flips = [data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :] for at in places]
+    for damaged in [*(data[:at] for at in places), *flips, data + b"\0", data.replace(b"char", b"word")]:
+        path.write_bytes(damaged)
+        with pytest.raises(ElmanError, match="damaged file"):
+            read(path)
+
+
+@pytest.mark.parametrize(
+    "data", [b"to be or not to be\n", b"\x80\x04" * 50, safetensors.numpy.save({"w": normal(3)})]
+)
+def test_other_files_are_not_models(data, path):
+    path.write_bytes(data)
+    with pytest.raises(ElmanError, match="is not an elman model"):
+        read(path)
+
+
+def test_paths_that_are_not_files(tmp_path):
+    for target in (tmp_path, tmp_path / "absent" / "model.elman"):
+        with pytest.raises(ElmanError, match="Cannot read"):
+            read(target)
+        with pytest.raises(ElmanError, match="Cannot write"):
+            write(target, TEXT)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_death_halfway_leaves_the_earlier_file(path):
+    write(path, TEXT)
+    code = (
+        "import os, sys; from elman.bundle.file import *; os.fsync = lambda _: os._exit(9); "
+        "write(sys.argv[1], read(sys.argv[2]))"
+    )
+    assert subprocess.run([sys.executable, "-c", code, path, VERSION_1 / "layer.elman"]).returncode == 9
+    assert read(path).vocabulary == TEXT.vocabulary
+
+
+def test_a_failed_write_leaves_nothing_else(path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    write(path, TEXT)
+    monkeypatch.setattr(os, "fsync", full)
+    for settings, message in (({}, "No space left"), ({"when": object()}, "only JSON")):
+        with pytest.raises(ElmanError, match=message):
+            write(path, Bundle("layer", TEXT.stack, settings=settings))
+    assert list(path.parent.iterdir()) == [path]
+    assert read(path).task == "text"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="permissions and links are POSIX's")
+def test_permissions_and_links_are_those_of_an_ordinary_write(path, tmp_path):
+    (tmp_path / "plain").touch()
+    write(path, TEXT)
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
+    path.chmod(0o600)
+    (tmp_path / "latest").symlink_to(path)
+    write(tmp_path / "latest", Bundle("layer", TEXT.stack))
+    assert (read(path).task, path.stat().st_mode & 0o777) == ("layer", 0o600)
+
+
+def test_weights_of_three_layers_in_one_are_listed(path):
+    write(path, Bundle("layer", Stack(tuple(recurrent(CELLS["rnn"], 3, 3, seed=k) for k in range(3)))))
+    description, arrays = opened(path)
+    del description["stacks"]["main"]["layers"][1:]
+    seal(path, description, arrays)
+    with pytest.raises(ElmanError, match=r"unused weights .*layers\.1\.0\.h_bias.*layers\.2\.0\.h_weight1"):
+        read(path)
+
+
+def first(description):
+    return description["stacks"]["main"]["layers"][0]["directions"][0]
+
+
+BIAS = "stacks.main.layers.0.0.r_bias"
+FAULTS = {
+    "format 2, from a newer elman": lambda d, a: d.update(format=2),
+    "lacks the weights 'stacks.main.layers.0.0.r_bias'": lambda d, a: a.pop(BIAS),
+    r"shape \[6\], but has \[5\]": lambda d, a: a.update({BIAS: normal(5)}),
+    "float32 array, but is float64": lambda d, a: a.update({BIAS: np.zeros(6)}),
+    "unknown option 'skip'": lambda d, a: first(d).update(skip=True),
+    "needs 'hidden_size'": lambda d, a: first(d).update(hidden_size=6.0),
+    "one input, x": lambda d, a: first(d)["graph"]["nodes"].append(["input", [], "reset", "0", 0]),
+    "one output, y": lambda d, a: first(d)["graph"]["outputs"].append(["extra", 0]),
+    "short line of text": lambda d, a: first(d).update(cell="\x1b[2J"),
+    "the embedding has 3 rows": lambda d, a: d["vocabulary"].pop(),
+    "each of them once": lambda d, a: d.update(vocabulary=["a", "b", "a"]),
+    "needs a vocabulary": lambda d, a: d.update(vocabulary=None),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_true_checksum_earns_no_trust(message, path):
+    write(path, TEXT)
+    description, arrays = opened(path)
+    FAULTS[message](description, arrays)
+    seal(path, description, arrays)
+    with pytest.raises(ElmanError, match=message):
+        read(path)
+
+
+def test_keys_from_later_versions_are_passed_over(path):
+    write(path, TEXT)
+    description, arrays = opened(path)
+    seal(path, description | {"licence": "MIT"}, arrays)
+    assert read(path).vocabulary == TEXT.vocabulary
+
+
+def mutate(value, chance):
+    """Replace, remove or repeat one part of a JSON value, in place."""
+    odd = [
+        None,
+        True,
+        -3,
+        -2,
+        -1,
+        0,
+        1,
+        2,
+        5,
+        2**20,
+        10**30,
+        0.5,
+        float("nan"),
+        "",
+        "x",
+        "h",
+        "\ud800",
+        [],
+        [0],
+        {},
+    ]
+    odd += [
+        "spread",
+        "mean",
+        "peak",
+        "input",
+        "state",
+        "vector",
+        "const",
+        "pullback",
+        "mul",
+        "inf",
+        "softmax",
+    ]
+    places, pending = [], [value]
+    while pending:
+        holder = pending.pop()
+        for key in list(holder) if isinstance(holder, dict) else range(len(holder)):
+            places.append((holder, key))
+            pending += [holder[key]] if isinstance(holder[key], dict | list) else []
+    (holder, key), (other, other_key) = chance.choices(places, k=2)
+    if chance.random() < 0.1:
+        del holder[key]
+    else:
+        holder[key] = json.loads(json.dumps(chance.choice([*chance.sample(odd, 3), other[other_key]])))
+
+
+def fuzz(path, seeds, run=run_float64):
+    """How many mutated files loaded. Each must then run; the others must be refused with our own error."""
+    originals, loaded = [opened(VERSION_1 / f"{name}.elman") for name in ("text", "layer")], 0
+    for seed in seeds:
+        chance = random.Random(seed)
+        description, arrays = chance.choice(originals)
+        description = json.loads(json.dumps(description))
+        for _ in range(chance.randint(1, 2)):
+            mutate(description, chance)
+        seal(path, description, arrays)
+        try:
+            stack = read(path).stack
+        except ElmanError:
+            continue
+        xs = normal(1, 2, stack.input_size) if stack.embedding is None else np.zeros((1, 2), int)
+        assert run(stack, xs).shape == (1, 2, stack.output_size), seed
+        loaded += 1
+    return loaded
+
+
+def test_mutated_descriptions_are_refused_or_run(path):
+    assert 30 < fuzz(path, range(600)) < 570

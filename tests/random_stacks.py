@@ -1,0 +1,119 @@
+"""Stacks with random weights, cells that use every corner of the language, and two ways to run them."""
+
+import numpy as np
+
+import elman
+from elman import ops
+from elman.bundle.stack import Direction, LinearLayer, RecurrentLayer, Scaler, Stack
+from elman.cells import BUILT_IN, projected_lstm
+from elman.graph.evaluate import NUMPY, evaluate
+from elman.graph.sizing import size
+from elman.ops import linear, named, sigmoid, tanh, vector
+from elman.runtime import Runtime
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng([seed, *shape]).standard_normal(shape) * scale).astype(np.float32)
+
+
+def direction(cell, D, H, *, reverse=False, seed=0):
+    shapes = size(cell.graph, D, H).shapes
+    weights = {
+        name: normal(*shape, seed=100 * seed + k, scale=shape[-1] ** -0.5 if len(shape) == 2 else 0.5)
+        for k, (name, shape) in enumerate(shapes.items())
+    }
+    return Direction(cell, D, H, weights, reverse)
+
+
+def recurrent(cell, D, H, *, sides=(False,), seed=0):
+    return RecurrentLayer(tuple(direction(cell, D, H, reverse=r, seed=2 * seed + r) for r in sides))
+
+
+def dense(D, H, activation=None):
+    return LinearLayer(normal(H, D, scale=D**-0.5), normal(H), activation)
+
+
+def bare(cell, D=3, H=5, **options):
+    return Stack((recurrent(cell, D, H, **options),))
+
+
+def text_stack(V, cell=BUILT_IN["lstm"]):
+    layers = (recurrent(cell, 4, 6), recurrent(cell, 6, 6, seed=1), dense(6, V))
+    return Stack(layers, embedding=normal(V, 4), log_softmax=True)
+
+
+def mixed_stack(activation):
+    """A scaler, linear layers before, between and after, and two kinds of cell."""
+    layers = (dense(3, 4, "tanh"), recurrent(BUILT_IN["gru"], 4, 9), dense(9, 7), recurrent(mgu, 7, 5))
+    scaler = Scaler(np.float32([10, -3, 0]), np.float32([4, 0.5, 2]))
+    return Stack((*layers, dense(5, 4, activation)), scaler=scaler)
+
+
+def run_compiled(stack, xs):
+    return Runtime(stack).run(xs)
+
+
+def run_float64(stack, xs):
+    """The stack's outputs [B, T, O] by the graph's interpreter."""
+
+    def over_time(step, xs):
+        state = {key: np.zeros((len(xs), width)) for key, width in step.graph.widths("state").items()}
+        ys = np.zeros((*xs.shape[:2], step.output_size))
+        for t in range(xs.shape[1])[:: -1 if step.reverse else 1]:
+            values = evaluate(step.graph, NUMPY, {"x": xs[:, t]}, state, step.weights)
+            state = {key: values[at] for key, at in step.graph.updates.items()}
+            ys[:, t] = values[step.graph.outputs["y"]]
+        return ys
+
+    def log_softmax(v):
+        return v - np.logaddexp.reduce(v, -1, keepdims=True)
+
+    activations = NUMPY | {None: lambda v: v, "softmax": lambda v: np.exp(log_softmax(v))}
+    xs = (xs if stack.embedding is None else stack.embedding[xs]).astype(np.float64)
+    xs = xs if stack.scaler is None else (xs - stack.scaler.mean) / stack.scaler.scale
+    with np.errstate(all="ignore"):
+        for layer in stack.layers:
+            if isinstance(layer, LinearLayer):
+                xs = activations[layer.activation](xs @ layer.weight.T + layer.bias)
+            else:
+                xs = np.concatenate([over_time(one, xs) for one in layer.directions], -1)
+        return log_softmax(xs) if stack.log_softmax else xs
+
+
+@elman.cell
+def mgu(x, h):
+    f = sigmoid(linear("f", x, h))
+    n = tanh(linear("n", x, f * h))
+    return (1 - f) * h + f * n
+
+
+@elman.cell
+def every_operation(x, h):
+    a, b = linear("a", x, h), linear("b", x, ops.silu(linear("narrow", h, width=2)))
+    smooth = ops.log(1 + abs(a)) - ops.sqrt(ops.softplus(b)) / (2 - -ops.exp(-(a**2)))
+    steps = (a < b) + 2 * (a >= 0.1) - (ops.relu(a) == 0) * (ops.relu(b) != 0)
+    limited = ops.clip(ops.maximum(a, b) - ops.minimum(a, -0.5), -np.inf, 1.5)
+    return tanh(ops.where(ops.relu(b), smooth, limited) - (steps - (a - b)) / (b * b + 1) / 3)
+
+
+@elman.cell
+def odd_states(x, int, NAN, errno, state, y, j):
+    """Names that mean something in C; states that trade places, are constant, repeat, or ignore the batch."""
+    h = tanh(named("for", linear("step", x, int, NAN, errno, state, y, j, vector("new"))))
+    return h, errno, NAN + int, 0.25, h, vector("fixed") * 2
+
+
+@elman.cell
+def delay(x, out, held, unused):
+    vector("never_read")
+    return held, x, unused
+
+
+@elman.cell
+def deaf(x, h):
+    return ops.layer_norm("norm", linear("h", h))
+
+
+CELLS = BUILT_IN | {
+    cell.name: cell for cell in (projected_lstm(3), mgu, every_operation, odd_states, delay, deaf)
+}
