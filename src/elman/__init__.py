@@ -19,6 +19,7 @@ _HOMES = {
     "accelerate": "elman.nn",
     "backend": "elman.nn",
     "cell": "elman.graph.trace",
+    "import_onnx": "elman.model",
     "load": "elman.model",
     "save": "elman.model",
     "train": "elman.model",

@@ -18,6 +18,7 @@ COMMANDS = {
     "train": ("train", "Train a model on your data and save it."),
     "eval": ("eval", "Score a model on data, beside a baseline."),
     "generate": ("generate", "Write text with a text model."),
+    "stream": ("stream", "Answer each character, word or row of standard input as it arrives."),
     "bench": ("bench", "Time the layers beside torch.nn's on this machine."),
     "info": ("info", "Describe a model file."),
     "export": ("export", "Write a model as ONNX, or as one C file."),
@@ -34,7 +35,8 @@ class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
             single = typer.Typer(add_completion=False)
-            single.command(args[0])(import_module(f"elman.cli.{COMMANDS[args[0]][0]}").command)
+            module = import_module(f"elman.cli.{COMMANDS[args[0]][0]}")
+            single.command(args[0], cls=getattr(module, "Command", None))(module.command)
             self.commands[args[0]] = typer.main.get_command(single)
         return super().resolve_command(ctx, args)
 

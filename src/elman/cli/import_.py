@@ -1,0 +1,38 @@
+"""`elman import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from elman.bundle.file import write
+from elman.bundle.stack import Direction
+from elman.cli.output import notice
+from elman.training.destination import check_destination
+
+
+def command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An ONNX model.", show_default=False)],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="MODEL", help="The .elman file to write.")
+    ],
+    node: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Import only this RNN, GRU or LSTM node.")
+    ] = None,
+) -> None:
+    """Make a model from an ONNX chain of embedding, recurrent and linear nodes, or from one node of any graph."""
+    from elman.export.onnx.read import from_onnx  # here, so that --help works without the onnx extra
+
+    check_destination(output, file)
+    imported = from_onnx(file, node)
+    write(output, imported.bundle)
+    for line in imported.notices:
+        notice(line)
+    stack = imported.bundle.stack
+    parts = [f"{stack.input_size} inputs" if stack.embedding is None else f"{len(stack.embedding):,} tokens"]
+    for step in stack.steps():
+        if isinstance(step, Direction):
+            parts.append(f"{'reverse ' * step.reverse}{step.cell.name} {step.output_size}")
+        else:
+            parts.append(f"linear {step.output_size} {step.activation or ''}".strip())
+    notice(f"Wrote {output}: {', '.join(parts)}; onnxruntime agrees within {imported.difference:.0e}.")

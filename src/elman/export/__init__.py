@@ -1,0 +1,31 @@
+"""Models to ONNX and C, and from ONNX."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from elman.bundle.atomic import replace_file
+from elman.bundle.file import Bundle
+from elman.errors import ElmanError
+
+
+def export(bundle: Bundle, path: str | os.PathLike[str], *, prefix: str | None = None) -> str:
+    """Write the model in the form that the path's ending names, and return a line that describes it."""
+    suffix = Path(path).suffix.lower()
+    if suffix == ".onnx":
+        if prefix is not None:
+            raise ElmanError("A prefix names the symbols of a C file. Leave it out for ONNX.")
+        from elman.export.onnx.write import to_onnx
+
+        data, summary = to_onnx(bundle)
+    elif suffix in (".c", ".h"):
+        from elman.export.c.source import default_prefix, to_c
+
+        prefix = default_prefix(Path(path).stem) if prefix is None else prefix
+        data = to_c(bundle, prefix, header=suffix == ".h").encode("ascii")
+        summary = f"C99 with {prefix}_state, {prefix}_reset and {prefix}_step"
+    else:
+        raise ElmanError(f"Expected a file name that ends in .onnx, .c or .h, but got {path}.")
+    replace_file(path, data)
+    return summary

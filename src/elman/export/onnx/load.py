@@ -1,0 +1,161 @@
+"""Reads an ONNX file, which may be a stranger's, and finds its way around the graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError, Message
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx.external_data_helper import load_external_data_for_tensor
+
+from elman.errors import ElmanError
+
+RECURRENT = ("RNN", "GRU", "LSTM")
+MAX_BYTES = (1 << 31) - (1 << 20)  # a protocol buffer holds 2 GiB
+MAX_NODES = 100_000
+# onnxruntime starts at 7. The operators that we read have only gained types since 22.
+_OPSETS = (7, 22)
+_IR_VERSIONS = (4, 10)
+
+
+def load(path: str | os.PathLike[str]) -> ModelProto:
+    """The model, with its weights inside it, its functions written out, and time first in recurrent nodes."""
+    try:
+        size = Path(path).stat().st_size
+        if size > MAX_BYTES:
+            raise ElmanError("It is larger than 2 GiB.")
+        model = onnx.load(os.fspath(path), format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise ElmanError(f"{error.strerror}.") from error
+    except DecodeError as error:
+        raise ElmanError("It is not an ONNX model, or it is a damaged file.") from error
+    tensors = list(_tensors(model))
+    standard = [entry for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not model.graph.node or not standard:
+        raise ElmanError("It is not an ONNX model, or it is a damaged file.")
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            size += _load_external(tensor, Path(path).parent, MAX_BYTES - size)
+    if standard[-1].version < _OPSETS[0]:
+        raise ElmanError(f"It uses opset {standard[-1].version}. Export it with opset {_OPSETS[0]} or later.")
+    if model.functions:
+        try:
+            model = onnx.inliner.inline_local_functions(model)
+        except Exception as error:  # its C++ errors share no base class
+            raise ElmanError(f"Its functions are not well formed ({str(error)!r:.300}).") from error
+    version = min(standard[-1].version, _OPSETS[1])
+    del model.opset_import[:]
+    model.opset_import.append(helper.make_opsetid("", version))
+    model.ir_version = min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+    scopes = [scope[-1] for scope in graphs(model.graph)]
+    if sum(len(graph.node) for graph in scopes) > MAX_NODES:
+        raise ElmanError(f"It has more than {MAX_NODES:,} nodes.")
+    for graph in scopes:
+        for node in graph.node:
+            node.name = node.name or next(filter(None, node.output), "")
+            if node.domain == "ai.onnx":
+                node.domain = ""
+        _time_first(graph)
+    return model
+
+
+def graphs(graph: GraphProto, *outer: GraphProto) -> Iterator[tuple[GraphProto, ...]]:
+    """The graph and all its subgraphs, each after the graphs that enclose it."""
+    yield (*outer, graph)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g, *outer, graph)
+
+
+def recurrent_nodes(model: ModelProto) -> list[tuple[NodeProto, tuple[GraphProto, ...]]]:
+    """Each RNN, GRU and LSTM node, with the graphs that enclose it."""
+    found = [(node, scope) for scope in graphs(model.graph) for node in scope[-1].node]
+    return [(node, scope) for node, scope in found if node.op_type in RECURRENT and not node.domain]
+
+
+def needed(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that the outputs are computed from, in order."""
+    wanted, kept = set(outputs) - {""}, []
+    for node in reversed(list(nodes)):
+        if not wanted.isdisjoint(node.output):
+            kept.append(node)
+            wanted.update(filter(None, node.input))
+            inner = [scope[-1] for a in node.attribute if a.HasField("g") for scope in graphs(a.g)]
+            wanted.update(name for graph in inner for one in graph.node for name in one.input if name)
+            wanted.update(output.name for graph in inner for output in graph.output)
+    return kept[::-1]
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def _tensors(message: Message) -> Iterator[TensorProto]:
+    """Every tensor, however deep."""
+    if isinstance(message, TensorProto):
+        names = [
+            message.name,
+            *(text for entry in message.external_data for text in (entry.key, entry.value)),
+        ]
+        yield message
+    else:
+        names = []
+        for field, value in message.ListFields():
+            if field.type == field.TYPE_MESSAGE:
+                for part in [value] if isinstance(value, Message) else value:
+                    yield from _tensors(part)
+            elif field.type == field.TYPE_STRING and field.name != "doc_string":
+                names += [value] if isinstance(value, str | bytes) else value
+    if any(isinstance(name, bytes) for name in names):  # how protobuf hands over what is not UTF-8
+        raise ElmanError("It is not an ONNX model, or it is a damaged file.")
+
+
+def _load_external(tensor: TensorProto, folder: Path, room: int) -> int:
+    location = {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+    where = f"Its weights are in {location!r:.200}"
+    try:
+        file = Path(os.path.realpath(folder / location))
+        if not file.is_relative_to(os.path.realpath(folder)):
+            raise ElmanError(f"{where}, which is outside the model's folder and so is not read.")
+        if not file.is_file():
+            raise ElmanError(f"{where}, which is missing. Copy it to the model's folder.")
+        if file.stat().st_size > MAX_BYTES:
+            raise ElmanError(f"{where}, which is larger than 2 GiB.")
+        load_external_data_for_tensor(tensor, os.fspath(folder))
+    except ElmanError:
+        raise
+    except (OSError, ValueError, OverflowError, MemoryError, onnx.checker.ValidationError) as error:
+        raise ElmanError(f"{where}, which cannot be read ({str(error)!r:.300}).") from error
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
+    if (size := len(tensor.raw_data)) > room:
+        raise ElmanError("With its weights it is larger than 2 GiB.")
+    return size
+
+
+def _time_first(graph: GraphProto) -> None:
+    """Put transposes around each node that has layout=1, which onnxruntime does not run."""
+    for at, node in reversed(list(enumerate(graph.node))):
+        layouts = [a for a in node.attribute if a.name == "layout" and a.i == 1]
+        if node.op_type not in RECURRENT or not layouts:
+            continue
+        layouts[0].i = 0
+        for slot, name in enumerate(node.output):
+            if name:
+                node.output[slot] = f"{name}/time_first"
+                order = [1, 0, 2] if slot else [2, 0, 1, 3]
+                graph.node.insert(at + 1, _transpose(node.output[slot], name, order))
+        for slot, name in enumerate(node.input):
+            if name and slot in (0, 5, 6):
+                node.input[slot] = f"{node.name}/{at}/input{slot}/time_first"
+                graph.node.insert(at, _transpose(name, node.input[slot], [1, 0, 2]))
+
+
+def _transpose(source: str, target: str, order: list[int]) -> NodeProto:
+    return helper.make_node("Transpose", [source], [target], f"{target}/Transpose", perm=order)

@@ -1,0 +1,45 @@
+"""What goes along with the network in an ONNX file's metadata, as JSON."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from onnx import ModelProto, helper
+
+from elman.bundle.file import Bundle
+from elman.bundle.layout import entry
+from elman.bundle.stack import Stack
+from elman.errors import ElmanError
+
+_PREFIX = "elman."
+
+
+def attach(model: ModelProto, bundle: Bundle, cells: dict[str, Any]) -> None:
+    """`cells` describes the directions of each Scan node, so that an import can rebuild them."""
+    scaler = bundle.stack.scaler
+    entries = {
+        "task": bundle.task,
+        "settings": bundle.settings,
+        "vocabulary": bundle.vocabulary,
+        "scaler": scaler and {"mean": scaler.mean.tolist(), "scale": scaler.scale.tolist()},
+        "cells": cells,
+    }
+    helper.set_model_props(
+        model, {_PREFIX + key: json.dumps(value) for key, value in entries.items() if value}
+    )
+
+
+def attached(model: ModelProto) -> dict[str, Any]:
+    """The entries that `attach` wrote. Other programs' files have none."""
+    ours = [prop for prop in model.metadata_props if prop.key.startswith(_PREFIX)]
+    try:
+        return {prop.key.removeprefix(_PREFIX): json.loads(prop.value) for prop in ours}
+    except (ValueError, RecursionError) as error:
+        raise ElmanError(f"Its elman metadata is not JSON ({error}).") from error
+
+
+def restore(entries: dict[str, Any], stack: Stack) -> Bundle:
+    entries = {"task": "layer", "settings": {}} | entries
+    vocabulary = tuple(entry(entries, "vocabulary", list)) if "vocabulary" in entries else None
+    return Bundle(entry(entries, "task", str), stack, vocabulary, entry(entries, "settings", dict))

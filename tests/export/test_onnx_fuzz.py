@@ -1,0 +1,84 @@
+"""A mutated ONNX file is refused with our own error, or imports as a model that agrees with onnxruntime."""
+
+import random
+
+import onnx
+from google.protobuf.message import Message
+from onnx_models import one_node
+from random_stacks import CELLS, mixed_stack, normal, text_stack
+
+from elman import ElmanError
+from elman.bundle.file import Bundle
+from elman.export.onnx.read import from_onnx
+from elman.export.onnx.write import build
+
+OPERATORS = (
+    "Add Div Gather Gemm GRU LSTM If Scan Slice Reshape Concat Split Cast Shape Softmax Expand Dropout"
+)
+NUMBERS = [-2, -1, 0, 1, 2, 3, 4, 7, 8, 9, 10, 11, 16, 2**31 - 1]
+
+
+def originals():
+    options = {"direction": "bidirectional", "clip": 2.0, "activations": ["HardSigmoid", "Tanh", "Tanh"] * 2}
+    return [
+        build(Bundle("layer", mixed_stack("softmax"))),
+        build(Bundle("text", text_stack(3, CELLS["gru"]), tuple("abc"))),
+        one_node("LSTM", {"P": normal(2, 15), "initial_h": normal(2, 1, 5)}, batch=1, **options),
+    ]
+
+
+def fields(message):
+    for field, value in message.ListFields():
+        yield message, field
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from fields(part)
+
+
+def mutate(model, chance):
+    """Change, remove or repeat one field, in place."""
+    message, field = chance.choice(list(fields(model)))
+    value = getattr(message, field.name)
+    repeated = not isinstance(value, Message | str | bytes | int | float)
+    if chance.random() < 0.15 or isinstance(value, Message):
+        return message.ClearField(field.name)
+    at = chance.randrange(len(value)) if repeated else None
+    if repeated and (field.type == field.TYPE_MESSAGE or chance.random() < 0.3):
+        return value.pop(at) if chance.random() < 0.5 else value.append(value[at])
+    old = value[at] if repeated else value
+    if isinstance(old, str):
+        names = ["", *(name for node in model.graph.node for name in (*node.input, *node.output))]
+        new = chance.choice(OPERATORS.split() if field.name == "op_type" else names)
+    elif isinstance(old, bytes):
+        new = chance.choice([old[:-4], old + old, old[::-1], b"\xff" * len(old), bytes(len(old))])
+    elif field.type == field.TYPE_ENUM:
+        new = chance.choice(list(field.enum_type.values_by_number))
+    else:
+        new = chance.choice(NUMBERS if isinstance(old, int) else [0.0, -1.0, float("nan"), float("inf")])
+    return value.__setitem__(at, new) if repeated else setattr(message, field.name, new)
+
+
+def mutant(models, seed):
+    """A file's bytes, and perhaps the name of a node to lift out of it."""
+    chance = random.Random(seed)
+    model = onnx.ModelProto.FromString(chance.choice(models).SerializeToString())
+    names = [node.name for node in model.graph.node if node.op_type in ("RNN", "GRU", "LSTM")]
+    for _ in range(chance.randint(1, 2)):
+        mutate(model, chance)
+    data = bytearray(model.SerializeToString())
+    if data and chance.random() < 0.2:
+        data[chance.randrange(len(data))] = chance.randrange(256)
+    return bytes(data), chance.choice([None, None, *names[:1]])
+
+
+def test_mutated_models(tmp_path):
+    models, imported = originals(), 0
+    for seed in range(250):
+        data, node = mutant(models, seed)
+        (tmp_path / "model.onnx").write_bytes(data)
+        try:
+            from_onnx(tmp_path / "model.onnx", node)
+        except ElmanError:
+            continue
+        imported += 1
+    assert 25 < imported < 225
