@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elman.bundle.file import Bundle, read, write
-from elman.bundle.stack import RecurrentLayer
+from elman.bundle.stack import Array, RecurrentLayer, Stack
 from elman.decoding.sampling import Sampler
-from elman.encoding.token_stream import TokenStream
 from elman.encoding.tokenizers import find_tokenizer
 from elman.encoding.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
@@ -69,6 +68,25 @@ def load(path: PathLike) -> Model:
     return Model(read(path), Path(path))
 
 
+def import_onnx(path: PathLike, node: str | None = None) -> Model:
+    """Make a model from an ONNX chain of layers, or from the RNN, GRU or LSTM node of this name."""
+    from elman.export.onnx.read import from_onnx
+
+    imported = from_onnx(path, node)
+    for line in imported.notices:
+        log.warning(line)
+    return Model(imported.bundle)
+
+
+def save(layer: Any, path: PathLike) -> None:
+    """Save a recurrent layer of elman.nn or torch.nn, to be loaded and streamed without torch."""
+    if isinstance(layer, Model):
+        return layer.save(path)
+    from elman.nn.saving import to_layers
+
+    write(path, Bundle("layer", Stack(to_layers(layer))))
+
+
 class Model:
     """A trained network with all that it needs to run.
 
@@ -99,10 +117,33 @@ class Model:
         write(path, self.bundle)
         self.path = Path(path)
 
+    def export(self, path: PathLike, *, prefix: str | None = None) -> str:
+        """Write FILE.onnx, FILE.c or FILE.h, and say what it holds. `prefix` starts every name in C."""
+        from elman.export import export
+
+        return export(self.bundle, path, prefix=prefix)
+
     def stream(self) -> Any:
         """A new stream, with an empty state. A text model's takes strings."""
+        from elman.runtime.text import TextStream
+
         stream = self._runtime.stream()
-        return TokenStream(stream, self._text_vocabulary) if self.task == "text" else stream
+        return TextStream(stream, self._text_vocabulary) if self.task == "text" else stream
+
+    def streams(self, count: int) -> Any:
+        """New streams that advance together as a batch, and can be reset one by one."""
+        from elman.runtime.text import TextStreams
+
+        streams = self._runtime.streams(count)
+        return TextStreams(streams, self._text_vocabulary) if self.task == "text" else streams
+
+    def predict(self, data: Any, *, lengths: Any = None, encoding: str = "utf-8") -> Array:
+        """A layer's output at every step of whole sequences: a CSV file, [T, D], or [B, T, D] with `lengths`."""
+        from elman.runtime.whole import predict
+
+        if self.task == "text":
+            raise ElmanError("A text model predicts through stream().feed(text), generate() or evaluate().")
+        return predict(self._runtime, data, lengths, encoding)
 
     def evaluate(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
         """The model's figures on the data, with a baseline's under "baseline"."""

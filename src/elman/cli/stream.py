@@ -1,0 +1,132 @@
+"""`elman stream`."""
+
+import json
+import os
+import signal
+import sys
+from io import BufferedIOBase
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+from typer.core import TyperCommand
+
+from elman.cli.output import Encoding, ModelFile, notice
+from elman.errors import ElmanError
+from elman.formats.arriving import read_pieces
+from elman.formats.rows import BadRow, RowReader
+from elman.model import load
+from elman.runtime.progress_file import resume_from, save_progress
+from elman.runtime.text import TextStream
+from elman.runtime.watching import Answer, RowWatcher, TextWatcher
+
+
+class Command(TyperCommand):
+    """Takes sound arguments as typed. To convert them Typer would import pydantic, a third of the start-up."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, extra, _ = self.make_parser(ctx).parse_args(list(args))
+        if extra or "help" in values or not isinstance(values.get("model"), str):
+            return super().parse_args(ctx, args)
+        ctx.params = {str(param.name): param.default for param in self.params} | values
+        return []
+
+
+def command(
+    model: ModelFile,
+    state: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Go on from this file, and keep it for the next run.")
+    ] = None,
+    predicts_next: Annotated[
+        bool, typer.Option("--predicts-next", help="Each output predicts the next row: give the surprise.")
+    ] = False,
+    inputs: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The columns to read, by name or by number from 1.")
+    ] = None,
+    decimal: Annotated[
+        str | None,
+        typer.Option(metavar="MARK", help="The decimal mark, . or , where rows leave it in doubt."),
+    ] = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Read characters, words or CSV rows from standard input, and write a JSON line for each as it arrives."""
+    watcher = _watcher(Path(model), predicts_next, inputs, decimal)
+    if sys.stdin is None or sys.stdout is None:
+        raise ElmanError("elman stream needs a standard input and a standard output, but one is closed.")
+    if state:
+        resume_from(Path(state), watcher)
+        save_progress(Path(state), watcher.progress)  # a file that cannot be written is better found now
+    if sys.stdin.isatty():
+        notice("Reading what you type. Ctrl-D ends it.")
+
+    stop, skipped, kept = _Stop(), 0, watcher.progress
+    try:
+        for line, item in watcher.items(read_pieces(cast(BufferedIOBase, sys.stdin.buffer), encoding)):
+            if stop.signal:
+                break
+            try:
+                answer = watcher.answer(item, line)
+            except BadRow as error:
+                skipped += 1
+                notice(f"Line {line} is skipped: {error}.")
+                continue
+            if answer:
+                _write(answer)
+            kept = watcher.progress  # only now, so that the state never runs ahead of the output
+    except (OSError, ElmanError) as error:
+        _point_at_nothing(sys.stdout.fileno(), os.O_WRONLY)  # or Python would flush it again as it exits
+        if not (stop.signal or isinstance(error, BrokenPipeError)):
+            raise
+        skipped = 0
+    finally:
+        if state:
+            save_progress(Path(state), kept)
+    if stop.signal:
+        raise typer.Exit(128 + stop.signal)
+    if skipped:
+        raise ElmanError(f"Skipped {skipped:,} bad {'row' if skipped == 1 else 'rows'}, named above.")
+
+
+def _watcher(
+    path: Path, predicts_next: bool, inputs: str | None, decimal: str | None
+) -> TextWatcher | RowWatcher:
+    model = load(path)
+    stream, stack = model.stream(), model.bundle.stack
+    if isinstance(stream, TextStream):
+        if inputs or decimal:
+            raise ElmanError(f"--inputs and --decimal are for rows of numbers, but {path} is a text model.")
+        return TextWatcher(stream)
+    names = [name.strip() for name in inputs.split(",")] if inputs else []
+    reader = RowReader(stack.input_size if stack.embedding is None else 1, names, decimal)
+    return RowWatcher(stream, stack, reader, predicts_next)
+
+
+def _write(answer: Answer) -> None:
+    sys.stdout.write(json.dumps(answer, allow_nan=False) + "\n")
+    sys.stdout.flush()
+
+
+class _Stop:
+    """Ends the run between two items.
+
+    An exception from a signal handler could fall between writing a line and counting it. So this handler
+    only takes the input and output away, which ends a read or a write that is waiting.
+    """
+
+    def __init__(self) -> None:
+        self.signal = 0
+        for number in signal.valid_signals():
+            wanted = getattr(number, "name", "") in ("SIGINT", "SIGTERM", "SIGHUP")
+            if wanted and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: object) -> None:
+        self.signal = number
+        for file in (sys.stdin, sys.stdout):
+            _point_at_nothing(file.fileno(), os.O_RDONLY)
+
+
+def _point_at_nothing(descriptor: int, mode: int) -> None:
+    nothing = os.open(os.devnull, mode)
+    os.dup2(nothing, descriptor)
+    os.close(nothing)

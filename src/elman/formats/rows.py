@@ -1,0 +1,156 @@
+"""Rows of numbers, a line at a time. A stream cannot be looked over first, so each line must explain itself."""
+
+from __future__ import annotations
+
+import csv
+import logging
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elman.errors import ElmanError
+from elman.formats.arriving import unreadable
+from elman.formats.text import Source, read_text
+
+log = logging.getLogger("elman")
+_DELIMITERS = ";\t|, "  # the first of these that a line holds divides it
+_MAX_TITLES = 10  # lines without numbers before the first row
+_LARGEST = 3.4028235e38  # in float32
+_QUOTED = re.compile(r'"[^"]*"')
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMERIC = re.compile(r"[-+\u2212]?([.,]?[0-9][-+0-9.,eE]*|nan|inf|infinity)", re.IGNORECASE)
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+
+
+class BadRow(ElmanError):
+    """One row cannot be used. Those after it may be sound."""
+
+
+class Row(NamedTuple):
+    numbers: list[float]
+    rest: list[str]  # the columns that `inputs` leaves out, as written
+
+
+class RowReader:
+    """Reads the lines of one table, in order.
+
+    `inputs` picks columns, by name or by number from 1. `decimal` is "." or ",", where lines do not show it.
+    """
+
+    def __init__(self, width: int, inputs: Sequence[str] = (), decimal: str | None = None) -> None:
+        if inputs and len(inputs) != width:
+            raise ElmanError(f"The model takes {_columns(width)}, but --inputs names {len(inputs)}.")
+        if decimal not in (None, ".", ","):
+            raise ElmanError(f"--decimal must be . or , but is {decimal!r:.20}.")
+        self.width, self.inputs, self.decimal = width, inputs, decimal
+        # All that a later run needs to read on.
+        self.header = ""
+        self.decimal_commas = False
+        self._titles_left = _MAX_TITLES
+
+    def read(self, line: str, number: int) -> Row | None:
+        """The row, or None for a blank line, a title or a header."""
+        if problem := unreadable(line):
+            raise BadRow(problem)
+        line = line.removeprefix("\ufeff").strip(" \n")  # joined files have a mark each
+        if not line.strip(_DELIMITERS + '"\xa0') or line == self.header:
+            return None
+        if self._titles_left and not any(map(_NUMERIC.fullmatch, self._split(line)[0])):
+            self._titles_left -= 1
+            return self._take_title(line, number)
+        names, delimiter = self._split(self.header) if self.inputs else ([], "")
+        fields, delimiter = self._split(line, delimiter)
+        places = self._places(names)
+        count = len(names) or (max(len(fields), max(places) + 1) if self.inputs else self.width)
+        if len(fields) < count or any(fields[count:]):
+            raise BadRow(f"expected {_columns(count)}, but got {len(fields)}{self._advice(fields, count)}")
+        commas = self.decimal_commas or (delimiter == ";" and any("," in fields[at] for at in places))
+        numbers = [self._number(fields[at], at, commas) for at in places]
+        self.decimal_commas, self._titles_left = commas, 0
+        return Row(numbers, [fields[at] for at in range(count) if at not in places] if self.inputs else [])
+
+    def _take_title(self, line: str, number: int) -> None:
+        names = self._split(line)[0]
+        named = {name for name in self.inputs if not name.isdecimal()}
+        if named <= {*names} and len(names) >= self.width:
+            self.header = line
+        log.warning(f"Line {number} has no numbers, and is read as a heading: {line!r:.80}")
+
+    def _split(self, line: str, delimiter: str = "") -> tuple[list[str], str]:
+        if not delimiter:
+            bare = _QUOTED.sub("", line)
+            if self.decimal == "," and bare == line and not re.search(r"[^0-9],|,[^0-9]", line):
+                bare = bare.replace(",", "")
+            delimiter = next(
+                (mark for mark in _DELIMITERS if mark in bare), ";" * (self.decimal == ",") or ","
+            )
+        try:
+            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise BadRow(str(error)) from error
+        return [field.strip() for field in fields], delimiter if line else ""
+
+    def _places(self, names: list[str]) -> Sequence[int]:
+        if not self.inputs:
+            return range(self.width)
+        places = []
+        for name in self.inputs:
+            if names.count(name) == 1:
+                places.append(names.index(name))
+            elif name.isdecimal() and len(name) < 9 and 1 <= int(name) <= (len(names) or int(name)):
+                places.append(int(name) - 1)
+            else:
+                found = (
+                    f"the header is {self.header!r:.200}" if names else "no header so far has all the names"
+                )
+                raise ElmanError(
+                    f"--inputs has {name!r:.80}, which must be the name of one column or a number from 1, "
+                    f"but {found}."
+                )
+        return places
+
+    def _advice(self, fields: list[str], count: int) -> str:
+        if len(fields) < count or self.inputs:
+            return ""
+        commas = len(fields) == 2 * count and all(field.lstrip("-").isdecimal() for field in fields)
+        return ". Choose columns with --inputs" + ("; for decimal commas, pass --decimal ," if commas else "")
+
+    def _number(self, field: str, at: int, commas: bool) -> float:
+        text = field.replace("\N{MINUS SIGN}", "-")
+        mark = self.decimal or ("," if commas else "")
+        if mark == ",":
+            text = text.translate(_SWAP_MARKS)
+        if _GROUPED.fullmatch(text) and (self.decimal or "." in text):
+            text = text.replace(",", "")
+        elif "," in text and not self.decimal:
+            if _GROUPED.fullmatch(text):
+                raise BadRow(
+                    f"column {at + 1} holds {field!r:.40}, whose mark may be a decimal one or may group "
+                    "thousands. Pass --decimal . or --decimal ,"
+                )
+            text = text.replace(",", ".")
+        if not _NUMBER.fullmatch(text) or abs(value := float(text)) > _LARGEST:
+            found = f"holds {field!r:.40}" if field else "is empty"
+            raise BadRow(f"expected a finite number, but column {at + 1} {found}")
+        return value
+
+
+def read_rows(source: Source, width: int, encoding: str = "utf-8") -> NDArray[np.float64]:
+    """A whole file, [T, width]. Here a bad row is an error: no output may go missing unseen."""
+    reader, rows = RowReader(width), []
+    for number, line in enumerate(read_text(source, encoding).split("\n"), 1):
+        try:
+            rows += [row.numbers] if (row := reader.read(line, number)) else []
+        except BadRow as error:
+            raise ElmanError(f"{source}, line {number}: {error}.") from error
+    if not rows:
+        raise ElmanError(f"Expected rows of numbers in {source}, but it has none.")
+    return np.array(rows)
+
+
+def _columns(count: int) -> str:
+    return "1 column" if count == 1 else f"{count} columns"

@@ -1,0 +1,121 @@
+"""Answers each item of a stream with a prediction, and says how much the item itself surprised the model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elman.bundle.stack import Array, Stack
+from elman.encoding.vocabulary import UNKNOWN
+from elman.errors import ElmanError, ShapeError
+from elman.formats.arriving import unreadable, whole_items, whole_lines
+from elman.formats.rows import BadRow, RowReader
+from elman.runtime.stream import Stream
+from elman.runtime.text import TextStream
+
+Answer = dict[str, Any]  # plain data, without NaN or infinity
+
+
+class Progress(NamedTuple):
+    """All that a later run needs to go on from one item."""
+
+    steps: int
+    state: dict[str, Any]
+    output: Array | None = None  # the last, which the next item is held against
+    header: str = ""
+    decimal_commas: bool = False
+
+
+class TextWatcher:
+    """The surprise of a token is minus the natural log of the probability that it was given."""
+
+    def __init__(self, stream: TextStream) -> None:
+        self.stream, self.width = stream, len(stream.vocabulary)
+        self.progress = Progress(0, stream.state)
+
+    def resume(self, progress: Progress) -> None:
+        self.stream.state, self.progress = progress.state, progress
+
+    def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
+        tokenizer = self.stream.vocabulary.tokenizer
+        return whole_items(pieces, tokenizer.split, lambda text: tokenizer.boundary(text[-1], 0) == 0)
+
+    def answer(self, token: str, line: int) -> Answer:
+        if problem := unreadable(token):
+            raise ElmanError(f"Line {line} of the input is not text: {problem}.")
+        vocabulary, before = self.stream.vocabulary, self.progress.output
+        number = vocabulary.numbers.get(token, UNKNOWN)
+        output = self.stream.step(token)
+        best = int(output[1:].argmax()) + 1 if len(output) > 1 else UNKNOWN  # "unknown" predicts nothing
+        self.progress = Progress(self.progress.steps + 1, self.stream.state, output)
+        return {
+            "step": self.progress.steps,
+            "input": token,
+            "known": token in vocabulary.numbers,
+            "surprise": None if before is None else _plain(abs(before[number])),
+            "prediction": vocabulary.tokens[best],
+            "probability": _plain(np.exp(output[best])),
+        }
+
+
+class RowWatcher:
+    """Where outputs predict the next row, a row's surprise is the root mean square of that prediction's error."""
+
+    def __init__(self, stream: Stream, stack: Stack, reader: RowReader, predicts_next: bool) -> None:
+        self.stream, self.reader, self.width = stream, reader, stack.output_size
+        self.predicts_next, self.tokens = predicts_next, stack.embedding is not None
+        self.progress = Progress(0, stream.state)
+        if predicts_next and (self.tokens or stack.input_size != stack.output_size):
+            takes = "token numbers" if self.tokens else f"rows of {stack.input_size}"
+            raise ElmanError(
+                "--predicts-next needs a model whose output is a row as wide as its input, "
+                f"but this one takes {takes} and gives rows of {stack.output_size}."
+            )
+
+    def resume(self, progress: Progress) -> None:
+        self.stream.state, self.progress = progress.state, progress
+        self.reader.header, self.reader.decimal_commas = progress.header, progress.decimal_commas
+
+    def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
+        return whole_lines(pieces)
+
+    def answer(self, text: str, line: int) -> Answer | None:
+        """None for a line that holds no row. After a `BadRow` the stream is as it was."""
+        reader, before = self.reader, self.progress.output
+        row = reader.read(text, line)
+        if row is None:
+            self.progress = self.progress._replace(header=reader.header)
+            return None
+        output, state = self._step(row.numbers)
+        self.progress = Progress(self.progress.steps + 1, state, output, reader.header, reader.decimal_commas)
+        answer: Answer = {"step": self.progress.steps, "input": row.numbers}
+        if reader.inputs:
+            answer["rest"] = row.rest
+        if self.predicts_next:
+            distance = math.nan if before is None else math.dist(row.numbers, before.tolist())
+            answer["surprise"] = _plain(float(f"{distance / math.sqrt(len(output)):.7g}"))
+        return answer | {"output": [_plain(value) for value in output]}
+
+    def _step(self, numbers: list[float]) -> tuple[Array, dict[str, Any]]:
+        first = numbers[0]
+        if self.tokens and not (first.is_integer() and abs(first) < 2**53):
+            raise BadRow(f"expected a token number, but got {first}")
+        try:
+            output = self.stream.step(int(first) if self.tokens else np.array(numbers, np.float32))
+        except ShapeError as error:
+            raise BadRow(str(error).rstrip(".")) from error
+        state = self.stream.state
+        if np.isnan(output).any() or not all(
+            np.isfinite(a).all() for key, a in state.items() if key != "model"
+        ):
+            self.stream.state = self.progress.state
+            raise BadRow("it takes the model out of the range of finite numbers")
+        return output, state
+
+
+def _plain(value: np.float32 | float) -> float | None:
+    """By way of text, so that a float32 keeps its few digits."""
+    return float(str(value)) if math.isfinite(value) else None
