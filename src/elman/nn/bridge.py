@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from elman.nn import native
+from elman.nn.gpu import passes
 from elman.nn.paths import fall_back, transform_in_use
 from elman.nn.reference import run_reference
 from elman.nn.step import Run, Step
@@ -20,15 +22,20 @@ RUN_SCHEMA = (
     "str step, Tensor[] inputs, Tensor[] states, Tensor[] weights, Tensor? lengths, Tensor? batch_sizes, "
     "bool time_major, bool reverse"
 )
-LIBRARY.define(f"forward({RUN_SCHEMA}, bool[] needs) -> Tensor[]")
-LIBRARY.define(f"backward({RUN_SCHEMA}, bool[] needs, Tensor tape, Tensor[] grads) -> Tensor[]")
+_TAGS = (
+    torch.Tag.cudagraph_unsafe,
+)  # on a GPU they keep memory between calls, and replay graphs of their own
+LIBRARY.define(f"forward({RUN_SCHEMA}, bool[] needs) -> Tensor[]", tags=_TAGS)
+LIBRARY.define(f"backward({RUN_SCHEMA}, bool[] needs, Tensor tape, Tensor[] grads) -> Tensor[]", tags=_TAGS)
 
 
 def run_compiled(run: Run, traced: bool) -> list[Tensor]:
     """Run native code. When `traced`, it is reached through operators that a tracer can record."""
     if _wants_gradient(run):
         return list(Compiled.apply(run, traced, *run.tensors))
-    return torch.ops.elman.forward(*_arguments(run), [])[:-1] if traced else native.forward(run, None)[0]
+    return (
+        torch.ops.elman.forward(*_arguments(run), [])[:-1] if traced else _back_end(run).forward(run, None)[0]
+    )
 
 
 class Compiled(torch.autograd.Function):
@@ -38,7 +45,7 @@ class Compiled(torch.autograd.Function):
         if traced:
             *results, tape = torch.ops.elman.forward(*_arguments(run), needs)
         else:
-            results, tape = native.forward(run, needs)
+            results, tape = _back_end(run).forward(run, needs)
         # Only saved tensors are freed after the backward pass, and checked for changes before it.
         ctx.save_for_backward(tape, run.lengths, run.batch_sizes, *tensors)
         ctx.run, ctx.needs, ctx.traced = run.with_tensors([None] * len(tensors)), needs, traced  # type: ignore[list-item]
@@ -58,7 +65,7 @@ class Compiled(torch.autograd.Function):
             fall_back(reason)
             return None, None, *_reference_backward(run, grads, ctx.needs_input_grad[2:])
         if not ctx.traced:
-            return None, None, *native.backward(run, ctx.needs, tape, grads)
+            return None, None, *_back_end(run).backward(run, ctx.needs, tape, grads)
         results = iter(torch.ops.elman.backward(*_arguments(run), ctx.needs, tape, given))
         return None, None, *(next(results) if has else None for has in _has_gradient(run, ctx.needs))
 
@@ -87,6 +94,10 @@ def _reference_backward(
     return [next(found) if want else None for want in wanted]
 
 
+def _back_end(run: Run) -> ModuleType:
+    return native if run.inputs[0].is_cpu else passes
+
+
 def _wants_gradient(run: Run) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in run.tensors)
 
@@ -109,7 +120,8 @@ def as_run(text: str, *arguments: Any) -> Run:
 
 
 def _forward(*arguments: Any) -> list[Tensor]:
-    results, tape = native.forward(as_run(*arguments[:-1]), tuple(arguments[-1]) or None, fixed_size=True)
+    run = as_run(*arguments[:-1])
+    results, tape = _back_end(run).forward(run, tuple(arguments[-1]) or None, fixed_size=True)
     return [*results, tape if arguments[-1] else tape.clone()]
 
 
@@ -118,7 +130,7 @@ def _forward_shapes(*arguments: Any) -> list[Tensor]:
     x = run.inputs[0]
     outputs = [x.new_empty((*x.shape[:-1], width)) for width in run.step.outputs.values()]
     finals = [state.new_empty(state.shape) for state in run.states]
-    return [*outputs, *finals, x.new_empty(native.tape_floats(run, needs) if needs else 0)]
+    return [*outputs, *finals, x.new_empty(_back_end(run).tape_floats(run, needs) if needs else 0)]
 
 
 def _forward_under_autograd(*arguments: Any) -> list[Tensor]:
@@ -134,7 +146,8 @@ def _forward_under_autograd(*arguments: Any) -> list[Tensor]:
 
 def _backward(*arguments: Any) -> list[Tensor]:
     *rest, needs, tape, grads = arguments
-    return [grad for grad in native.backward(as_run(*rest), tuple(needs), tape, grads) if grad is not None]
+    run = as_run(*rest)
+    return [grad for grad in _back_end(run).backward(run, tuple(needs), tape, grads) if grad is not None]
 
 
 def _backward_shapes(*arguments: Any) -> list[Tensor]:
@@ -144,8 +157,9 @@ def _backward_shapes(*arguments: Any) -> list[Tensor]:
     ]
 
 
-LIBRARY.impl("forward", _forward, "CPU")
+for key in ("CPU", "CUDA"):
+    LIBRARY.impl("forward", _forward, key)
+    LIBRARY.impl("backward", _backward, key)
 LIBRARY.impl("forward", _forward_under_autograd, "Autograd")
-LIBRARY.impl("backward", _backward, "CPU")
 LIBRARY._register_fake("forward", _forward_shapes)
 LIBRARY._register_fake("backward", _backward_shapes)

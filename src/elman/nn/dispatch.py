@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
+from elman.nn.gpu.route import run_on_gpu
 from elman.nn.native import sequences_of
-from elman.nn.paths import fall_back, why_not_compiled
+from elman.nn.paths import fall_back, wants_reference, why_not_compiled
 from elman.nn.reference import run_reference
+from elman.nn.scan import linear_form, run_scan
 from elman.nn.step import Run
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -30,11 +32,13 @@ def recur(*arguments: Any) -> list[Tensor]:
 def _run(run: Run, traced: bool) -> list[Tensor]:
     reason = why_not_compiled(run.tensors)
     if reason is None:
-        return run_compiled(run, traced)
+        return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
     fall_back(reason)
     if not traced and _readable(run.lengths):
         sequences_of(run)
-    return run_reference(run)
+    if wants_reference() or isinstance(linear_form(run.step), str):
+        return run_reference(run)
+    return run_scan(run)
 
 
 def _readable(lengths: Tensor | None) -> bool:

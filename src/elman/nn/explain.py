@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from elman.graph.trace import Cell
@@ -11,13 +12,36 @@ from elman.kernels.llvm.jit import host
 from elman.kernels.planner import plan_forward
 from elman.kernels.stages import Product, Stage
 from elman.nn import pool
-from elman.nn.paths import why_not_compiled
+from elman.nn.gpu.describe import describe
+from elman.nn.paths import wants_reference, why_not_compiled
+from elman.nn.scan import linear_form
 from elman.nn.step import Step
 
 
-def explain(cell: Cell, step: Step, like: Tensor) -> str:
+def explain(cell: Cell, step: Step, like: Tensor, not_cudnn: str | None) -> str:
+    linear = linear_form(step)
+    if isinstance(linear, str):
+        scan = f"It cannot be scanned over time, because {linear}."
+    else:
+        scan = "It can be scanned over time, because each state is linear and diagonal in its last value."
+
     if reason := why_not_compiled([like]):
-        return f"{cell.name}: reference, a loop of torch operations, because {reason}."
+        loops = wants_reference() or isinstance(linear, str)
+        path = "reference, a loop of torch operations" if loops else "a scan in torch operations"
+        path = f"{path}, because {reason}."
+    elif like.is_cpu:
+        path = _on_cpu(step)
+    else:
+        path = f"compiled by Triton for {torch.cuda.get_device_name(like.device)}.\n{describe(step, like)}"
+
+    if not_cudnn is None:
+        path = f"cuDNN, because the layer is one of torch.nn's.\n  With lengths, resets or read-outs: {path}"
+    elif like.is_cuda:
+        path += f"\n  Not cuDNN, because {not_cudnn}."
+    return f"{cell.name}: {path}\n  {scan}"
+
+
+def _on_cpu(step: Step) -> str:
     target = host()
     plan = plan_forward(step.graph, target.lanes)
     phases = {
@@ -26,9 +50,7 @@ def explain(cell: Cell, step: Step, like: Tensor) -> str:
         "Afterwards": plan.after,
     }
     lines = [f"  {when}: {_listed(stages)}." for when, stages in phases.items() if stages]
-    heading = (
-        f"{cell.name}: compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
-    )
+    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
     return "\n".join([heading, *lines])
 
 

@@ -18,6 +18,7 @@ from elman.graph.trace import Cell
 from elman.nn.batch import Batch, Lengths, Steps
 from elman.nn.dispatch import recur
 from elman.nn.explain import explain
+from elman.nn.gpu import cudnn
 from elman.nn.initialize import initial_values
 from elman.nn.step import Step, variant
 
@@ -143,7 +144,8 @@ class Layers(torch.nn.Module):
 
     def explain(self, x: Tensor | None = None) -> str:
         """Which path a call would take now, and why. Give an input to have its type and device count."""
-        return explain(self.cell, Step.of(self._steps[0]), self._like() if x is None else x)
+        like = self._like() if x is None else x
+        return explain(self.cell, Step.of(self._steps[0]), like, cudnn.why_not_cudnn(self, like))
 
     def graph(self, layer: int = 0) -> Graph:
         """One layer's step, with its widths."""
@@ -159,6 +161,9 @@ class Layers(torch.nn.Module):
         batch = Batch(x, lengths, resets, self.input_size, self.batch_first, self._like(x))
         given = [None] * len(self.state_sizes) if state is None else self._listed(state)
         initial = batch.states(given, self.state_sizes, self.num_layers * self.directions)
+        if batch.x.is_cuda and not read and cudnn.takes(self, batch):
+            y, finals = cudnn.run_cudnn(self, batch, initial)
+            return batch.output(y), self._formed([batch.per_direction(s, is_state=True) for s in finals]), {}
         y, passes = batch.x, []
         for layer in range(self.num_layers):
             if layer and self.dropout:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from elman.errors import BackendError, ElmanError
+from elman.nn.gpu.launch import why_no_triton
 
 BACKENDS = ("auto", "compiled", "reference")
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
@@ -23,8 +24,9 @@ def backend(name: str) -> Iterator[None]:
         with elman.backend("reference"):
             y, state = layer(x)
 
-    "reference" is a loop of torch operations. "compiled" is native code, and raises a BackendError where that
-    cannot run. "auto", the default, is compiled wherever it can be.
+    "reference" is a loop of torch operations. "compiled" is native code (on a GPU, Triton or cuDNN), and raises a
+    BackendError where that cannot run. "auto", the default, is compiled wherever it can be; elsewhere it is a
+    scan in torch operations if the cell allows one, and else the reference.
     """
     if name not in BACKENDS:
         raise ElmanError(f"Expected a back end among {', '.join(BACKENDS)}, but got {name!r}.")
@@ -37,14 +39,27 @@ def backend(name: str) -> Iterator[None]:
 
 def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
     """What sends a call on these tensors to the reference loop, if anything."""
-    if _backend.get() == "reference":
-        return 'elman.backend("reference") is in force'
+    if reason := why_only_torch(tensors):
+        return reason
     x = tensors[0]
     if not x.is_cpu:
-        return f"the tensors are on {x.device}, and the kernels are for the CPU"
+        if not x.is_cuda:
+            return f"the tensors are on {x.device}, and the kernels are for the CPU and CUDA"
+        if x.dtype not in (torch.float32, torch.bfloat16, torch.float16):
+            return f"the tensors are {x.dtype}, and the GPU kernels are for float32, bfloat16 and float16"
+        return why_no_triton(x.device)
     if x.dtype != torch.float32:
         return f"the tensors are {x.dtype}, and the kernels are for torch.float32"
-    return transform_in_use(tensors)
+    return None
+
+
+def why_only_torch(tensors: Sequence[Tensor]) -> str | None:
+    """What rules out native code on any device."""
+    return 'elman.backend("reference") is in force' if wants_reference() else transform_in_use(tensors)
+
+
+def wants_reference() -> bool:
+    return _backend.get() == "reference"
 
 
 def transform_in_use(tensors: Sequence[Tensor]) -> str | None:

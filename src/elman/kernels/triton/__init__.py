@@ -1,0 +1,1 @@
+"""Writes a plan as Triton source. Nothing here imports Triton or torch."""

@@ -1,0 +1,150 @@
+"""Hands a whole stack to cuDNN, where it computes exactly what one of torch.nn's layers does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from elman import cells
+from elman.graph.sizing import size
+from elman.graph.trace import Cell
+from elman.kernels.sequences import Sequences
+from elman.nn.batch import Batch
+from elman.nn.gpu.launch import why_no_triton
+from elman.nn.paths import why_only_torch
+from elman.nn.step import Step
+
+if TYPE_CHECKING:
+    from elman.nn.layers import Layers
+
+
+class _Kind(NamedTuple):
+    module: type[torch.nn.RNNBase]
+    function: Callable[..., tuple[Tensor, ...]]
+    gates: str  # the cell's names for them, in cuDNN's order
+
+
+_KINDS = {
+    cells.rnn: _Kind(torch.nn.RNN, torch.rnn_tanh, "h"),
+    cells.relu_rnn: _Kind(torch.nn.RNN, torch.rnn_relu, "h"),
+    cells.lstm: _Kind(torch.nn.LSTM, torch.lstm, "ifgo"),
+    cells.gru: _Kind(torch.nn.GRU, torch.gru, "rzn"),
+}
+
+
+def why_not_cudnn(layer: Layers, x: Tensor) -> str | None:
+    """For a call with no lengths, resets or read-outs."""
+    if _kind(layer._steps[0], layer.hidden_size) is None:
+        return "it has no such cell"
+    if layer.zoneout or (layer.training and (layer.recurrent_dropout or layer.weight_drop)):
+        return "it has no zoneout, recurrent_dropout or weight_drop"
+    if not _accepts(x):
+        return f"it is switched off, absent, or not for {x.dtype}"
+    if torch.is_autocast_enabled(x.device.type) and not why_no_triton(x.device):
+        return "under autocast it would carry the states in 16 bits"
+    return why_only_torch([x])
+
+
+def takes(layer: Layers, batch: Batch) -> bool:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+        return False  # a traced graph holds elman's own operator, which runs on any device
+    plain = batch.lengths is None and batch.resets is None and batch.x.numel() > 0
+    return plain and why_not_cudnn(layer, batch.x) is None
+
+
+def run_cudnn(layer: Layers, batch: Batch, initial: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """The last layer's output, and the final states of all."""
+    kind = _kind(layer._steps[0], layer.hidden_size)
+    assert kind is not None
+    states = [state.contiguous() for state in initial]
+    # cuDNN can differentiate only in training mode, and without dropout that mode changes nothing else.
+    dropout, training = layer.dropout if layer.training else 0.0, layer.training or torch.is_grad_enabled()
+    with torch.autocast(batch.x.device.type, enabled=False):
+        weights = _flat_weights(layer, kind, batch.x)
+        common = (
+            states if len(states) > 1 else states[0],
+            weights,
+            True,
+            layer.num_layers,
+            dropout,
+            training,
+        )
+        if batch.batch_sizes is None:
+            y, *finals = kind.function(batch.x, *common, layer.bidirectional, not batch.time_major)
+        else:
+            Sequences.packed(batch.batch_sizes.tolist(), len(batch.x))
+            y, *finals = kind.function(batch.x, batch.batch_sizes, *common, layer.bidirectional)
+    return y.contiguous(), finals
+
+
+def _accepts(x: Tensor) -> bool:
+    return x.is_cuda and torch.backends.cudnn.is_available() and torch.backends.cudnn.is_acceptable(x)
+
+
+@lru_cache(maxsize=256)
+def _kind(text: str, hidden: int) -> _Kind | None:
+    graph = Step.of(text).graph
+
+    def is_same(cell: Cell) -> bool:
+        other = size(cell.graph, graph.widths("input")["x"], hidden)
+        return (other.nodes, other.updates) == (graph.nodes, graph.updates)
+
+    output = graph.output_widths["y"]
+    kinds = _KINDS | ({cells.projected_lstm(output): _KINDS[cells.lstm]} if output < hidden else {})
+    return next((kind for cell, kind in kinds.items() if is_same(cell)), None)
+
+
+def _flat_weights(layer: Layers, kind: _Kind, like: Tensor) -> list[Tensor]:
+    """torch.nn's list of weights, as views of one buffer. Given anything else, torch warns at every call."""
+    stacks = [stack for where in layer._passes() for stack in _stacks(layer, kind, *where, like)]
+    output = layer.output_size // layer.directions
+    options = (("proj_size", output),) if output < layer.hidden_size else ()
+    order = _order(
+        kind, layer.input_size, layer.hidden_size, layer.num_layers, layer.bidirectional, options, like.device
+    )
+    flat = torch.cat([piece.flatten() for at in order for piece in stacks[at]])
+    parts = dict(zip(order, flat.split([sum(map(Tensor.numel, stacks[at])) for at in order]), strict=True))
+    return [parts[at].view(-1, *stack[0].shape[1:]) for at, stack in enumerate(stacks)]
+
+
+def _stacks(layer: Layers, kind: _Kind, number: int, reverse: bool, like: Tensor) -> list[list[Tensor]]:
+    """For each of torch.nn's parameters of one layer and direction, the tensors that it is made of."""
+    places, zeros = {names[0] for names in layer._sums if names}, like.new_zeros(layer.hidden_size)
+    if "weight_ih" in places:
+        has = getattr(layer, "bias", True)
+        names = [
+            ["weight_ih"],
+            ["weight_hh"],
+            *([[b] if has else [""] * len(kind.gates) for b in ("bias_ih", "bias_hh")]),
+        ]
+    else:
+        # A gate whose two halves stay apart, as the GRU's candidate does, has two biases.
+        gates = [
+            (f"{g}x_weight0", f"{g}h_weight0", f"{g}x_bias", f"{g}h_bias")
+            if f"{g}x_bias" in places
+            else (f"{g}_weight0", f"{g}_weight1", f"{g}_bias", "")
+            for g in kind.gates
+        ]
+        names = [list(column) for column in zip(*gates, strict=True)]
+    names += [[name] for name in ("weight_hr", "p_weight0") if name in places]
+    return [[layer._parameter(name, number, reverse) if name else zeros for name in stack] for stack in names]
+
+
+@lru_cache(maxsize=256)
+def _order(
+    kind: _Kind,
+    D: int,
+    H: int,
+    L: int,
+    bidirectional: bool,
+    options: tuple[tuple[str, Any], ...],
+    device: torch.device,
+) -> list[int]:
+    """The order in which cuDNN keeps torch.nn's parameters. It is not documented, so a layer is made to see it."""
+    module = kind.module(D, H, L, bidirectional=bidirectional, device="meta", **dict(options))  # type: ignore[arg-type, call-arg]
+    offsets = [weight.storage_offset() for weight in module.to_empty(device=device).parameters()]
+    return sorted(range(len(offsets)), key=offsets.__getitem__)

@@ -1,0 +1,115 @@
+"""The three ways to run a schedule's time loop, and the choice between them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from elman.kernels.stages import Matrix, Plan
+from elman.kernels.triton import scan, whole
+from elman.kernels.triton.code import Kernel
+from elman.kernels.triton.maps import BULK_TILE, map_kernel
+from elman.kernels.triton.schedule import SUMS, Fused, Schedule
+from elman.nn.gpu.launch import launch
+from elman.nn.gpu.memory import Layout, Memory
+from elman.nn.gpu.stepped import Stepper
+
+Way = Literal["scan", "whole", "stepped"]
+_SHORT = 16  # steps, up to which a scan's tile would be mostly empty
+_WAVES = 4  # of programs, beyond which sharing each weight among the sequences is faster
+
+
+@cache
+def processors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4
+
+
+class Pass:
+    """One plan's kernels, each generated when it is first needed."""
+
+    def __init__(self, plan: Plan, precision: str) -> None:
+        self.plan, self.schedule, self.precision = plan, Schedule(plan), precision
+        self.has_sums = any(stage.sums for stage in self.schedule.maps)
+        self._bulk: dict[int, Kernel] = {}
+
+    @cached_property
+    def scans(self) -> tuple[Kernel, ...]:
+        return scan.scan_kernels(self.schedule)
+
+    @cached_property
+    def whole(self) -> Kernel:
+        return whole.whole_kernel(self.schedule)
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.schedule, self.precision)
+
+    @cached_property
+    def weights(self) -> int:
+        return whole.weight_floats(self.schedule)
+
+    def way(self, batch: int, steps: int, device: torch.device) -> Way:
+        if steps > _SHORT and self.scans:
+            return "scan"
+        return "whole" if not self.weights or batch <= self.most_rows(device) else "stepped"
+
+    def most_rows(self, device: torch.device) -> int:
+        """The largest batch for the whole-loop kernel, if the loop has products."""
+        if self.weights > whole.MAX_WEIGHTS:
+            return 0
+        return int(_WAVES * processors(device) / max(self.weights / whole.REGISTER_WEIGHTS, 0.25))
+
+    def run_maps(self, maps: Fused, memory: Memory) -> Tensor | None:
+        """Run maps on all rows. This and `run_loop` return rows that add up to the vectors' gradient, if any."""
+        if id(maps) not in self._bulk:
+            self._bulk[id(maps)] = map_kernel(self.schedule, [maps], BULK_TILE)
+        kernel, rows = self._bulk[id(maps)], memory.layout.rows
+        programs = -(-rows // kernel.rows)
+        sums = self._new_sums(memory, programs, SUMS in kernel.buffers)
+        launch(kernel, memory, programs, rows, 0, 0)
+        return sums
+
+    def run_loop(
+        self, memory: Memory, matrices: Mapping[Matrix, Tensor], states: Mapping[str, Tensor]
+    ) -> tuple[dict[str, Tensor], Tensor | None]:
+        """From these states to those after the last step."""
+        schedule, layout, carried = self.schedule, memory.layout, self.plan.carried
+        way = self.way(layout.batch, layout.steps, memory.device)
+        if way == "stepped":
+            return self.stepper.run(memory, matrices, states)
+        spans = self._spans(layout, memory.device) if way == "scan" else 1
+        sums, finals = self._new_sums(memory, layout.batch * spans, self.has_sums), {}
+        for name, slot in carried.items():
+            buffer = schedule.places[slot].buffer
+            memory[buffer] = states[name].resolve_neg().contiguous()
+            memory[whole.final(buffer)] = finals[name] = memory.new(layout.batch, slot.width)
+            if way == "scan":
+                memory[scan.summary(buffer)] = memory.new(layout.batch, spans, 3, slot.width)
+        if way == "whole":
+            for number, product in enumerate(schedule.products):
+                matrix = matrices[product.matrix]
+                memory[whole.matrix_buffer(number)] = (
+                    matrix.T if product.transposed else matrix
+                ).contiguous()
+            launch(self.whole, memory, layout.batch, *layout.walk)
+        else:
+            span = -(-layout.steps // (spans * scan.TILE)) * scan.TILE
+            for kernel in self.scans if spans > 1 else self.scans[-1:]:
+                launch(kernel, memory, layout.batch, *layout.walk, span, spans=spans)
+        return finals, sums
+
+    def _spans(self, layout: Layout, device: torch.device) -> int:
+        """Cutting time costs a second reading of the inputs, so it waits until the chip would be mostly idle."""
+        spare = 4 * processors(device) // (layout.batch * self.scans[-1].strips)
+        spans = min(spare, layout.steps // (4 * scan.TILE), scan.MAX_SPANS)
+        return spans if spans > 2 else 1
+
+    def _new_sums(self, memory: Memory, rows: int, wanted: bool) -> Tensor | None:
+        if not wanted:
+            return None
+        memory[SUMS] = memory.new(rows, self.schedule.vector_floats).zero_()
+        return memory[SUMS]

@@ -1,0 +1,62 @@
+"""The buffers of one pass, and the matrix products over them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from elman.kernels.stages import Slot
+from elman.kernels.triton.schedule import Schedule
+
+
+class Layout(NamedTuple):
+    """How the rows of a buffer map to sequences and steps, and which way the pass goes."""
+
+    batch: int
+    steps: int
+    time_major: bool
+    descending: bool
+
+    @property
+    def rows(self) -> int:
+        return self.batch * self.steps
+
+    @property
+    def walk(self) -> tuple[int, int, int, int]:
+        """The steps, the first sequence's first row, and the strides between sequences and between steps."""
+        across, along = (1, self.batch) if self.time_major else (self.steps, 1)
+        first = (self.steps - 1) * along if self.descending else 0
+        return self.steps, first, across, -along if self.descending else along
+
+    def by_step(self, rows: Tensor) -> Tensor:
+        """[T * B, width] as a view [T, B, width]."""
+        if self.time_major:
+            return rows.view(self.steps, self.batch, -1)
+        return rows.view(self.batch, self.steps, -1).transpose(0, 1)
+
+
+class Memory(dict[str, Tensor]):
+    """Buffers by name. One that was not bound is allocated when it is first used."""
+
+    def __init__(self, schedule: Schedule, layout: Layout, device: torch.device) -> None:
+        self.schedule, self.layout, self.device = schedule, layout, device
+
+    def __missing__(self, name: str) -> Tensor:
+        rows = self.layout.rows if name in self.schedule.timed else self.layout.batch
+        self[name] = self.new(rows, self.schedule.widths[name])
+        return self[name]
+
+    def new(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device=self.device)
+
+    def bind(self, slot: Slot, rows: Tensor) -> None:
+        self[self.schedule.places[slot].buffer] = rows
+
+    def columns(self, slots: Sequence[Slot]) -> Tensor:
+        """Slots that lie side by side, as a view."""
+        buffer, first = self.schedule.places[slots[0]]
+        width = sum(max(slot.width, 1) for slot in slots)
+        return self[buffer] if width == self.schedule.widths[buffer] else self[buffer].narrow(1, first, width)

@@ -1,0 +1,57 @@
+"""How precise the matrix products are. States and element-wise work are always float32."""
+
+from __future__ import annotations
+
+import json
+import threading
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from elman.nn.step import Step
+
+# The types in which products take their operands. They accumulate, and give their results, in float32.
+OPERANDS = {
+    "ieee": torch.float32,
+    "tf32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+}
+_switch = threading.Lock()
+
+
+def wanted_precision(x: Tensor) -> str:
+    """Autocast's type, else a 16-bit layer's own, else what torch allows cuDNN's recurrent layers."""
+    device = x.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    if dtype != torch.float32:
+        return str(dtype).removeprefix("torch.")
+    return "tf32" if torch.backends.cudnn.rnn.fp32_precision == "tf32" else "ieee"  # type: ignore[attr-defined]
+
+
+@lru_cache(maxsize=256)
+def with_precision(step: Step, precision: str) -> Step:
+    """The precision travels in the step's text, since neither backward passes nor compiled graphs see autocast."""
+    return Step.of(json.dumps(json.loads(step.text) | {"precision": precision}))
+
+
+def multiply(a: Tensor, b: Tensor, out: Tensor, precision: str) -> None:
+    """`out = a @ b`, for operands of the precision's type."""
+    matmul = torch.backends.cuda.matmul
+    if not a.is_cuda:  # under Triton's interpreter
+        torch.mm(a.float(), b.float(), out=out)
+    elif a.dtype != torch.float32:
+        torch.mm(a, b, out_dtype=torch.float32, out=out)
+    else:
+        # torch has no argument for this, only a switch for the whole process.
+        with _switch:
+            before = matmul.fp32_precision
+            differs = (before == "tf32") != (precision == "tf32")
+            try:
+                if differs:
+                    matmul.fp32_precision = precision
+                torch.mm(a, b, out=out)
+            finally:
+                if differs:
+                    matmul.fp32_precision = before
