@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
+import sys
 import weakref
 from contextlib import suppress
 
@@ -10,6 +13,8 @@ from numpy.typing import NDArray
 
 _KEPT_BYTES = 512 << 20
 _KEPT_BLOCKS = 16
+_MAPPED_BYTES = 8 << 20
+_MADV_HUGEPAGE = 14
 _ALIGN = 16  # floats
 
 
@@ -32,6 +37,14 @@ def borrow(floats: int) -> NDArray[np.float32]:
     loan = np.frombuffer(block.array.data, np.float32, floats, block.start * 4)
     weakref.finalize(loan, _give_back, block).atexit = False
     return loan
+
+
+def ask_for_huge_pages(address: int, size: int) -> None:
+    """For a large result, which malloc maps afresh at every call: small pages would fault one at a time."""
+    if size >= _MAPPED_BYTES and sys.platform == "linux":
+        start = -(-address // mmap.PAGESIZE) * mmap.PAGESIZE
+        span = (address + size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(span), _MADV_HUGEPAGE)
 
 
 def _take(floats: int) -> _Block | None:

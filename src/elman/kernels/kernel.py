@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 from array import array
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,9 @@ _THREAD_WORK = 400_000  # multiply-adds that are worth waking a thread for
 _ROW_WORK = 2_000  # what a row costs besides its products, in the same unit
 _SHARED_WEIGHTS = 600_000  # from here each thread does better with its own columns than with its own rows
 _TEAM_WEIGHTS = 60_000  # below this a step is too short for two barriers
+
+
+Places = tuple[tuple[str, int, int], ...]  # each weight's name, its array, and its first row there
 
 
 class Pool(NamedTuple):
@@ -110,9 +114,14 @@ class Call:
         scratch = workers * group_rows * (step_floats + chunk_floats * chunk_steps)
         sums = self._threads * layout.thread_floats + workers * layout.worker_floats
         self._memory = borrow(scratch + sums + (layout.packed_floats if packed is None else 0))
-        self.packed = self._memory[scratch + sums :] if packed is None else packed
-        packed_address = _check("packed weights", View.of(self.packed), (layout.packed_floats,))
         start = self._memory.ctypes.data
+        if packed is None:
+            self.packed, packed_address = self._memory[scratch + sums :], start + 4 * (scratch + sums)
+        else:
+            self.packed, packed_address = (
+                packed,
+                _check("packed weights", View.of(packed), (layout.packed_floats,)),
+            )
 
         self.arguments = array(
             "q", [Job.ALL, 0, sequences.steps, 0, sequences.batch, *sequences.addresses, reverse]
@@ -125,12 +134,18 @@ class Call:
         self.arguments.extend([0] * (layout.argument_count - len(Arg)))
         self.address = self.arguments.buffer_info()[0]
 
-    def set_weights(self, weights: Mapping[str, View], gradients: Mapping[str, View] | None = None) -> None:
-        fields, shapes = self.layout.fields, self.kernel.shapes
-        for name in self.layout.weights:
-            self.arguments[fields["weight", name]] = _check(name, weights[name], shapes[name])
-        for name in self.layout.gradients:
-            self.arguments[fields["gradient", name]] = _check(name, (gradients or {})[name], shapes[name])
+    def set_weights(self, weights: Mapping[str, View]) -> None:
+        self.set_weight_rows(
+            "weight", list(weights.values()), tuple((name, at, 0) for at, name in enumerate(weights))
+        )
+
+    def set_weight_rows(
+        self, kind: Literal["weight", "gradient"], arrays: Sequence[View], places: Places
+    ) -> None:
+        """Give the weights, or room for their gradients, as ranges of rows in some arrays."""
+        layouts = tuple([(view.shape, view.strides, view.dtype, bool(view.address)) for view in arrays])
+        for field, at, offset in _weight_fields(self.kernel, kind, layouts, places):
+            self.arguments[field] = arrays[at].address + offset
 
     def set_data(
         self,
@@ -217,6 +232,22 @@ def load_library(
     target: Target, key: str, emit: Callable[[ir.Module], None], names: tuple[str, ...]
 ) -> Library:
     return Library(cached(f"{target} {key}", lambda: compile_module(emit, target)), names)
+
+
+@lru_cache(maxsize=256)
+def _weight_fields(kernel: Kernel, kind: str, layouts: tuple, places: Places) -> list[tuple[int, int, int]]:
+    """Each weight's argument, array and offset in bytes. The check is remembered: it takes longer than a small pass."""
+    fields, where = [], {name: (at, row) for name, at, row in places}
+    for name in kernel.layout.weights if kind == "weight" else kernel.layout.gradients:
+        (at, row), (height, *rest) = where[name], kernel.shapes[name]
+        shape, strides, dtype, has_memory = layouts[at]
+        if len(shape) != 1 + len(rest) or not 0 <= row <= shape[0] - height:
+            raise ShapeError(
+                f"Expected {name} to be {[height, *rest]} from row {row}, but its array is {list(shape)}."
+            )
+        _check(name, View(has_memory, shape, strides, dtype), (shape[0], *rest))
+        fields.append((kernel.layout.fields[kind, name], at, 4 * row * math.prod(rest)))
+    return fields
 
 
 def _check(name: str, view: View, shape: tuple[int, ...], free_axes: int = 0, dtype: str = "float32") -> int:

@@ -33,12 +33,6 @@ class View(NamedTuple):
         address, (a, b, *shape), (i, j, *strides), dtype = self
         return View(address, (b, a, *shape), (j, i, *strides), dtype)
 
-    def rows(self, first: int, count: int) -> View:
-        """A range of the first axis, of float32. It is cut short where the array ends."""
-        address, shape, strides, dtype = self
-        count = min(count, shape[0] - first) if first >= 0 else 0
-        return View(address and address + 4 * first * strides[0], (count, *shape[1:]), strides, dtype)
-
 
 class Sequences:
     """A batch, longest sequence first. Arrays that go with it are `[*shape, width]`: [B, T, ...] or packed rows."""

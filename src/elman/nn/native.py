@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from elman.errors import ShapeError
-from elman.kernels.buffers import borrow
+from elman.kernels.buffers import ask_for_huge_pages, borrow
 from elman.kernels.kernel import Call, Kernel, compile_forward, compile_training
 from elman.kernels.layout import Job
 from elman.kernels.llvm.jit import Target, host
@@ -78,7 +78,8 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
 
     split = kernel.split(sequences, pool.threads())
     call = Call(kernel, sequences, run.reverse, split._replace(groups=groups or split.groups), pool.pool())
-    call.set_weights(_slices(step, run.weights), _slices(step, weight_grads))
+    call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
+    call.set_weight_rows("gradient", [*map(_view, weight_grads)], step.places)
     inputs = _views(run, step.inputs, run.inputs) | _views(run, _primed(step.outputs), given)
     outputs = {} if x_grad is None else _views(run, ["x'"], [x_grad])
     finals = _states(_primed(step.states), state_grads)
@@ -142,7 +143,7 @@ def _forward_call(
     call = Call(
         kernel, sequences, run.reverse, split._replace(groups=groups) if groups else split, pool.pool()
     )
-    call.set_weights(_slices(step, run.weights))
+    call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
     inputs = _views(run, step.inputs, run.inputs)
     call.set_data(
         inputs, _views(run, step.outputs, outputs), _states(step.states, initial), _states(step.states, final)
@@ -156,7 +157,7 @@ def _prepare(run: Run) -> tuple[Run, Sequences]:
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    return tensor.resolve_neg().contiguous()
+    return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -169,17 +170,20 @@ def _rows(tensor: Tensor) -> Tensor:
 
 def _new_rows(run: Run, sequences: Sequences, width: int) -> Tensor:
     x = run.inputs[0]
-    return (x.new_zeros if sequences.ragged else x.new_empty)((*x.shape[:-1], width))
+    return _new(x, (*x.shape[:-1], width), zero=sequences.ragged)
 
 
 def _new_gradients(step: Step, weights: Sequence[Tensor], kernel: Kernel) -> list[Tensor]:
     written = [0] * len(weights)
     for name in kernel.layout.gradients:
         written[step.sources[name][0]] += step.shapes[name][0]
-    return [
-        (torch.empty_like if rows == len(w) else torch.zeros_like)(w)
-        for w, rows in zip(weights, written, strict=True)
-    ]
+    return [_new(w, w.shape, zero=rows < w.shape[0]) for w, rows in zip(weights, written, strict=True)]
+
+
+def _new(like: Tensor, shape: Sequence[int], zero: bool) -> Tensor:
+    tensor = like.new_empty(shape)
+    ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
+    return tensor.zero_() if zero else tensor
 
 
 def _new_tape(floats: int, own_memory: bool = False) -> Tensor:
@@ -203,7 +207,7 @@ def _body(tape: Tensor) -> View:
     view = _view(tape)
     if view.dtype != "float32" or view.strides != (1,) or view.shape[0] < _HEADER:
         raise ShapeError("Expected the tape that the forward pass made, but it has been changed since.")
-    return view._replace(address=view.address + 4 * _HEADER, shape=(view.shape[0] - _HEADER,))
+    return View(view.address + 4 * _HEADER, (view.shape[0] - _HEADER,), view.strides, view.dtype)
 
 
 def _checkpoint(tape: Tensor, segment: int, like: Sequence[Tensor]) -> list[Tensor]:
@@ -227,13 +231,6 @@ def _views(run: Run, names: Iterable[str], tensors: Sequence[Tensor]) -> dict[st
 def _states(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str, View | None]:
     return {
         name: None if tensor is None else _view(tensor) for name, tensor in zip(names, tensors, strict=True)
-    }
-
-
-def _slices(step: Step, tensors: Sequence[Tensor]) -> dict[str, View]:
-    views = [_view(tensor) for tensor in tensors]
-    return {
-        name: views[at].rows(row, step.shapes[name][0]) for name, (at, row) in step.sources.items() if views
     }
 
 

@@ -26,6 +26,7 @@ class Step:
         data = json.loads(text)
         self.text, self.graph = text, from_json(data["graph"])
         self.sources: dict[str, tuple[int, int]] = {name: (at, row) for name, at, row in data["sources"]}
+        self.places = tuple((name, *place) for name, place in self.sources.items())
         self.shapes = self.graph.shapes
         self.inputs = tuple(self.graph.find("input"))
         self.states = self.graph.widths("state")

@@ -54,7 +54,8 @@ class Library:
     def __init__(self, code: bytes, names: tuple[str, ...]) -> None:
         with _lock:
             self._code = code  # LLVM reads from this buffer without copying it
-            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()))
+            # llvmlite's memory manager keeps code and constants together, as the small code model needs.
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self.addresses: tuple[int, ...] = tuple(self._engine.get_function_address(name) for name in names)
@@ -63,7 +64,8 @@ class Library:
 def _machine(target: Target) -> llvm.TargetMachine:
     _initialize()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    # The small code model reads constants relative to the instruction, and saves a register for each.
+    return family.create_target_machine(target.cpu, target.features, 2, "pic", "small", jit=True)
 
 
 @cache

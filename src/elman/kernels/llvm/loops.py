@@ -69,20 +69,22 @@ class _Group:
         rows: Rows = {"step": worker.step_space, "chunk": worker.chunk_space, "tape": tape}
         total = self._count(start, stop)
 
-        for name, slot in plan.inputs.items():
-            table = worker.field("input", name, 3)
-            for source, target in self._port("input", name, slot, rows, start, stop, indexed=table > 0):
-                looked_up = Variable(code, source.value)
+        for row, step, at_step in self._each_row(rows, start, stop):
+            for name, slot in plan.inputs.items():
+                table = worker.field("input", name, 3)
+                given = self._address("input", name, row, step, code.choose(table > 0, 2, 1))
+                source = Variable(code, given.value)
                 with code.when(table > 0):
-                    looked_up.set((table.pointer() + source[0] * slot.width).value)
-                read_row(code, Pointer(code, looked_up.get()), target, slot.width)
+                    source.set((table.pointer() + given[0] * slot.width).value)
+                read_row(code, Pointer(code, source.get()), self._place(at_step, row, slot), slot.width)
         self._stages(plan.before, rows, total)
-        for _, at_step, running in self._steps(rows, start, stop, plan.backward):
-            self._stages(plan.loop, at_step, running, fenced=False)
+        for step, at_step, running in self._steps(rows, start, stop, plan.backward):
+            self._stages(plan.loop, at_step, running, step)
         self._stages(plan.after, rows, total)
-        for name, slot in plan.outputs.items():
-            for target, source in self._port("output", name, slot, rows, start, stop):
-                write_row(code, partial(_load, source), target, slot.width)
+        for row, step, at_step in self._each_row(rows, start, stop):
+            for name, slot in plan.outputs.items():
+                value = partial(_load, self._place(at_step, row, slot))
+                write_row(code, value, self._address("output", name, row, step), slot.width)
         worker.wait()
 
     def _steps(
@@ -101,31 +103,53 @@ class _Group:
             }
             yield step, {**rows, **moved}, running
 
-    def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, fenced: bool = True) -> None:
+    def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, step: Int | None = None) -> None:
         """A team splits maps by row and products by column, so it waits wherever the two meet.
 
         From one step to the next each member keeps its rows, so the loop needs no fence of its own.
         """
-        previous: type | None = None if fenced else Map
+        previous: type | None = Map if step else None
+        maps = [stage for stage in stages if isinstance(stage, Map)]
+        busiest = max(maps, key=lambda stage: stage.width * len(stage.loads), default=None)
         for stage in stages:
             if not (type(stage) is previous and previous in (Map, Outer)):
                 self.worker.wait()
             previous = type(stage)
             if isinstance(stage, Map):
-                self._map(stage, rows, count)
+                self._map(stage, rows, count, step if stage is busiest else None)
             elif isinstance(stage, Product):
                 self._product(stage, rows, count)
             else:
                 self._outer(stage, rows, count)
-        if fenced or previous is not Map:
+        if not step or previous is not Map:
             self.worker.wait()
 
-    def _map(self, stage: Map, rows: Rows, count: Int) -> None:
+    def _map(self, stage: Map, rows: Rows, count: Int, step: Int | None) -> None:
         worker, layout = self.worker, self.layout
         vectors = {name: worker.packed + offset for name, offset in layout.vectors.items()}
         sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
-            emit_map_row(self.code, self.plan.graph, stage, partial(self._place, rows, row), vectors, sums)
+            ahead = self._ahead(rows, row, count, step) if step else []
+            emit_map_row(
+                self.code, self.plan.graph, stage, partial(self._place, rows, row), vectors, sums, ahead
+            )
+
+    def _ahead(self, rows: Rows, row: Int, count: Int, step: Int) -> list[tuple[Pointer, int]]:
+        """What this sequence will next want from main memory: the tape of its next step, the inputs of its next
+        chunk, and the outputs of this one. The strides between them defeat the processor's own prefetcher.
+        """
+        plan, sign = self.plan, -1 if self.plan.backward else 1
+        later = (
+            (step + sign * self.worker[Arg.CHUNK_STEPS])
+            .at_least(0)
+            .at_most(self._entry(Arg.LENGTHS, row) - 1)
+        )
+        taped = plan.row_floats["tape"]
+        return [
+            *([(rows["tape"] + (row + sign * count) * taped, taped)] if taped else []),
+            *((self._address("input", name, row, later), slot.width) for name, slot in plan.inputs.items()),
+            *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
+        ]
 
     def _product(self, stage: Product, rows: Rows, count: Int) -> None:
         worker = self.worker
@@ -151,27 +175,19 @@ class _Group:
         )
         self.code.call(worker[Arg.OUTER], *pointers, space, *strides, count, panels, *part)
 
-    def _port(
-        self,
-        kind: str,
-        name: str,
-        slot: Slot,
-        rows: Rows,
-        start: Int,
-        stop: Int,
-        indexed: ir.Value | None = None,
-    ) -> Iterator[tuple[Pointer, Pointer]]:
-        """A loop over a chunk's rows, giving each one's address in the caller's array and in ours."""
-        code, worker = self.code, self.worker
-        address, row_stride, step_stride = (worker.field(kind, name, part) for part in range(3))
-        floats = 1 if indexed is None else code.choose(indexed, 2, 1)
+    def _each_row(self, rows: Rows, start: Int, stop: Int) -> Iterator[tuple[Int, Int, Rows]]:
+        """A loop over this member's rows in a chunk, giving each one's sequence and step, and that step's rows."""
         for step, at_step, running in self._steps(rows, start, stop):
-            with code.loop(worker.member, running, worker.members) as row:
-                time = code.choose(worker[Arg.REVERSE] > 0, self._entry(Arg.LENGTHS, row) - 1 - step, step)
-                offset = (
-                    self._entry(Arg.ORDER, row) * row_stride + worker[Arg.TIMES].pointer()[time] * step_stride
-                )
-                yield address.pointer() + offset * floats, self._place(at_step, row, slot)
+            with self.code.loop(self.worker.member, running, self.worker.members) as row:
+                yield row, step, at_step
+
+    def _address(self, kind: str, name: str, row: Int, step: Int, floats: Number = 1) -> Pointer:
+        """Where a sequence's step lies in the caller's array, whose elements are `floats` long."""
+        worker = self.worker
+        address, row_stride, step_stride = (worker.field(kind, name, part) for part in range(3))
+        time = self.code.choose(worker[Arg.REVERSE] > 0, self._entry(Arg.LENGTHS, row) - 1 - step, step)
+        offset = self._entry(Arg.ORDER, row) * row_stride + worker[Arg.TIMES].pointer()[time] * step_stride
+        return address.pointer() + offset * floats
 
     def _move_states(self, kind: str) -> None:
         """Read the initial states, where an address of zero means zeros, or write the final ones."""

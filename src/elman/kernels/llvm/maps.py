@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from llvmlite import ir
 
@@ -11,6 +11,7 @@ from elman.kernels.llvm.code import F32, I32, Code, Int, Pointer, Variable
 from elman.kernels.llvm.maths import Maths
 from elman.kernels.stages import Map, Slot, padded
 
+_MOST_AHEAD = 16  # floats fetched for each one computed
 _REDUCE = {"mean": ("add", 0.0), "peak": ("maximum", float("-inf"))}  # how, and from what
 
 
@@ -21,8 +22,12 @@ def emit_map_row(
     place: Callable[[Slot], Pointer],
     vectors: Mapping[str, Pointer],
     sums: Mapping[str, Pointer],
+    ahead: Sequence[tuple[Pointer, int]] = (),
 ) -> None:
-    """One row of a map. `place` gives a slot's address in that row."""
+    """One row of a map. `place` gives a slot's address in that row.
+
+    `ahead` lists memory that will be wanted soon, with its floats. It is fetched a little at each column.
+    """
     maths, lanes = Maths(code), code.lanes
     values: dict[int, ir.Value] = {}
 
@@ -47,6 +52,10 @@ def emit_map_row(
 
     with code.loop(0, padded(stage.width, lanes), lanes) as column:
         compute([at for at in needed if graph.nodes[at].width != SCALAR], column)
+        for start, floats in ahead:
+            ratio = min(-(-floats // padded(stage.width, lanes)), _MOST_AHEAD)
+            for offset in range(0, ratio * lanes, 16):
+                (start + column * ratio + offset).prefetch(level=2)
         real = _real_lanes(code, column, stage.width) if stage.width % lanes else None
 
         def masked(at: int, filler: float = 0.0) -> ir.Value:
