@@ -1,12 +1,18 @@
 """What the runtime computes, against torch.nn, a float64 interpreter, and RTNeural's recorded outputs."""
 
+import json
+
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import CELLS, bare, dense, mixed_stack, normal, recurrent, run_float64, text_stack
 
-from elman.bundle.stack import ACTIVATIONS, Stack
+import elman
+from elman.bundle.file import Bundle
+from elman.bundle.stack import ACTIVATIONS, LinearLayer, Stack
 from elman.cells import BUILT_IN
+from elman.nn.saving import to_layers
 from elman.runtime import Runtime
 
 
@@ -56,3 +62,90 @@ def test_bidirectional_rows_equal_each_row_alone(lengths):
     for x, y, length in zip(xs, Runtime(stack).run(xs, lengths), lengths, strict=True):
         close(y[:length], run_float64(stack, x[None, :length])[0])
         assert_array_equal(y[length:], 0)
+
+
+def torch_layer(kind, **options):
+    torch.manual_seed(0)
+    return getattr(torch.nn, kind)(3, 19, 2, batch_first=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("RNN", {"nonlinearity": "relu"}),
+        ("GRU", {"bias": False}),
+        ("GRU", {"bidirectional": True}),
+        ("LSTM", {}),
+        ("LSTM", {"proj_size": 4}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_saved_layers_of_torch(kind, options, tmp_path):
+    layer, xs = torch_layer(kind, **options), normal(2, 9, 3)
+    expected = layer(torch.from_numpy(xs))[0].detach().numpy()
+    elman.save(layer, tmp_path / "layer.elman")
+    model = elman.load(tmp_path / "layer.elman")
+    close(model.predict(xs), expected)
+    close(model.predict(xs[1].tolist()), expected[1])
+    if not layer.bidirectional:
+        close(model.streams(2).feed(xs), expected)
+
+
+@pytest.mark.parametrize("H", [1, 16, 19])
+@pytest.mark.parametrize("name", ["lstm", "gru", "mingru"])
+def test_chunks_agree_from_a_negative_state_and_huge_inputs_saturate(name, H):
+    stack, xs = bare(BUILT_IN[name], 1, H), normal(12, 1)
+    whole = Runtime(stack).stream()
+    whole.state = {key: value if key == "model" else value - 0.7 for key, value in whole.state.items()}
+    single, uneven = whole.copy(), whole.copy()
+    expected = whole.feed(xs)
+    close(np.stack([single.step(x) for x in xs]), expected)
+    close(np.concatenate([uneven.feed(part) for part in np.split(xs, [5, 6])]), expected)
+    whole.reset()
+    assert abs(whole.feed(xs) - expected).max() > 0.01
+
+    huge = np.float32([90, -90, 1e4, -1e4, 1e30, -1e30])[:, None, None]
+    close(Runtime(stack).run(huge), run_float64(stack, huge))
+
+
+def test_a_long_feed_crosses_blocks_with_and_without_lengths():
+    stack, xs = bare(BUILT_IN["lstm"]), normal(3, 2500, 3)
+    expected, lengths = run_float64(stack, xs), [2500, 0, 1500]
+    stream, streams = Runtime(stack).stream(), Runtime(stack).streams(3)
+    close(np.concatenate([stream.feed(part) for part in np.split(xs[0], [3, 2400])]), expected[0])
+    real = (np.arange(2500) < np.array(lengths)[:, None])[..., None]
+    close(streams.feed(np.where(real, xs, np.nan), lengths), expected * real)
+    close(streams.step(xs[[0, 1, 2], [0, 0, 1500]])[1:], expected[[1, 2], [0, 1500]])
+
+
+def test_more_streams_than_a_kernel_takes_at_once():
+    stack, xs = bare(BUILT_IN["gru"]), normal(2100, 3, 3)
+    streams = Runtime(stack).streams(2100)
+    outputs = streams.step(xs[:, 0])[:, None], streams.feed(xs[:, 1:])
+    close(np.concatenate(outputs, 1), run_float64(stack, xs))
+
+
+def test_nan_comes_out_in_its_own_stream_only():
+    xs = normal(3, 4, 3)
+    xs[1, 2, 0] = np.nan
+    outputs = Runtime(bare(BUILT_IN["gru"])).streams(3).feed(xs)
+    assert np.argwhere(np.isnan(outputs).any(-1)).tolist() == [[1, 2], [1, 3]]
+
+
+@pytest.mark.parametrize("name", ["gru", "lstm"])
+def test_rtneural_recordings(name, models_dir):
+    folder = models_dir / "rtneural"
+    weights = json.loads((folder / f"{name}_torch.json").read_text())
+    kind = getattr(torch.nn, name.upper())
+    modules = torch.nn.ModuleDict(
+        {name: kind(1, 8), f"{name}2": kind(8, 8, 3), "dense": torch.nn.Linear(8, 1)}
+    )
+    modules.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
+    head = LinearLayer(np.float32(weights["dense.weight"]), np.float32(weights["dense.bias"]))
+    stack = Stack((*to_layers(modules[name]), *to_layers(modules[f"{name}2"]), head))
+    model = elman.Model(Bundle("layer", stack))
+    xs, ys = (np.loadtxt(folder / f"{name}_torch_{side}_python.csv") for side in "xy")
+    stream = model.stream()
+    stepped = np.stack([stream.step(x) for x in xs])
+    for outputs in (stepped, model.stream().feed(xs), model.predict(folder / f"{name}_torch_x_python.csv")):
+        assert_allclose(outputs[:, 0], ys, atol=1e-6)

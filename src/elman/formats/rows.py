@@ -17,12 +17,13 @@ from elman.formats.text import Source, read_text
 
 log = logging.getLogger("elman")
 _DELIMITERS = ";\t|, "  # the first of these that a line holds divides it
-_MAX_TITLES = 10  # lines without numbers before the first row
+_MAX_TITLES = 10  # lines among which the header is looked for
 _LARGEST = 3.4028235e38  # in float32
 _QUOTED = re.compile(r'"[^"]*"')
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _NUMERIC = re.compile(r"[-+\u2212]?([.,]?[0-9][-+0-9.,eE]*|nan|inf|infinity)", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_GROUPING_SPACE = re.compile(r"(?<=[0-9])[ \xa0\u202f](?=[0-9]{3}(?![0-9]))")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -59,32 +60,42 @@ class RowReader:
         line = line.removeprefix("\ufeff").strip(" \n")  # joined files have a mark each
         if not line.strip(_DELIMITERS + '"\xa0') or line == self.header:
             return None
-        if self._titles_left and not any(map(_NUMERIC.fullmatch, self._split(line)[0])):
-            self._titles_left -= 1
-            return self._take_title(line, number)
-        names, delimiter = self._split(self.header) if self.inputs else ([], "")
+        if self._titles_left and self._is_heading(line):
+            log.warning(f"Line {number} is read as a heading: {line!r:.80}")
+            return None
+        names, delimiter = self._split(self.header.casefold()) if self.inputs and self.header else ([], "")
         fields, delimiter = self._split(line, delimiter)
         places = self._places(names)
         count = len(names) or (max(len(fields), max(places) + 1) if self.inputs else self.width)
         if len(fields) < count or any(fields[count:]):
-            raise BadRow(f"expected {_columns(count)}, but got {len(fields)}{self._advice(fields, count)}")
-        commas = self.decimal_commas or (delimiter == ";" and any("," in fields[at] for at in places))
+            advice = "" if len(fields) < count or self.inputs else ". Choose columns with --inputs"
+            if advice and delimiter == "," and len(fields) <= 2 * count:
+                advice += ", or pass `--decimal ,` if these are decimal commas"
+            raise BadRow(f"expected {_columns(count)}, but got {len(fields)}{advice}")
+        # Between semicolons a comma is a decimal mark. Elsewhere it is one unless it could group thousands.
+        commas = self.decimal_commas or any(
+            "," in fields[at] and (delimiter == ";" or not _GROUPED.fullmatch(fields[at])) for at in places
+        )
         numbers = [self._number(fields[at], at, commas) for at in places]
         self.decimal_commas, self._titles_left = commas, 0
         return Row(numbers, [fields[at] for at in range(count) if at not in places] if self.inputs else [])
 
-    def _take_title(self, line: str, number: int) -> None:
-        names = self._split(line)[0]
-        named = {name for name in self.inputs if not name.isdecimal()}
-        if named <= {*names} and len(names) >= self.width:
+    def _is_heading(self, line: str) -> bool:
+        """Whether a line before the first row is the header, which is then kept, or a title."""
+        self._titles_left -= 1
+        fields = self._split(line.casefold())[0]
+        named = {name.casefold() for name in self.inputs if not name.isdecimal()}
+        wordy = not any(map(_NUMERIC.fullmatch, fields))
+        if named <= {*fields} and (named or (wordy and len(fields) >= self.width)):
             self.header = line
-        log.warning(f"Line {number} has no numbers, and is read as a heading: {line!r:.80}")
+            return True
+        return wordy
 
     def _split(self, line: str, delimiter: str = "") -> tuple[list[str], str]:
         if not delimiter:
             bare = _QUOTED.sub("", line)
             if self.decimal == "," and bare == line and not re.search(r"[^0-9],|,[^0-9]", line):
-                bare = bare.replace(",", "")
+                bare = bare.replace(",", "")  # each lies between digits, so they are decimal commas
             delimiter = next(
                 (mark for mark in _DELIMITERS if mark in bare), ";" * (self.decimal == ",") or ","
             )
@@ -92,37 +103,29 @@ class RowReader:
             fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         except csv.Error as error:
             raise BadRow(str(error)) from error
-        return [field.strip() for field in fields], delimiter if line else ""
+        return [field.strip() for field in fields], delimiter
 
     def _places(self, names: list[str]) -> Sequence[int]:
         if not self.inputs:
             return range(self.width)
         places = []
         for name in self.inputs:
-            if names.count(name) == 1:
-                places.append(names.index(name))
+            if names.count(name.casefold()) == 1:
+                places.append(names.index(name.casefold()))
             elif name.isdecimal() and len(name) < 9 and 1 <= int(name) <= (len(names) or int(name)):
                 places.append(int(name) - 1)
+            elif not names and self._titles_left and not name.isdecimal():
+                raise BadRow(f"no header so far has all the names in --inputs, such as {name!r:.80}")
             else:
-                found = (
-                    f"the header is {self.header!r:.200}" if names else "no header so far has all the names"
-                )
+                found = f"The header is {self.header!r:.200}" if names else "No header has all the names"
                 raise ElmanError(
-                    f"--inputs has {name!r:.80}, which must be the name of one column or a number from 1, "
-                    f"but {found}."
+                    f"--inputs has {name!r:.80}, which must name one column or count from 1. {found}."
                 )
         return places
 
-    def _advice(self, fields: list[str], count: int) -> str:
-        if len(fields) < count or self.inputs:
-            return ""
-        commas = len(fields) == 2 * count and all(field.lstrip("-").isdecimal() for field in fields)
-        return ". Choose columns with --inputs" + ("; for decimal commas, pass --decimal ," if commas else "")
-
     def _number(self, field: str, at: int, commas: bool) -> float:
-        text = field.replace("\N{MINUS SIGN}", "-")
-        mark = self.decimal or ("," if commas else "")
-        if mark == ",":
+        text = _GROUPING_SPACE.sub("", field.replace("\N{MINUS SIGN}", "-"))
+        if self.decimal == "," or (commas and not self.decimal):
             text = text.translate(_SWAP_MARKS)
         if _GROUPED.fullmatch(text) and (self.decimal or "." in text):
             text = text.replace(",", "")
@@ -130,7 +133,7 @@ class RowReader:
             if _GROUPED.fullmatch(text):
                 raise BadRow(
                     f"column {at + 1} holds {field!r:.40}, whose mark may be a decimal one or may group "
-                    "thousands. Pass --decimal . or --decimal ,"
+                    "thousands. Pass `--decimal .` or `--decimal ,`"
                 )
             text = text.replace(",", ".")
         if not _NUMBER.fullmatch(text) or abs(value := float(text)) > _LARGEST:
