@@ -11,7 +11,7 @@ from elman.model import load
 
 def command(
     model: ModelFile,
-    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files or folders.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Files or folders.")],
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:

@@ -19,7 +19,7 @@ def _option(panel: str, metavar: str, help: str) -> Any:
 
 def command(
     task: Annotated[str, typer.Argument(metavar="TASK", help="What to learn: text.")],
-    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files or folders.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Files or folders.")],
     output: Annotated[
         Path | None,
         typer.Option(

@@ -28,9 +28,8 @@ class Backbone(Protocol):
 
 def build_backbone(cell: Cell, input_size: int, shape: Shape) -> Backbone:
     between = shape.dropout if shape.layers > 1 else 0.0
-    return Recurrent(
-        cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=shape.weight_drop
-    )
+    weight_drop = shape.weight_drop if any(cell.graph.recurrent_weights()) else 0.0
+    return Recurrent(cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=weight_drop)
 
 
 def count_weights(cell: Cell, input_size: int, shape: Shape) -> int:

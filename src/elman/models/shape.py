@@ -8,4 +8,4 @@ class Shape:
     hidden: int
     layers: int
     dropout: float = 0.0  # on each layer's output
-    weight_drop: float = 0.0  # on the recurrent matrices
+    weight_drop: float = 0.0  # on the recurrent matrices, if the cell has any

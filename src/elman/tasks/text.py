@@ -128,9 +128,11 @@ class TextJob:
 
     def describe(self) -> list[str]:
         shape, parameters = self.recipe.shape, sum(weight.numel() for weight in self.network.parameters())
+        sampled = self.places.size < len(self.valid) - 1
         return [
-            f"Read {len(self.train):,} {self.plan.unit} to train on ({np.count_nonzero(self.counts):,} "
-            f"different) and {len(self.valid):,} to validate on.",
+            f"Read {len(self.train):,} {self.plan.unit} ({np.count_nonzero(self.counts):,} different) "
+            f"to train on and {len(self.valid):,} to validate on.",
+            *([f"To save time, validation scores {self.places.size:,} of those."] if sampled else []),
             f"Training {self.models.cell.name}, {shape.layers} x {shape.hidden} units "
             f"({parameters:,} parameters), on {self.models.device}.",
         ]

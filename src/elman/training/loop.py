@@ -24,6 +24,7 @@ from elman.training.progress import Status, open_progress
 log = logging.getLogger("elman")
 Result = TypeVar("Result")
 _MAX_GRADIENT_NORM = 1.0
+_FEW_STEPS = 20
 _BLOW_UP = 5.0  # a recent loss this many times the first one has diverged, though it is finite
 
 
@@ -145,6 +146,8 @@ def _report_trouble(run: _Run, ended: str) -> None:
         log.warning(f"{diverged}. The last good weights, from step {run.best_step:,}, are kept. {advice}")
     elif ended == "interrupted":
         log.warning(f"Interrupted at step {run.steps:,}. The best weights so far are kept.")
+    elif run.steps < min(_FEW_STEPS, run.job.plan.budget.steps):
+        log.warning(f"The time ran out at step {run.steps}, before much was learned. Give more --minutes.")
 
 
 @contextmanager

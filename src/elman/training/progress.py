@@ -81,8 +81,8 @@ class _Bar(_Lines):
         row.add_column(ratio=1)
         row.add_column(no_wrap=True)
         row.add_row(ProgressBar(total=1, completed=status.spent), Text(str(status)))
-        lines = Text(self._sample.strip(), "dim").wrap(self._console, max(1, self._console.width - 2))
-        shown = Padding(Group(*lines[:_SAMPLE_LINES]), (1, 0, 0, 2))
+        lines = Text(self._sample.strip(), "dim").wrap(self._console, max(1, self._console.width - 6))
+        shown = Padding(Group(*lines[:_SAMPLE_LINES]), (1, 0, 0, 2), expand=False)
         self._live.update(Group(row, shown) if self._sample else row, refresh=True)
         self._shown = now
 

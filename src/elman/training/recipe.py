@@ -15,7 +15,8 @@ from elman.training.job import Plan
 from elman.training.options import Options
 
 log = logging.getLogger("elman")
-_WIDTHS = range(32, 2049, 32)
+_WIDTHS = range(128, 2049, 32)
+_WIDE = 640
 _TOKENS_A_WEIGHT = 8  # how far a budget should train each weight, rather than buy more of them
 _MAX_EPOCHS = 40  # more only memorise, so a run by the clock stops there
 _MIN_STEPS = 300
@@ -66,7 +67,7 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
         compute = work.weights(probe) * a_step / work.step_seconds(probe)
         compute *= max(deadline - time.monotonic(), 0.0)
         wanted = math.sqrt(compute / _TOKENS_A_WEIGHT)
-    shape = _shape(work, options, min(_most_weights(work), max(wanted, 80_000)))
+    shape = _shape(work, options, min(_most_weights(work), wanted))
     seen = max(a_step, min(seen, compute / work.weights(shape)))
     epochs = seen / work.tokens
 
@@ -81,7 +82,7 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
 
     # A check costs a third of what training on as many tokens does. Together they get 3% of the run.
     affordable = 0.09 * seen
-    scored = max(round(affordable / 4), 20_000)
+    scored = max(round(affordable / 2), 20_000)
     checks = max(2, min(20, int(affordable / min(scored, work.valid_tokens))))
     plan = Plan(Budget(steps, deadline), learning_rate, weight_decay, checks, work.unit, a_step, work.tokens)
     return Recipe(shape, plan, scored)
@@ -93,6 +94,14 @@ def _most_weights(work: Workload) -> float:
 
 
 def _shape(work: Workload, options: Options, weights: float) -> Shape:
-    layers = options.layers or (2 if weights > 2e6 else 1)
-    place = bisect_left(_WIDTHS, weights, key=lambda width: work.weights(Shape(width + 16, layers)))
-    return Shape(options.hidden or _WIDTHS[min(place, len(_WIDTHS) - 1)], layers)
+    """The shape nearest to so many weights: one layer, and more only where it would be very wide."""
+
+    def width(layers: int) -> int:
+        place = bisect_left(_WIDTHS, weights, key=lambda hidden: work.weights(Shape(hidden + 16, layers)))
+        return options.hidden or _WIDTHS[min(place, len(_WIDTHS) - 1)]
+
+    if options.layers or options.hidden:
+        layers = options.layers or 1
+    else:
+        layers = next((layers for layers in (1, 2) if width(layers) <= _WIDE), 3)
+    return Shape(width(layers), layers)

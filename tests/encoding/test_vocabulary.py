@@ -1,0 +1,39 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from elman.encoding import vocabulary as module
+from elman.encoding.tokenizers import TOKENIZERS
+from elman.encoding.vocabulary import Vocabulary
+
+CHAR, WORD = TOKENIZERS["char"], TOKENIZERS["word"]
+
+
+@given(st.text())
+@settings(derandomize=True, max_examples=50, deadline=None)
+def test_characters_come_back_as_they_went_in(text):
+    vocabulary = Vocabulary.of(text, CHAR)
+    assert "".join(vocabulary.decode(vocabulary.encode(text))) == text
+
+
+def test_words_split_at_blanks_and_a_line_end_is_a_token():
+    vocabulary = Vocabulary.of(" to be\tor  <unk>\n\nto be to", WORD)
+    assert vocabulary.tokens == ("<unk>", "to", "be", "\n", "or")
+    numbers = vocabulary.encode("to see <unk>\nbe")
+    assert numbers.tolist() == [1, 0, 0, 3, 2]
+    assert "".join(vocabulary.decode(numbers, after="or")) == " to <unk> <unk>\nbe"
+    assert vocabulary.unseen("to see <unk> see") == {"see": 2}
+
+
+def test_a_text_of_many_blocks_loses_nothing_between_them():
+    text = "alpha beta gamma\n" * 150_000 + "omega"
+    vocabulary = Vocabulary.of(text, WORD)
+    assert vocabulary.encode(text).tolist() == [1, 2, 3, 4] * 150_000 + [5]
+
+
+def test_the_rarest_tokens_go_when_there_are_too_many(monkeypatch):
+    monkeypatch.setattr(module, "MAX_TOKENS", 3)
+    assert Vocabulary.of("abbbcc", CHAR).encode("abc").tolist() == [0, 1, 2]
+
+
+def test_text_is_never_cut_inside_a_word():
+    assert [WORD.boundary("red fox ran", place) for place in (3, 5, 9)] == [3, 7, 11]

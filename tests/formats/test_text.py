@@ -1,0 +1,81 @@
+import io
+
+import pytest
+
+from elman.errors import ElmanError
+from elman.formats.text import read_text
+
+CLEAN = "the kettle\u2019s on\ncafé opens\n"
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("saved", "named"),
+    [("utf-8", "utf-8"), ("utf-8-sig", "utf-8"), ("utf-16", "utf-16"), ("cp1252", "cp1252")],
+)
+def test_line_ends_and_byte_order_marks_change_nothing(tmp_path, line_end, saved, named):
+    path = write(tmp_path / "a.txt", CLEAN.replace("\n", line_end).encode(saved))
+    assert read_text(path, named) == CLEAN
+
+
+def test_an_undecodable_byte_is_placed_and_never_dropped(tmp_path):
+    path = write(tmp_path / "kettle.txt", b"tea\r\nthe kettle\x92s on\ncaf\xe9 opens\n")
+    with pytest.raises(ElmanError, match=r"kettle\.txt.*line 2, column 11 \(byte 15\).*0x92.*--encoding"):
+        read_text(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\xef\xbb\xbf", "is empty"),
+        (b" \n\n", "empty but for blanks"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
+        (b"valid\0utf-8", "binary"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+    ],
+)
+def test_a_file_without_text_is_refused_with_the_cause(tmp_path, data, cause):
+    with pytest.raises(ElmanError, match=rf"a\.txt.*{cause}"):
+        read_text(write(tmp_path / "a.txt", data))
+
+
+def test_other_mistakes_are_named(tmp_path):
+    with pytest.raises(ElmanError, match=r"absent\.txt: No such file"):
+        read_text(tmp_path / "absent.txt")
+    with pytest.raises(ElmanError, match="not 'klingon'"):
+        read_text(write(tmp_path / "a.txt", b"text"), "klingon")
+    with pytest.raises(ElmanError, match="StringIO"):
+        read_text("To be,\nor not")
+    with pytest.raises(ElmanError, match="got a bytes"):
+        read_text(b"a.txt")
+    with pytest.raises(ElmanError, match="got none"):
+        read_text([])
+
+
+def test_several_sources_keep_their_order_and_each_starts_a_line(tmp_path):
+    second, first = write(tmp_path / "a.txt", b"two\n"), write(tmp_path / "b.txt", b"one")
+    assert read_text([first, str(second), io.StringIO("three")]) == "one\ntwo\nthree"
+
+
+def test_a_folder_gives_its_texts_and_names_what_it_skips(tmp_path, caplog):
+    files = {"b.txt": b"two\n", "a/1.md": b"one\n", "c.png": b"\x89\0", "d.txt": b"", ".git/HEAD": b"ref\n"}
+    for name, data in files.items():
+        write(tmp_path / name, data)
+    assert read_text(tmp_path) == "one\ntwo\n"
+    assert "c.png, d.txt" in caplog.text
+
+
+def test_a_folder_never_skips_text_in_another_encoding(tmp_path):
+    with pytest.raises(ElmanError, match="holds no text files"):
+        read_text(tmp_path)
+    write(tmp_path / "a.txt", b"tea\n")
+    write(tmp_path / "b.txt", b"caf\xe9\n")
+    with pytest.raises(ElmanError, match=r"b\.txt.*--encoding"):
+        read_text(tmp_path)

@@ -1,0 +1,131 @@
+import math
+import signal
+import time
+
+import pytest
+import torch
+
+from elman.errors import ElmanError
+from elman.training.budget import Budget
+from elman.training.job import Plan
+from elman.training.loop import fit
+
+
+class Climb:
+    """A job that is no task's. Training pulls one weight from 0 towards 10, and validation likes it at `best`."""
+
+    def __init__(self, best=10.0, events=None, steps=100, deadline=math.inf):
+        self.network = torch.nn.ParameterDict({"weight": torch.zeros(1)})
+        self.plan = Plan(Budget(steps, deadline), 0.05, 0.0, 10, "rows", 2, 50)
+        self.best, self.events = best, events or {}
+        self.states, self.path, self.checked = [], [], []
+
+    @property
+    def weight(self):
+        return self.network["weight"].item()
+
+    def describe(self):
+        return ["Climbing."]
+
+    def loss(self, step, state):
+        assert self.network.training
+        self.states.append(state)
+        self.path.append(self.weight)
+        loss = (10 - self.network["weight"]).sum()
+        return self.events.get(step, lambda loss: loss)(loss), {"h": loss * 0 + step}
+
+    def validate(self):
+        assert not self.network.training
+        self.checked.append(abs(self.weight - self.best))
+        return self.checked[-1]
+
+    def sample(self):
+        return "[bold]\x1b[2J"
+
+
+def test_the_best_weights_are_kept_not_the_last():
+    job = Climb(best=2.5)
+    outcome = fit(job, False)
+    assert (outcome["ended"], outcome["steps"], outcome["epochs"], len(job.checked)) == (
+        "finished",
+        100,
+        4,
+        10,
+    )
+    assert outcome["valid_loss"] == min(job.checked) == abs(job.weight - 2.5) < job.checked[-1]
+    assert job.path[outcome["best_step"]] == job.weight
+
+
+def test_state_is_carried_without_its_graph():
+    job = Climb()
+    fit(job, False)
+    assert job.states[0] is None
+    assert [state["h"].item() for state in job.states[1:]] == list(range(99))
+    assert not any(state["h"].requires_grad for state in job.states[1:])
+
+
+def test_the_rate_warms_up_and_falls_to_zero_and_gradients_are_clipped():
+    job = Climb(events={50: lambda loss: loss.detach() + 1e6 * (loss - loss.detach())})
+    fit(job, False)
+    moves = torch.tensor(job.path).diff()  # under a steady gradient, Adam moves by the rate
+    assert moves[0] < moves[1] < moves[2]
+    torch.testing.assert_close(moves[3:], moves[3] * torch.arange(97, 1, -1) / 97, atol=1e-4, rtol=0)
+
+
+def test_the_schedule_fits_the_clock(monkeypatch):
+    job = Climb(steps=10**9, deadline=50.0)
+    monkeypatch.setattr(time, "monotonic", lambda: float(len(job.path)))  # a step takes a second
+    assert 50 <= fit(job, False)["steps"] <= 51
+    assert job.path[-1] - job.path[-2] < 0.1 * (job.path[5] - job.path[4])
+
+
+def test_a_deadline_already_past_still_takes_a_step_and_says_so(caplog):
+    job = Climb(deadline=0.0)
+    assert fit(job, False)["steps"] == 1
+    assert job.weight > 0
+    assert "--minutes" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "blow_up",
+    [lambda loss: loss * math.nan, lambda loss: loss * 1e6, lambda loss: (loss - loss.detach()).sqrt()],
+    ids=["loss", "finite", "gradient"],
+)
+def test_divergence_is_reported_and_the_last_good_weights_stay(blow_up, caplog):
+    job = Climb(events={35: blow_up})
+    outcome = fit(job, False)
+    assert (outcome["ended"], outcome["best_step"], job.weight) == ("diverged", 35, job.path[35])
+    assert "diverged at step 36" in caplog.text
+    assert "--learning-rate" in caplog.text
+
+
+def test_divergence_with_nothing_to_keep_is_an_error():
+    with pytest.raises(ElmanError, match="diverged at step 1, before there were any good weights"):
+        fit(Climb(events={0: lambda loss: loss * math.nan}), False)
+
+
+def test_a_second_ctrl_c_stops_at_once_and_the_handler_is_given_back():
+    def press(loss):
+        signal.raise_signal(signal.SIGINT)
+        return loss
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert fit(Climb(events={4: press}), False)["best_step"] == 5
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        with pytest.raises(KeyboardInterrupt):
+            fit(Climb(events={4: lambda loss: press(press(loss))}), False)
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_goes_to_standard_error_and_a_sample_stays_text(terminal, capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    fit(Climb(), True)
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert all(part in err for part in ("Climbing.", "loss", "rows/s", "left", "[bold]"))
+    assert "\x1b[2J" not in err
+    assert ("\x1b" in err) == terminal
