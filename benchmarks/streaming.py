@@ -163,10 +163,13 @@ def start(folder):
         "characters, LSTM 2 x 512": (random_model(elman.cells.lstm, 128, 512, 2, characters), "a"),
         "rows, GRU 64 x 128": (random_model(elman.cells.gru, 64, 128), ",".join(["0.5"] * 64) + "\n"),
     }
+    # pip compiles a package's bytecode as it installs; a checkout may be told never to.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
     results = []
     for name, (model, text) in cases.items():
         model.save(folder / "model.elman")
-        first_output(folder / "model.elman", text)  # warms the cache
+        first_output(folder / "model.elman", text)  # warms the caches
         elapsed, peak = np.median([first_output(folder / "model.elman", text) for _ in range(9)], 0)
         figures = f"first output ({name}): {elapsed:.3f} s, {peak:.0f} MiB, medians of 9"
         results.append(verdict(f"{figures}; target 0.5 s and 150 MiB", elapsed < 0.5 and peak < 150))

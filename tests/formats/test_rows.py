@@ -103,6 +103,10 @@ def test_a_header_is_found_below_other_rows():
     assert reader.read("7,8", 3) == ([8], ["7"])
 
 
+def test_joined_files_may_order_named_columns_differently():
+    assert read("a,b\n1,2\nb,a\n4,3\n", inputs=["a", "b"]) == [[1, 2], [3, 4]]
+
+
 def test_a_line_without_end_is_refused():
     with pytest.raises(ElmanError, match="limit"):
         list(whole_lines(["1" * (MAX_ITEM // 2)] * 3))

@@ -59,28 +59,26 @@ def command(
     if sys.stdin.isatty():
         notice("Reading what you type. Ctrl-D ends it.")
 
-    stop, skipped, kept = _Stop(), 0, watcher.progress
-    try:
-        for line, item in watcher.items(read_pieces(cast(BufferedIOBase, sys.stdin.buffer), encoding)):
-            if stop.signal:
-                break
-            try:
-                answer = watcher.answer(item, line)
-            except BadRow as error:
-                skipped += 1
-                notice(f"Line {line} is skipped: {error}.")
-                continue
-            if answer:
-                _write(answer)
-            kept = watcher.progress  # only now, so that the state never runs ahead of the output
-    except (OSError, ElmanError) as error:
-        _point_at_nothing(sys.stdout.fileno(), os.O_WRONLY)  # or Python would flush it again as it exits
-        if not (stop.signal or isinstance(error, BrokenPipeError)):
-            raise
-        skipped = 0
-    finally:
-        if state:
-            save_progress(Path(state), kept)
+    skipped, kept = 0, watcher.progress
+    with _Stop() as stop:
+        try:
+            for line, item in watcher.items(read_pieces(cast(BufferedIOBase, sys.stdin.buffer), encoding)):
+                if stop.signal:
+                    break
+                try:
+                    if answer := watcher.answer(item, line):
+                        _write(answer)
+                    kept = watcher.progress  # only now, so that the state never runs ahead of the output
+                except BadRow as error:
+                    skipped += 1
+                    notice(f"Line {line} is skipped: {error}.")
+        except (OSError, ElmanError) as error:
+            if not (stop.signal or isinstance(error, BrokenPipeError)):
+                raise
+            skipped = 0
+        finally:
+            if state:
+                save_progress(Path(state), kept)
     if stop.signal:
         raise typer.Exit(128 + stop.signal)
     if skipped:
@@ -102,8 +100,12 @@ def _watcher(
 
 
 def _write(answer: Answer) -> None:
-    sys.stdout.write(json.dumps(answer, allow_nan=False) + "\n")
-    sys.stdout.flush()
+    try:
+        sys.stdout.write(json.dumps(answer, allow_nan=False) + "\n")
+        sys.stdout.flush()
+    except OSError:
+        _point_at_nothing(sys.stdout.fileno(), os.O_WRONLY)  # or Python would try again as it exits
+        raise
 
 
 class _Stop:
@@ -113,12 +115,19 @@ class _Stop:
     only takes the input and output away, which ends a read or a write that is waiting.
     """
 
-    def __init__(self) -> None:
+    def __enter__(self) -> "_Stop":
         self.signal = 0
-        for number in signal.valid_signals():
-            wanted = getattr(number, "name", "") in ("SIGINT", "SIGTERM", "SIGHUP")
-            if wanted and signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._handle)
+        self._earlier = {
+            number: signal.signal(number, self._handle)
+            for number in signal.Signals
+            if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+            and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+        }
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
 
     def _handle(self, number: int, frame: object) -> None:
         self.signal = number

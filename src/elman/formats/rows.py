@@ -60,7 +60,7 @@ class RowReader:
         line = line.removeprefix("\ufeff").strip(" \n")  # joined files have a mark each
         if not line.strip(_DELIMITERS + '"\xa0') or line == self.header:
             return None
-        if self._titles_left and self._is_heading(line):
+        if self._is_heading(line):
             log.warning(f"Line {number} is read as a heading: {line!r:.80}")
             return None
         names, delimiter = self._split(self.header.casefold()) if self.inputs and self.header else ([], "")
@@ -81,11 +81,13 @@ class RowReader:
         return Row(numbers, [fields[at] for at in range(count) if at not in places] if self.inputs else [])
 
     def _is_heading(self, line: str) -> bool:
-        """Whether a line before the first row is the header, which is then kept, or a title."""
-        self._titles_left -= 1
-        fields = self._split(line.casefold())[0]
+        """Whether a line is the header, which is then kept, or a title. Names find a header anywhere."""
         named = {name.casefold() for name in self.inputs if not name.isdecimal()}
-        wordy = not any(map(_NUMERIC.fullmatch, fields))
+        if not (self._titles_left or named):
+            return False
+        fields = self._split(line.casefold())[0]
+        wordy = self._titles_left > 0 and not any(map(_NUMERIC.fullmatch, fields))
+        self._titles_left = max(self._titles_left - 1, 0)
         if named <= {*fields} and (named or (wordy and len(fields) >= self.width)):
             self.header = line
             return True
@@ -149,7 +151,8 @@ def read_rows(source: Source, width: int, encoding: str = "utf-8") -> NDArray[np
         try:
             rows += [row.numbers] if (row := reader.read(line, number)) else []
         except BadRow as error:
-            raise ElmanError(f"{source}, line {number}: {error}.") from error
+            advice = " Only `elman stream` has that option: here, pass the numbers." * ("--" in str(error))
+            raise ElmanError(f"{source}, line {number}: {error}.{advice}") from error
     if not rows:
         raise ElmanError(f"Expected rows of numbers in {source}, but it has none.")
     return np.array(rows)
