@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from random_cells import random_cell
 from random_stacks import CELLS, bare, dense, mixed_stack, normal, run_compiled, run_float64, text_stack
 
 import elman
@@ -56,6 +57,11 @@ def assert_agrees(stack, xs, folder):
 @pytest.mark.parametrize("name", CELLS)
 def test_every_cell(name, tmp_path):
     assert np.isfinite(assert_agrees(bare(CELLS[name], 3, 19), normal(2, 12, 3), tmp_path)).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_cells(seed, tmp_path):
+    assert_agrees(bare(random_cell(seed)), normal(2, 5, 3), tmp_path)
 
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])

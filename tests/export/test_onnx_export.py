@@ -5,6 +5,7 @@ import onnx
 import pytest
 from numpy.testing import assert_allclose
 from onnx_models import run
+from random_cells import random_cell
 from random_stacks import CELLS, bare, direction, mixed_stack, normal, recurrent, run_float64, text_stack
 
 import elman
@@ -44,6 +45,12 @@ def assert_exports(stack, path, expected):
 @pytest.mark.parametrize("name", CELLS)
 def test_every_cell_exports(name, path):
     assert_exports(bare(CELLS[name]), path, [STANDARD.get(name, "Scan")])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_cells(seed, path):
+    export(Bundle("layer", stack := bare(random_cell(seed))), path)
+    assert_allclose(run(path, x=normal(2, 5, 3))["y"], run_float64(stack, normal(2, 5, 3)), atol=1e-5)
 
 
 @pytest.mark.parametrize("sides", [(True,), (False, True)])

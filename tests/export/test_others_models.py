@@ -43,6 +43,11 @@ def scaled(net, x):
     return 1 - net.score(net.head(net.drop(y).tanh()).relu()).squeeze(-1).sigmoid() * 3
 
 
+def both_ends(net, x):
+    h = net.rnn(x)[1][0]
+    return net.head(torch.cat([h[-2], h[-1]], 1).relu())
+
+
 def normalised(net, x):
     return net.head(net.norm(net.rnn(x)[0].transpose(1, 2)).relu().transpose(1, 2))
 
@@ -61,6 +66,7 @@ TORCH = {
     ),
     "last state": (nn.GRU, {}, lambda n, x: n.head(n.rnn(n.embed(x) * 2)[1][-1]).softmax(-1), "tokens"),
     "last output": (nn.RNN, {"nonlinearity": "relu"}, lambda n, x: n.head(n.rnn(x)[0][:, -1]), "rows"),
+    "last states both ways": (nn.LSTM, {"bidirectional": True}, both_ends, "rows"),
     "with states": (nn.LSTM, {"bias": False}, lambda n, x: n.rnn(x), "rows"),
     "flattened": (nn.GRU, {}, flattened, "rows"),
     "scaled": (nn.LSTM, {}, scaled, "rows"),
@@ -106,9 +112,9 @@ def test_a_learned_start_is_lifted_with_its_node(tmp_path):
     assert_allclose(run_compiled(stack, xs.numpy()), net(xs).detach(), atol=1e-5)
 
 
-def test_both_directions_last_states_are_refused(tmp_path):
-    net = Net(nn.GRU(3, 6, bidirectional=True), lambda n, x: n.head(torch.cat([*n.rnn(x)[1]], -1)))
-    with pytest.raises(ElmanError, match=r"(?s)/head/Gemm.*both directions' last states.*/rnn/GRU"):
+def test_a_sum_of_both_directions_is_refused(tmp_path):
+    net = Net(nn.GRU(3, 6, bidirectional=True), lambda n, x: torch.add(*n.rnn(x)[0].split(6, -1)))
+    with pytest.raises(ElmanError, match=r"(?s)first unsupported node is '/Add'.*/rnn/GRU"):
         from_onnx(exported(net, torch.zeros(4, 9, 3), tmp_path / "net.onnx"))
 
 

@@ -35,4 +35,6 @@ def command(
             parts.append(f"{'reverse ' * step.reverse}{step.cell.name} {step.output_size}")
         else:
             parts.append(f"linear {step.output_size} {step.activation or ''}".strip())
-    notice(f"Wrote {output}: {', '.join(parts)}; onnxruntime agrees within {imported.difference:.0e}.")
+    notice(
+        f"Wrote {output}: {', '.join(parts)}; largest difference from onnxruntime {imported.difference:.1e}."
+    )

@@ -16,6 +16,7 @@ import numpy as np
 
 from elman.bundle.stack import Array, LinearLayer, RecurrentLayer, Scaler, Stack
 from elman.errors import ElmanError
+from elman.export.onnx.variants import last_states
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,13 @@ class Chain:
         return self._give(self._take(tokens[..., None]), table.shape[1])
 
     def linear(self, ids: np.ndarray, weight: Array) -> np.ndarray:
-        origins = self._take(ids)
+        origins = self._take(self._gathered(ids))
         self._append(LinearLayer(weight, np.zeros(len(weight), np.float32)), ids.shape[-1])
         return self._give(origins, len(weight))
 
     def arithmetic(self, ids: np.ndarray, op: Callable[[Array, Array], Array], constant: Array) -> np.ndarray:
         """Add, subtract, multiply or divide by a constant of the same shape, by changing what came before."""
-        order = self._in_rows(ids)
+        order = self._in_rows(ids := self._gathered(ids))
         origins, width = self._take(ids.ravel()[order]), order.shape[-1]
         operand, *_ = rows = constant.ravel()[order]
         if not np.array_equal(rows, np.broadcast_to(operand, rows.shape), equal_nan=True):
@@ -95,6 +96,7 @@ class Chain:
 
     def activate(self, ids: np.ndarray, activation: str) -> np.ndarray:
         """An element-wise activation, or a softmax or "logsoftmax" over the last axis."""
+        ids = self._gathered(ids)
         order = _as_it_lies(ids) if activation.endswith("softmax") else self._in_rows(ids)
         origins, width = self._take(ids.ravel()[order]), order.shape[-1]
         if activation == "logsoftmax":
@@ -138,6 +140,21 @@ class Chain:
                 return steps
         return None
 
+    def _gathered(self, ids: np.ndarray) -> np.ndarray:
+        """The labels; or, if they are the newest layer's last states in both directions, those at one step."""
+        layer, (T, B) = self._layers[-1] if self._layers else None, self.grid.shape
+        if not isinstance(layer, RecurrentLayer) or not layer.directions[-1].reverse or T == 1:
+            return ids
+        steps = np.concatenate([[0 if one.reverse else T - 1] * one.output_size for one in layer.directions])
+        ends = (
+            self._first + (steps * B + np.arange(B)[:, None]) * self._width + np.arange(self._width)
+        ).ravel()
+        if ids.size != ends.size or not np.array_equal(np.sort(ids, None), np.sort(ends)):
+            return ids
+        self._layers.append(last_states(layer))
+        order = np.argsort(ends)
+        return self._give(self.grid[-1], self._width).ravel()[order[np.searchsorted(ends[order], ids)]]
+
     def _in_rows(self, ids: np.ndarray) -> np.ndarray:
         """The flat positions that put the labels in rows again: element-wise work may come in any layout."""
         if not self.main or ids.size % self._width:
@@ -162,10 +179,7 @@ class Chain:
             )
         rows = (ids[..., 0] - self._first) // self._width
         if not np.array_equal(ids, self._first + rows[..., None] * self._width + np.arange(self._width)):
-            raise ElmanError(
-                "it joins values from different steps (such as both directions' last states), or takes only "
-                "some of a step's values"
-            )
+            raise ElmanError("it joins values from different steps, or reorders or drops some of a step's")
         return self._origins[rows]
 
     def _give(self, origins: np.ndarray, width: int) -> np.ndarray:

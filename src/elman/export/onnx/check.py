@@ -75,7 +75,7 @@ def check_export(data: bytes, stack: Stack) -> float:
     try:
         run = session(data)
         # Some cells take a root or a logarithm of their input.
-        for batch, steps, positive in ((1, 1, False), (3, 7, False), (2, 4, True)):
+        for batch, steps, positive in ((1, 1, False), (3, 5, False), (4, 2, True)):
             xs = probe(stack, batch, steps, positive=positive)
             state: Arrays = {f"state{key}": np.zeros((batch, n), np.float32) for key, n in widths.items()}
             ys = []

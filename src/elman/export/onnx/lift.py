@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 from elman.errors import ElmanError
 from elman.export.onnx.fold import MOVES
 from elman.export.onnx.follow import Follower, unsupported
-from elman.export.onnx.load import needed
+from elman.export.onnx.load import needed, reads
 
 _SLOTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
@@ -74,7 +74,7 @@ class _Constants:
 
     def value(self, name: str) -> np.ndarray | None:
         nodes = needed(self.nodes, [name])
-        leaves = {name, *(used for node in nodes for used in node.input)} - self.makers.keys() - {""}
+        leaves = {name}.union(*map(reads, nodes)) - self.makers.keys()
         if not leaves <= self.stored.keys():
             return None
         output = helper.make_empty_tensor_value_info(name)

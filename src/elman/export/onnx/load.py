@@ -85,11 +85,18 @@ def needed(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto
     for node in reversed(list(nodes)):
         if not wanted.isdisjoint(node.output):
             kept.append(node)
-            wanted.update(filter(None, node.input))
-            inner = [scope[-1] for a in node.attribute if a.HasField("g") for scope in graphs(a.g)]
-            wanted.update(name for graph in inner for one in graph.node for name in one.input if name)
-            wanted.update(output.name for graph in inner for output in graph.output)
+            wanted |= reads(node)
     return kept[::-1]
+
+
+def reads(node: NodeProto) -> set[str]:
+    """The node's inputs, and the names that its subgraphs take from outside."""
+    names = set(node.input)
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        used = {output.name for output in graph.output}.union(*map(reads, graph.node))
+        own = {one.name for part in (graph.input, graph.initializer) for one in part}
+        names |= used.difference(own, *(one.output for one in graph.node))
+    return names - {""}
 
 
 def attributes(node: NodeProto) -> dict[str, Any]:

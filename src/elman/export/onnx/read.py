@@ -20,7 +20,7 @@ from elman.export.onnx.lift import lift
 from elman.export.onnx.load import load, needed, recurrent_nodes
 from elman.runtime import Runtime
 
-_SIZES = (3, 7)  # tried for the axes that the model leaves free
+_SIZES = (3, 5)  # tried for the axes that the model leaves free
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def from_onnx(path: str | os.PathLike[str], node: str | None = None) -> Imported
         if len(chosen) == 1:
             advice = ""
         elif not found:
-            advice = "It has no RNN, GRU or LSTM node."
+            advice = "It has no RNN, GRU or LSTM node. If torch.onnx.export wrote it, try dynamo=False."
         raise ElmanError(f"Cannot import {path}. {error}\n{advice}".strip()) from error
 
 
@@ -88,6 +88,10 @@ def _whole(model: ModelProto) -> Imported:
     if "last" in endings:
         notices.append(
             "The ONNX model gives only its last step's output. The imported one gives every step's."
+        )
+    if "states" in endings:
+        notices.append(
+            "The ONNX model gives only its last states. The imported one gives every step's output."
         )
     if "lengths" in roles.values():
         notices.append("The ONNX model takes sequence lengths. In a stream, every step that is fed counts.")
@@ -154,7 +158,7 @@ def _follow(model: ModelProto, size: int, cells: Any) -> Follower:
 
 
 def _ending(follower: Follower) -> str:
-    """Whether the model's output is at "every" step or at the "last". Other outputs may only be states."""
+    """Whether the model's output is at "every" step, at the "last", or only "states". Any others must be states."""
     chain, endings = follower.chain, set()
     if not chain.grid.size:
         raise ElmanError("Its outputs do not come from a recurrent node.")
@@ -163,7 +167,7 @@ def _ending(follower: Follower) -> str:
         if isinstance(value, Labels) and (ending := chain.covers(value.ids)):
             endings.add(ending)
         elif isinstance(value, Labels) and np.isin(value.ids, finals).all():
-            endings.update(["last"] if chain.locate(value.ids)[0].any() else [])
+            endings.update(["states"] if chain.locate(value.ids)[0].any() else [])
         else:
             reason = (
                 f"output {name!r:.120} is neither a state nor the last layer's, at every step or at the last"
@@ -173,7 +177,7 @@ def _ending(follower: Follower) -> str:
             raise ElmanError(f"Its {reason}.")
     if not endings:
         raise ElmanError("None of its outputs is its last layer's.")
-    return "every" if "every" in endings else "last"
+    return next(ending for ending in ("every", "last", "states") if ending in endings)
 
 
 def _runnable(model: ModelProto) -> bytes:

@@ -97,6 +97,20 @@ def to_layer(
     return RecurrentLayer(tuple(directions))
 
 
+def last_states(layer: RecurrentLayer) -> RecurrentLayer:
+    """A layer whose last output is the last state of each direction of this one.
+
+    A reverse direction ends at the first step, so its part of the first input is held from then on.
+    """
+
+    @cell
+    def last_states(x: Value, h: Value, started: Value) -> tuple[Value, float]:
+        return ops.where(started * vector("held"), h, x), 1
+
+    held = np.concatenate([np.full(one.output_size, one.reverse, np.float32) for one in layer.directions])
+    return RecurrentLayer((Direction(last_states, len(held), len(held), {"held": held}),))
+
+
 def _activations(
     op: str, options: dict[str, Any], sides: int
 ) -> tuple[list[str], list[Callable[[Value], Value]]]:
@@ -169,11 +183,12 @@ def _variant(op: str, form: _Form) -> Cell:
 def _weights(op: str, H: int, arrays: dict[str, Array]) -> dict[str, Array]:
     """One direction's weights, under every name that one of its cells may ask for."""
     G = len(_GATES[op])
-    zeros: Callable[[int], Array] = partial(np.zeros, dtype=np.float32)
+    sizes = {"B": 2 * G * H, "P": 3 * H, "h": H, "c": H}
+    arrays = {key: np.zeros(size, np.float32) for key, size in sizes.items()} | arrays
     W, R = arrays["W"].reshape(G, H, -1), arrays["R"].reshape(G, H, H)
-    input_bias, hidden_bias = arrays.get("B", zeros(2 * G * H)).reshape(2, G, H)
-    weights: dict[str, Array] = {f"{state}_start": arrays.get(state, zeros(H)) for state in "hc"}
-    weights |= zip(("i_peep", "o_peep", "f_peep"), arrays.get("P", zeros(3 * H)).reshape(3, H), strict=True)
+    input_bias, hidden_bias = arrays["B"].reshape(2, G, H)
+    weights = {f"{state}_start": arrays[state] for state in "hc"}
+    weights |= zip(("i_peep", "o_peep", "f_peep"), arrays["P"].reshape(3, H), strict=True)
     for k, gate in enumerate(_GATES[op]):
         weights |= {f"{gate}_weight0": W[k], f"{gate}_weight1": R[k]}
         weights[f"{gate}_bias"] = input_bias[k] + hidden_bias[k]

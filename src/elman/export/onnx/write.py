@@ -33,7 +33,10 @@ def to_onnx(bundle: Bundle) -> tuple[bytes, str]:
     data = model.SerializeToString()
     difference = check_export(data, bundle.stack)
     operators = [node.op_type for node in model.graph.node if node.op_type in ("RNN", "GRU", "LSTM", "Scan")]
-    return data, f"ONNX with {', '.join(operators) or 'no state'}; onnxruntime agrees within {difference:.0e}"
+    return (
+        data,
+        f"ONNX with {', '.join(operators) or 'no state'}; largest difference from onnxruntime {difference:.1e}",
+    )
 
 
 def build(bundle: Bundle) -> ModelProto:
