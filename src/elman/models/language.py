@@ -20,6 +20,8 @@ from elman.models.shape import Shape
 from elman.nn.saving import to_layers
 
 Tokens = NDArray[np.integer]
+# Tokens times vocabulary. Larger arrays get fresh pages from the system at every step, which is slow.
+_SCORES_AT_ONCE = 1 << 21
 
 
 class LanguageModel(nn.Module):
@@ -38,18 +40,24 @@ class LanguageModel(nn.Module):
         self.head.bias.data.copy_(log_counts - log_counts.mean())
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        y, state = self.backbone(self.embedding(tokens), state)  # [B, T, H]
-        return self.head(self.dropout(y)), state  # [B, T, V]
+        """What the head reads, [B, T, H]."""
+        y, state = self.backbone(self.embedding(tokens), state)
+        return self.dropout(y), state
 
     def total_loss(self, inputs: Tokens, targets: Tokens, state: State | None) -> tuple[Tensor, State]:
         """The nats spent on all the targets [B, T], each predicted from the inputs up to its place."""
-        scores, state = self(self._tensor(inputs), state)
-        wanted = self._tensor(targets).flatten()
-        return cross_entropy(scores.flatten(0, 1), wanted, ignore_index=self.PADDING, reduction="sum"), state
+        y, state = self(self._tensor(inputs), state)
+        rows = max(1, _SCORES_AT_ONCE // self.head.out_features)
+        parts = zip(y.flatten(0, 1).split(rows), self._tensor(targets).flatten().split(rows), strict=True)
+        losses = [
+            cross_entropy(self.head(part), wanted, ignore_index=self.PADDING, reduction="sum")
+            for part, wanted in parts
+        ]
+        return torch.stack(losses).sum(), state
 
     def next_scores(self, token: int, state: State | None) -> tuple[NDArray[np.float32], State]:
-        scores, state = self(self._tensor(np.array([[token]])), state)
-        return _array(scores[0, 0]), state
+        y, state = self(self._tensor(np.array([[token]])), state)
+        return _array(self.head(y[0, 0])), state
 
     def to_stack(self) -> Stack:
         assert isinstance(self.backbone, nn.Module)

@@ -32,6 +32,7 @@ _MIN_TOKENS = 10
 _MAX_HELD_OUT = 500_000  # characters; a tenth of a large corpus is more than validation needs
 _BASELINE_TOKENS = 2_000_000  # the n-gram counts the latest of the training tokens
 _SCORES_AT_ONCE = 1 << 22  # tokens times vocabulary: bounds the memory that scoring takes
+_VALIDATION_WINDOW = 128
 _CARRIED_TOKENS = 2048  # then the state is emptied, so that the model learns to start from nothing too
 
 
@@ -107,7 +108,8 @@ class TextJob:
         from elman.training.device import find_device, time_step, usual_batch
 
         self.train, self.valid, self.vocabulary, self.options = train, valid, vocabulary, options
-        self.counts = np.bincount(train, minlength=len(vocabulary))
+        self.counts = np.zeros(len(vocabulary), np.int64)
+        np.add.at(self.counts, train, 1)  # bincount would first copy the corpus to int64
         self.ngram = NGram.fit(self._hide_rare(train[-_BASELINE_TOKENS:], 0), len(vocabulary))
         device = find_device(options.device)
         self.models = LanguageModels(options.cell, self.counts, device)
@@ -147,10 +149,9 @@ class TextJob:
         real = self.places < len(self.valid)  # [B, T]
         inputs = self.valid.take(self.places - 1, mode="clip")
         targets = np.where(real, self.valid.take(self.places, mode="clip"), self.network.PADDING)
-        size = max(1, min(128, _SCORES_AT_ONCE // len(self.vocabulary) // len(inputs)))
         total, state = 0.0, None
-        for start in range(0, inputs.shape[1], size):
-            block = slice(start, start + size)
+        for start in range(0, inputs.shape[1], _VALIDATION_WINDOW):
+            block = slice(start, start + _VALIDATION_WINDOW)
             loss, state = self.network.total_loss(inputs[:, block], targets[:, block], state)
             total += loss.item()
         return total / int(real.sum())

@@ -17,7 +17,7 @@ def deadline_for(options: Options) -> float:
     if options.steps or options.epochs:
         return math.inf
     seconds = 60 * (options.minutes or DEFAULT_MINUTES)
-    return time.monotonic() + seconds - min(0.1 * seconds, 1.5)  # Python starts, saves and exits in the rest
+    return time.monotonic() + seconds - min(0.1 * seconds, 2.5)  # Python starts, saves and exits in the rest
 
 
 @dataclass(frozen=True)
