@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from elman import cells as cells
     from elman import nn as nn
     from elman import ops as ops
+    from elman import testing as testing
     from elman.errors import ElmanError as ElmanError
     from elman.graph.trace import Cell as Cell
     from elman.graph.trace import cell as cell

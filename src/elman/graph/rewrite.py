@@ -33,29 +33,23 @@ def with_resets(graph: Graph) -> Graph:
     return _finish(graph, builder, values)
 
 
-def with_zoneout(graph: Graph, rate: float | None) -> Graph:
-    """Keep each state's old value where the input `zoneout_STATE` is not zero; or, given a rate, that share."""
+def with_zoneout(graph: Graph, rate: float | None = None) -> Graph:
+    """Keep a share of each state's old value: the rate, or without one what the input `zoneout_STATE` says."""
     builder, values = _copy(graph)
     updates = {}
     for name, at in graph.find("state").items():
         old, new = values[at], values[graph.updates[name]]
-        if rate is None:
-            keep = builder.add("input", name=f"zoneout_{name}", width=old.width)
-            updates[name] = builder.add("where", keep, old, new)
-        else:
-            updates[name] = rate * old + (1 - rate) * new
+        kept = builder.add("input", name=f"zoneout_{name}", width=old.width) if rate is None else rate
+        updates[name] = kept * old + (1 - kept) * new
     builder.named = {name: values[at] for name, at in graph.named.items()}
     return builder.finish(updates, {"y": next(iter(updates.values()))})
 
 
 def with_recurrent_dropout(graph: Graph) -> Graph:
     """Multiply the first state by a mask wherever it flows into a matrix. The mask is a constant last state."""
-    builder = Builder()
+    builder = _with_leaves(graph)
     first = next(iter(graph.find("state").values()))
     width = graph.nodes[first].width
-    for node in graph.nodes:
-        if node.op in ("input", "state"):  # these first, so that the mask comes after them
-            builder.add(node.op, name=node.name, width=node.width)
     mask = builder.add("state", name=DROPOUT, width=width)
     plain: list[Value] = []
     masked: list[Value] = []  # each node again, as it is with the masked state
@@ -71,6 +65,11 @@ def with_recurrent_dropout(graph: Graph) -> Graph:
     return replace(result, updates=result.updates | {DROPOUT: mask.at})
 
 
+def _with_leaves(graph: Graph) -> Builder:
+    """A builder that starts with the graph's inputs and states, so that any new ones come after them."""
+    return Builder(tuple(node for node in graph.nodes if node.op in ("input", "state")))
+
+
 def _again(builder: Builder, node: Node, values: Sequence[Value]) -> Value:
     args = [values[arg] for arg in node.args]
     return builder.add(node.op, *args, name=node.name, value=node.value, width=node.width)
@@ -79,7 +78,7 @@ def _again(builder: Builder, node: Node, values: Sequence[Value]) -> Value:
 def _copy(
     graph: Graph, change: Callable[[Builder, Node, Value], Value] = lambda builder, node, value: value
 ) -> tuple[Builder, list[Value]]:
-    builder = Builder()
+    builder = _with_leaves(graph)
     values: list[Value] = []
     for node in graph.nodes:
         values.append(change(builder, node, _again(builder, node, values)))

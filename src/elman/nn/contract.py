@@ -73,7 +73,7 @@ class _Contract(Layers):
         return [[self._parameter(name, *where) for name in self._shapes(0)] for where in self._passes()]
 
     def extra_repr(self) -> str:
-        return self._options_repr(proj_size=0, bias=True, batch_first=False)
+        return self._options_repr(proj_size=0, num_layers=1, bias=True, batch_first=False)
 
     def _cell(self) -> Cell:
         raise NotImplementedError
@@ -131,7 +131,7 @@ class RNN(_Contract):
         super().__init__(input_size, hidden_size, num_layers, *args, **options)
 
     def extra_repr(self) -> str:
-        return self._options_repr(nonlinearity="tanh", bias=True, batch_first=False)
+        return self._options_repr(num_layers=1, nonlinearity="tanh", bias=True, batch_first=False)
 
     def _cell(self) -> Cell:
         return cells.rnn if self.nonlinearity == "tanh" else cells.relu_rnn

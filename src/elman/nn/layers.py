@@ -83,9 +83,8 @@ class Layers(torch.nn.Module):
             raise CellError(
                 f"weight_drop masks the matrices that multiply a state, and {cell.name} has none."
             )
-        variant(
-            self._steps[0], False, self.recurrent_dropout > 0, 0.0, True, ()
-        )  # raises if it does not apply
+        # This raises now if the cell has nothing for recurrent dropout to mask.
+        variant(self._steps[0], False, self.recurrent_dropout > 0, False, ())
 
     @property
     def directions(self) -> int:
@@ -187,21 +186,27 @@ class Layers(torch.nn.Module):
         self, batch: Batch, x: Tensor, states: list[Tensor], layer: int, reverse: bool, read: tuple[str, ...]
     ) -> list[Tensor]:
         inputs, weights = [x], self._weights(layer, reverse, x)
-        masked = self.training and self.recurrent_dropout > 0
-        if self.training and self.zoneout:
-            inputs += [x.new_empty((*x.shape[:-1], s.shape[-1])).bernoulli_(self.zoneout) for s in states]
-        if masked:
+        zoned = masked = False  # set by branches, which makes them constants to torch.compile
+        if self.zoneout:
+            zoned = True
+            inputs += [self._zoneout_shares(x, state.shape[-1]) for state in states]
+        if self.training and self.recurrent_dropout:
+            masked = True
             states = [*states, functional.dropout(torch.ones_like(states[0]), self.recurrent_dropout)]
         if self.training and self.weight_drop:
             for at in self._recurrent:
                 weights[at] = functional.dropout(weights[at], self.weight_drop)
-        step = variant(
-            self._steps[layer], batch.resets is not None, masked, self.zoneout, self.training, read
-        )
+        step = variant(self._steps[layer], batch.resets is not None, masked, zoned, read)
         inputs += batch.resets_for(reverse)
         return recur(
             step, inputs, states, weights, batch.lengths, batch.batch_sizes, batch.time_major, reverse
         )
+
+    def _zoneout_shares(self, x: Tensor, width: int) -> Tensor:
+        shape = (*x.shape[:-1], width)
+        if self.training:
+            return x.new_empty(shape).bernoulli_(self.zoneout)
+        return (x.new_ones(width) * self.zoneout).expand(shape)
 
     def _weights(self, layer: int, reverse: bool, like: Tensor) -> list[Tensor]:
         weights = []
@@ -249,8 +254,14 @@ class Layers(torch.nn.Module):
         raise NotImplementedError
 
     def _options_repr(self, **defaults: object) -> str:
-        rates = {"dropout": 0, "recurrent_dropout": 0, "weight_drop": 0, "zoneout": 0}
-        changed = (defaults | {"num_layers": 1, "bidirectional": False} | rates).items()
+        shared = {
+            "dropout": 0,
+            "bidirectional": False,
+            "recurrent_dropout": 0,
+            "weight_drop": 0,
+            "zoneout": 0,
+        }
+        changed = (defaults | shared).items()
         options = "".join(
             f", {name}={getattr(self, name)!r}" for name, usual in changed if getattr(self, name) != usual
         )

@@ -70,7 +70,7 @@ class Recurrent(Layers):
         return super().forward(x, state, lengths, resets)
 
     def extra_repr(self) -> str:
-        return f"{self.cell.name}, {self._options_repr()}"
+        return f"{self.cell.name}, {self._options_repr(num_layers=1)}"
 
     def _weight_sources(self, graph: Graph) -> dict[str, Source]:
         return {name: Source((name,)) for name in graph.shapes}

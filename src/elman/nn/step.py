@@ -78,21 +78,17 @@ def _constant_when_compiled(function: F) -> F:
 
 
 @_constant_when_compiled
-def variant(
-    text: str, resets: bool, dropout: bool, zoneout: float, training: bool, read: tuple[str, ...]
-) -> str:
-    """The step with these features added. Its inputs are then x, the zoneout masks and the resets, in that order."""
-    return _variant(text, resets, dropout, zoneout, training, read)
+def variant(text: str, resets: bool, dropout: bool, zoneout: bool, read: tuple[str, ...]) -> str:
+    """The step with these features added. Its inputs are then x, the zoneout shares and the resets, in that order."""
+    return _variant(text, resets, dropout, zoneout, read)
 
 
 @lru_cache(maxsize=256)
-def _variant(
-    text: str, resets: bool, dropout: bool, zoneout: float, training: bool, read: tuple[str, ...]
-) -> str:
+def _variant(text: str, resets: bool, dropout: bool, zoneout: bool, read: tuple[str, ...]) -> str:
     step = Step.of(text)
     graph = step.graph
     if zoneout:
-        graph = rewrite.with_zoneout(graph, None if training else zoneout)
+        graph = rewrite.with_zoneout(graph)
     if dropout:
         graph = rewrite.with_recurrent_dropout(graph)
     if resets:

@@ -1,0 +1,58 @@
+import copy
+
+import pytest
+import torch
+from layer_checks import assert_all_close
+
+import elman
+
+pytestmark = pytest.mark.usefixtures("compiled")
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        shared = torch.nn.GRU(6, 6)
+        self.first = torch.nn.LSTM(3, 4, 2, dropout=0.5, bidirectional=True, proj_size=3)
+        self.rest = torch.nn.ModuleList([shared, shared, torch.nn.RNN(6, 2, nonlinearity="relu", bias=False)])
+
+    def forward(self, x):
+        self.first.flatten_parameters()
+        for layer in (self.first, *self.rest):
+            x = layer(x)[0]
+        return x
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_model_trains_on_with_the_optimiser_that_it_had():
+    model, x = Model().eval(), torch.randn(7, 2, 3)
+    plain = copy.deepcopy(model)
+    optimisers = [torch.optim.SGD(each.parameters(), 0.5) for each in (model, plain)]
+    random_state = torch.get_rng_state()
+    assert elman.accelerate(model) is model
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert not any(isinstance(module, torch.nn.RNNBase) for module in model.modules())
+    assert model.rest[0] is model.rest[1]
+    for each, optimiser in zip((model, plain), optimisers, strict=True):
+        each(x).sum().backward()
+        optimiser.step()
+    assert list(model.state_dict()) == list(plain.state_dict())
+    assert_all_close([model(x), model.state_dict()], [plain(x), plain.state_dict()])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_hooks_go_along():
+    theirs, x = torch.nn.utils.weight_norm(torch.nn.GRU(3, 5), "weight_hh_l0"), torch.randn(4, 2, 3)
+    ours = elman.accelerate(theirs)
+    ours.weight_hh_l0_g.data *= 3
+    assert isinstance(ours, elman.nn.GRU)
+    assert_all_close(ours(x), theirs(x))
+
+
+def test_a_subclass_is_left_with_a_warning():
+    class Doubled(torch.nn.GRU):
+        pass
+
+    with pytest.warns(UserWarning, match="Doubled"):
+        model = elman.accelerate(torch.nn.Sequential(Doubled(3, 5)))
+    assert type(model[0]) is Doubled

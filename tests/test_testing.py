@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+import elman
+from elman.graph import differentiate
+from elman.ops import linear, log, sqrt, tanh, vector
+from elman.testing import check_cell
+
+
+def test_a_cell_that_adds_its_input_passes_and_the_random_state_is_kept():
+    before = torch.get_rng_state()
+    errors = check_cell(elman.cell(lambda x, h: tanh(x + vector("u", 0.5) * h)))
+    assert 0 < errors["gradients"] < 1e-5
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda x, h: linear("a", x) + log(h), "output is not finite"),
+        (
+            lambda x, h: tanh(linear("a", x) + sqrt(linear("b", h, bias=None) ** 2)),
+            "gradient of b_weight0 is not finite",
+        ),
+        (lambda x, h: (linear("a", x), linear("b", h))[0], "never uses b_weight0, b_bias"),
+        (lambda x, h: (linear("a", x, h) + 1e6) - 1e6, "check of values"),
+    ],
+)
+def test_faults_are_named(step, message):
+    with pytest.raises(AssertionError, match=message):
+        check_cell(elman.cell(step))
+
+
+def test_a_wrong_derivative_is_caught(monkeypatch, tmp_path):
+    monkeypatch.setenv("ELMAN_CACHE", str(tmp_path))
+    monkeypatch.setitem(differentiate.RULES, "tanh", lambda g, y, a: (g * (1 - y),))
+    with pytest.raises(AssertionError, match="check of gradients"):
+        check_cell(elman.cell(lambda x, h: tanh(linear("wrong", x, h))))
