@@ -33,6 +33,6 @@ def command(
 
 
 def _reference() -> str:
-    """Each paragraph once. The topics quote one another, and a repeat would flatter the validation loss."""
+    """Each paragraph that is no table, once: topics quote each other, which would flatter the validation."""
     paragraphs = (paragraph for topic in topics.values() for paragraph in topic.split("\n\n"))
-    return "\n\n".join(dict.fromkeys(paragraphs))
+    return "\n\n".join(dict.fromkeys(paragraph for paragraph in paragraphs if "+---" not in paragraph))
