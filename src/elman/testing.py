@@ -114,7 +114,7 @@ def _finite_difference(
         for nudge in (_NUDGE, -_NUDGE):
             moved = copy.deepcopy(layer)
             for weight, move in zip(moved.parameters(), moves[1:], strict=True):
-                weight += nudge * move
+                weight.add_(move, alpha=nudge)
             losses.append(_loss(moved, x + nudge * moves[0], directions))
     return (losses[0] - losses[1]) / (2 * _NUDGE), moves
 

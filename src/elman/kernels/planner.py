@@ -59,9 +59,9 @@ def _worth_storing(graph: Graph, wanted: Iterable[int], stored: Iterable[int]) -
         at_hand.add(at)
 
     for at, node in enumerate(graph.nodes):
-        if at not in varying or (node.op in _CHEAP and at_hand.issuperset(node.args)):
-            if node.op not in REDUCTIONS:
-                at_hand.add(at)
+        free = at not in varying and node.op not in REDUCTIONS
+        if free or (node.op in _CHEAP and at_hand.issuperset(node.args)):
+            at_hand.add(at)
         if at in wanted:
             choose(at)
     return chosen
@@ -183,11 +183,8 @@ class _Planner:
                 else:
                     first[at] = moment
         # A home that is written later than a node is first needed does not help the moments between.
-        late = {
-            at
-            for at in crossing & first.keys()
-            if self.written.get(self.homes.get(at), first[at]) > first[at]
-        }
+        homed = crossing & first.keys() & self.homes.keys()
+        late = {at for at in homed if self.written[self.homes[at]] > first[at]}
         for at in _worth_storing(self.graph, crossing, self.homes.keys() - late):
             self.homes[at] = self._slot(self.graph.nodes[at].width)
             self._store(at, self.homes[at], first[at])

@@ -163,7 +163,8 @@ class Layers(torch.nn.Module):
         if batch.x.is_cuda and not read and cudnn.takes(self, batch):
             y, finals = cudnn.run_cudnn(self, batch, initial)
             return batch.output(y), self._formed([batch.per_direction(s, is_state=True) for s in finals]), {}
-        y, passes = batch.x, []
+        y = batch.x
+        passes: list[list[Tensor]] = []  # for each direction of each layer: its read-outs, then its states
         for layer in range(self.num_layers):
             if layer and self.dropout:
                 y = functional.dropout(y, self.dropout, self.training)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from elman.errors import ShapeError
 from elman.kernels.buffers import ask_for_huge_pages, borrow
-from elman.kernels.kernel import Call, Kernel, compile_forward, compile_training
+from elman.kernels.call import Call
+from elman.kernels.kernel import Kernel, compile_forward, compile_training
 from elman.kernels.layout import Job
 from elman.kernels.llvm.jit import Target, host
 from elman.kernels.sequences import Sequences, View
@@ -45,13 +46,13 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[li
         )
         call = _forward_call(kernel, run, sequences, outputs, run.states, finals)
         call.run(tape=_body(tape))
-        _header(tape)[:2] = call.groups, 0
+        _header(tape)[:2] = [call.groups, 0]
         return outputs + finals, tape
 
     span = max(max(SEGMENT, weights) // (row * sequences.batch), int(sequences.steps**0.5))
     segments = -(-sequences.steps // span)
     tape = _new_tape(_HEADER + segments * sum(final.numel() for final in finals))
-    _header(tape)[:2] = 0, span
+    _header(tape)[:2] = [0, span]
     call = _forward_call(kernels(step, None, host())[0], run, sequences, outputs, finals, finals)
     torch._foreach_copy_(finals, list(run.states))
     for segment in range(segments):
@@ -75,6 +76,7 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
     x_grad = _new_rows(run, sequences, x.shape[-1]) if needs[0] else None
     state_grads = [torch.empty_like(state) for state in run.states]
     weight_grads = _new_gradients(step, run.weights, kernel) if needs[1] else []
+    unwanted = [None] * (len(run.weights) - len(weight_grads))
 
     split = kernel.split(sequences, pool.threads())
     call = Call(kernel, sequences, run.reverse, split._replace(groups=groups or split.groups), pool.pool())
@@ -103,7 +105,8 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
         x_grad,
         *[None] * (len(run.inputs) - 1),
         *state_grads,
-        *(weight_grads or [None] * len(run.weights)),
+        *weight_grads,
+        *unwanted,
     ]
 
 
@@ -228,10 +231,8 @@ def _views(run: Run, names: Iterable[str], tensors: Sequence[Tensor]) -> dict[st
     return dict(zip(names, map(View.swapped, views) if run.time_major else views, strict=True))
 
 
-def _states(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str, View | None]:
-    return {
-        name: None if tensor is None else _view(tensor) for name, tensor in zip(names, tensors, strict=True)
-    }
+def _states(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str, View]:
+    return {name: _view(tensor) for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
 def _primed(names: Iterable[str]) -> list[str]:

@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from elman.kernels.kernel import Pool
+from elman.kernels.call import Pool
 
 _forked = False
 

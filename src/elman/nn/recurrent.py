@@ -59,7 +59,7 @@ class Recurrent(Layers):
                 low, high = self.cell.graph.starts.get(name, (-bound, bound))
                 torch.nn.init.uniform_(self._parameter(name, layer, reverse), low, high)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, x: Steps, state: Any = None, lengths: Lengths = None, resets: Any = None
     ) -> tuple[Any, dict[str, Tensor]]:
         """The output at every step, and the states after the last.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -13,7 +14,7 @@ from elman.nn.layers import Layers
 
 M = TypeVar("M", bound=torch.nn.Module)
 
-_TWINS: dict[type, type[Layers]] = {torch.nn.RNN: RNN, torch.nn.LSTM: LSTM, torch.nn.GRU: GRU}
+_TWINS: dict[type, Callable[..., Layers]] = {torch.nn.RNN: RNN, torch.nn.LSTM: LSTM, torch.nn.GRU: GRU}
 _SETTINGS = (
     "input_size",
     "hidden_size",

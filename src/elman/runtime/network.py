@@ -15,7 +15,8 @@ from elman.bundle.stack import Array, LinearLayer, Scaler, Stack
 from elman.graph.build import Builder
 from elman.graph.nodes import Graph
 from elman.graph.serial import to_json
-from elman.kernels.kernel import Call, Kernel, compile_forward
+from elman.kernels.call import Call
+from elman.kernels.kernel import Kernel, compile_forward
 from elman.kernels.layout import Job
 from elman.kernels.sequences import Sequences, View
 

@@ -9,7 +9,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from elman.kernels.kernel import Call, Lookup, load_library
+from elman.kernels.call import Call, Lookup
+from elman.kernels.kernel import load_library
 from elman.kernels.layout import Job
 from elman.kernels.llvm.chain import CHAIN, emit_chain
 from elman.kernels.llvm.jit import Library, host

@@ -19,6 +19,7 @@ from elman.kernels.llvm.worker import Worker
 from elman.kernels.stages import Map, Outer, Product, Slot, Space, Stage, padded
 
 ENTRY = "run"
+_FEW_ROWS, _PANELS = 4, 8  # a single row's tile is this many panels wide
 Rows = dict[Space, Pointer]  # the first row to work on, in each space
 
 
@@ -98,7 +99,7 @@ class _Group:
             running = self._count(step, step + 1)
             row = Int(code, done.get()) - running if backward else Int(code, done.get())
             done.set((row if backward else row + running).value)
-            moved = {
+            moved: Rows = {
                 space: at + row * self.plan.row_floats[space] for space, at in rows.items() if space != "step"
             }
             yield step, {**rows, **moved}, running
@@ -118,7 +119,7 @@ class _Group:
             if isinstance(stage, Map):
                 self._map(stage, rows, count, step if stage is busiest else None)
             elif isinstance(stage, Product):
-                self._product(stage, rows, count)
+                self._product(stage, rows, count, step)
             else:
                 self._outer(stage, rows, count)
         if not step or previous is not Map:
@@ -151,7 +152,7 @@ class _Group:
             *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
         ]
 
-    def _product(self, stage: Product, rows: Rows, count: Int) -> None:
+    def _product(self, stage: Product, rows: Rows, count: Int, step: Int | None) -> None:
         worker = self.worker
         source, target = (
             (stage.stacked[0], stage.narrow) if stage.transposed else (stage.narrow, stage.stacked[0])
@@ -160,7 +161,18 @@ class _Group:
         weights = worker.packed + self.layout.matrices[stage]
         pointers = (self._place(rows, 0, source), weights, self._place(rows, 0, target))
         strides = (self.plan.row_floats[slot.space] for slot in (source, target))
-        self.code.call(worker[Arg.PRODUCT], *pointers, *strides, count, depth, panels, *worker.share(panels))
+        product = partial(self.code.call, worker[Arg.PRODUCT], *pointers, *strides, count, depth, panels)
+        first, last = worker.share(panels)
+        if not step or panels <= 2 * _PANELS:
+            product(first, last)
+            return
+        # With few rows the time goes in fetching weights. Odd steps take the columns from the other end, and so
+        # start with those that are still in cache. Each column's sum keeps its order.
+        span = self.code.choose(count < _FEW_ROWS, _PANELS, panels)
+        parts = (last - first + span - 1) // span
+        with self.code.loop(0, parts) as turn:
+            start = first + self.code.choose((step % 2).equals(0), turn, parts - 1 - turn) * span
+            product(start, (start + span).at_most(last))
 
     def _outer(self, stage: Outer, rows: Rows, count: Int) -> None:
         worker, layout, lanes = self.worker, self.layout, self.plan.lanes

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from elman.kernels.llvm.code import F32, I32, Code
 
-Vector = ir.Value
+Vector: TypeAlias = ir.Value
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _LN2_HIGH = 0.693359375  # few enough bits that a multiple of it is exact
