@@ -151,3 +151,10 @@ def test_the_demo_prints_samples_and_leaves_no_file(run, tmp_path):
     samples = run("demo", "--minutes", 0.03).out.split("--- after ")[1:]
     assert [len(sample) > 300 for sample in samples] == [True] * 3
     assert [path.name for path in tmp_path.iterdir()] == ["fox.txt"]
+
+
+def test_every_file_after_valid_is_held_out(run, tmp_path):
+    (tmp_path / "a.txt").write_text("red fox\n")
+    (tmp_path / "b.txt").write_text("fox ran\n")
+    done = run("train", "text", "fox.txt", "--valid", "a.txt", "b.txt", "--steps", 1, *SMALL, "--json")
+    assert json.loads(done.out).items() >= {"train_tokens": len(FOX), "valid_tokens": 15}.items()

@@ -59,3 +59,9 @@ def test_probabilities_sum_to_one(context):
 def test_the_order_stops_growing_when_the_counts_are_many(monkeypatch):
     monkeypatch.setattr(module, "_ENOUGH_GRAMS", 200)
     assert NGram.fit(markov_text(0, 1500), V).name == "4-gram"
+
+
+def test_scoring_in_blocks_loses_no_context(monkeypatch):
+    monkeypatch.setattr(module, "_TOKENS_AT_ONCE", 4)
+    ngram, text = NGram.fit(markov_text(0, 1500), V), markov_text(1, 50)
+    assert ngram.total_loss(text) == pytest.approx(-ngram.log_probabilities(text)[1:].sum())

@@ -156,3 +156,12 @@ def test_a_short_run_on_real_text_beats_letter_pairs(data_dir):
     model = elman.train("text", path, steps=200, hidden=64, threads=1, progress=False)
     assert model.training["valid_loss"] < 2.2  # a bigram model scores about 2.5
     assert model.training["baseline"]["valid_loss"] < 1.8
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_model_trained_on_a_gpu_runs_on_the_cpu():
+    model = train(FOX * 200, device="cuda", hidden=64, steps=100, dropout=0.1, valid=io.StringIO(FOX * 3))
+    assert model.training["valid_loss"] < 0.2
+    assert model.evaluate(io.StringIO(FOX * 3))["loss"] == pytest.approx(
+        model.training["valid_loss"], abs=0.02
+    )

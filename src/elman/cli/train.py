@@ -5,12 +5,28 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from elman.cli.info import training_rows
 from elman.cli.output import Encoding, Json, notice, print_json, print_rows
 from elman.model import Model, train
 
 _STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
+
+
+class Command(TyperCommand):
+    """Reads `--valid a b` as `--valid a --valid b`. Otherwise `b` would silently join the training data."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        flag = ""
+        for argument in args:
+            if argument.startswith("-"):
+                flag = argument.partition("=")[0]
+            elif flag == "--valid" and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
 
 
 def _option(panel: str, metavar: str, help: str) -> Any:
@@ -41,7 +57,7 @@ def command(
     layers: Annotated[int | None, _option("Model", "N", "Recurrent layers. Default: likewise.")] = None,
     tokens: Annotated[str | None, _option("Model", "KIND", "char (default) or word.")] = None,
     valid: Annotated[
-        list[Path] | None, _option("Validation", "FILE", "Data to validate on. Repeat it for more files.")
+        list[Path] | None, _option("Validation", "FILE...", "Files or folders to validate on.")
     ] = None,
     valid_fraction: Annotated[
         float | None, _option("Validation", "F", "Or: the share of the data to hold out. Default: 0.1.")

@@ -94,7 +94,7 @@ def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
         "unit": vocabulary.tokenizer.unit + "s",
     }
     if ngram := NGram.from_arrays(bundle.arrays, len(vocabulary)):
-        figures["baseline"] = {"name": ngram.name, **_figures(-ngram.log_probabilities(tokens)[1:].mean())}
+        figures["baseline"] = {"name": ngram.name, **_figures(ngram.total_loss(tokens) / (len(tokens) - 1))}
     return figures
 
 

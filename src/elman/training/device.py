@@ -55,12 +55,11 @@ def seeded_session(options: Options) -> Iterator[None]:
 def time_step(loss: Callable[[], torch.Tensor], device: torch.device) -> float:
     """Seconds for a loss and its gradient: the best of a few tries, since the first compiles."""
     times = []
-    with torch.random.fork_rng([]):
-        for _ in range(4):
-            began = time.perf_counter()
-            with precision(device):
-                value = loss()
-            value.backward()
-            value.item()  # waits for a GPU
-            times.append(time.perf_counter() - began)
+    for _ in range(4):
+        began = time.perf_counter()
+        with precision(device):
+            value = loss()
+        value.backward()
+        value.item()  # waits for a GPU
+        times.append(time.perf_counter() - began)
     return min(times)

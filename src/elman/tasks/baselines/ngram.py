@@ -11,6 +11,7 @@ Integers = NDArray[np.integer]
 # The counts travel in every text model's file, so the order stops growing once they are this many.
 _ENOUGH_GRAMS = 150_000
 _MIN_ORDER, _MAX_ORDER = 3, 6
+_TOKENS_AT_ONCE = 1 << 20  # scoring takes about a hundred bytes a token
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,14 @@ class NGram:
     @property
     def name(self) -> str:
         return f"{len(self.keys)}-gram"
+
+    def total_loss(self, text: Integers) -> float:
+        """The nats spent on every token after the first."""
+        total = 0.0
+        for start in range(1, len(text), _TOKENS_AT_ONCE):
+            context = min(start, _MAX_ORDER)
+            total -= self.log_probabilities(text[start - context : start + _TOKENS_AT_ONCE])[context:].sum()
+        return float(total)
 
     def log_probabilities(self, text: Integers) -> NDArray[np.float64]:
         """Of each token, given those before it."""
