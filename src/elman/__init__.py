@@ -26,7 +26,7 @@ _HOMES = {
     "train": "elman.model",
 }
 _MODULES = ("cells", "nn", "ops", "testing")
-__all__ = [*_HOMES, *_MODULES]  # noqa: PLE0604
+__all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:

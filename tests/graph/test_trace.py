@@ -55,9 +55,9 @@ def test_mistakes_in_a_step_are_explained(step, message):
 
 
 def test_operations_outside_a_cell_are_explained():
-    with pytest.raises(CellError, match="@elman.cell"):
+    with pytest.raises(CellError, match=r"@elman\.cell"):
         tanh(1.0)
-    with pytest.raises(CellError, match="@elman.cell"):
+    with pytest.raises(CellError, match=r"@elman\.cell"):
         elman.nn.Recurrent(lambda x, h: h, 3, 4)
 
 

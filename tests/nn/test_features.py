@@ -111,7 +111,7 @@ def test_read_out_gives_every_step_and_is_differentiable():
     expected = [torch.stack(steps, 1)[None] for steps in (forgets, stored)]
     assert_all_close(with_gradients(values, leaves), with_gradients(expected, leaves))
     assert set(layer.read(x)[2]) == set("hcifgo")
-    with pytest.raises(ElmanError, match="no 'z' to read out. It has: i, f"):
+    with pytest.raises(ElmanError, match=r"no 'z' to read out\. It has: i, f"):
         layer.read(x, names=["z"])
 
 
