@@ -90,7 +90,8 @@ class Code:
         if slot.width == SCALAR:
             return pointers, f"{mask}"
         inside = self.inside(slot.width)
-        return f"{pointers} + {self.columns(slot.width)}", f"{mask} & {inside}" if mask else inside
+        # The interpreter spreads a scalar comparison as integers, and refuses those as a mask.
+        return f"{pointers} + {self.columns(slot.width)}", f"({mask} & {inside}) != 0" if mask else inside
 
     def load(self, slot: Slot, row: str, mask: str | None) -> str:
         return "tl.load({}, {}, 0.0)".format(*self.access(slot, row, mask))

@@ -13,7 +13,7 @@ Fused = tuple[Map, ...]
 Launch = Fused | Product | Outer
 
 # Buffers that every pass has.
-REAL = "real"  # one number a row: zero in the padding
+REAL = "flags"  # one number a row: zero in the padding
 VECTORS = "vectors"  # the learned vectors, end to end
 SUMS = "sums"  # rows like that, which add up to the vectors' gradient
 

@@ -5,8 +5,6 @@ The states stay in registers. So do the matrices, as far as they fit; the rest s
 
 from __future__ import annotations
 
-from itertools import accumulate
-
 from elman.kernels.stages import Product, Slot
 from elman.kernels.triton.code import Code, Kernel, power_of_two
 from elman.kernels.triton.schedule import Schedule, operands, read, results, written
@@ -15,13 +13,13 @@ NUMBERS = ("steps", "first", "sequence_stride", "step_stride")
 MAX_WEIGHTS = 80 << 10  # floats
 REGISTER_WEIGHTS = 32 << 10  # half of a multiprocessor's registers
 WARPS = 8
-_RUN = 16  # neighbouring weights of a row. Four threads share them, so a sum ends with two shuffles.
+VEC, ACC = 1, False
 _STRIP = 64
 _AHEAD = 8  # steps loaded early where no product hides the wait for memory
 
 
 def matrix_buffer(number: int) -> str:
-    """It holds the matrix of `schedule.products[number]`, as [results, operands]."""
+    """It holds the matrix of `schedule.products[number]`, as [operands, results]."""
     return f"w{number}"
 
 
@@ -105,32 +103,42 @@ class _Loop:
             code.line(f"{state} = {value}")
 
     def _multiply(self, product: Product, held: dict[Slot, str]) -> None:
-        """Weights are tiles [runs, results, run]. Triton then gives a thread all runs, and sums them in place."""
-        code, ins, outs = self.code, operands(product), results(product)
-        buffer = code.buffer(matrix_buffer(self.schedule.products.index(product)))
-        stride = sum(slot.width for slot in ins)
-        run = min(_RUN, *(code.lanes(slot.width) for slot in ins))
-        tiles = [
-            code.let(
-                f"tl.reshape(tl.where({code.inside(slot.width)}, {held[slot]}, 0.0), "
-                f"[{code.lanes(slot.width) // run}, 1, {run}])"
+        code, number = self.code, self.schedule.products.index(product)
+        stride, top = sum(slot.width for slot in results(product)), 0
+        terms: dict[Slot, list[str]] = {slot: [] for slot in results(product)}
+        for operand in operands(product):
+            column = code.let(f"tl.where({code.inside(operand.width)}, {held[operand]}, 0.0)[:, None]")
+            left = 0
+            for result in terms:
+                start = f"{code.buffer(matrix_buffer(number))} + {top * stride + left:d}"
+                tile = f"{self._weights(start, stride, operand.width, result.width)} * {column}"
+                terms[result].append(code.let(tile if ACC else f"tl.sum({tile}, 0)"))
+                left += result.width
+            top += operand.width
+        held.update(
+            {
+                result: code.let(f"tl.sum({' + '.join(parts)}, 0)" if ACC else " + ".join(parts))
+                for result, parts in terms.items()
+            }
+        )
+
+    def _weights(self, start: str, stride: int, height: int, width: int) -> str:
+        """A tile of a matrix, loaded once if there are registers left for it, and else at every step."""
+        code, lanes = self.code, (power_of_two(height), power_of_two(width))
+        rows, columns = (
+            code.once(f"tl.arange(0, {lanes[0]})[:, None]"),
+            code.once(f"tl.arange(0, {lanes[1]})[None, :]"),
+        )
+        mask = "" if lanes == (height, width) else f", ({rows} < {height:d}) & ({columns} < {width:d}), 0.0"
+        pointers = f"{start} + {rows} * {stride:d} + {columns}"
+        if VEC < 4:
+            pointers = (
+                f"tl.max_contiguous({pointers}, [1, {VEC}])"
+                if VEC > 1
+                else f"tl.multiple_of({pointers}, [4, 4])"
             )
-            for slot in ins
-        ]
-        for out, top in zip(outs, accumulate((slot.width for slot in outs), initial=0), strict=False):
-            terms = []
-            lefts = accumulate((slot.width for slot in ins), initial=0)
-            for slot, tile, left in zip(ins, tiles, lefts, strict=False):
-                height, width = code.lanes(out.width), code.lanes(slot.width)
-                rows = code.once(f"tl.arange(0, {height})[None, :, None]")
-                columns = code.once(
-                    f"tl.arange(0, {width // run})[:, None, None] * {run} + tl.arange(0, {run})[None, None, :]"
-                )
-                pointers = f"{buffer} + {top * stride + left:d} + {rows} * {stride:d} + {columns}"
-                inside = f", ({rows} < {out.width:d}) & ({columns} < {slot.width:d}), 0.0"
-                whole = (height, width) == (out.width, slot.width)
-                load = f"tl.load({pointers}{'' if whole else inside}, eviction_policy='evict_last')"
-                fits = height * width <= self.room
-                self.room -= fits * height * width
-                terms.append(f"tl.sum({(code.once if fits else code.let)(load)} * {tile}, 0)")
-            held[out] = code.let(f"tl.sum({' + '.join(terms)}, 1)")
+        load = f"tl.load({pointers}{mask}, eviction_policy='evict_last')"
+        if lanes[0] * lanes[1] > self.room:
+            return code.let(load)
+        self.room -= lanes[0] * lanes[1]
+        return code.once(load)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Kind(NamedTuple):
-    module: type[torch.nn.RNNBase]
+    module: Callable[..., torch.nn.Module]
     function: Callable[..., tuple[Tensor, ...]]
     gates: str  # the cell's names for them, in cuDNN's order
 
@@ -100,51 +100,44 @@ def _kind(text: str, hidden: int) -> _Kind | None:
 
 def _flat_weights(layer: Layers, kind: _Kind, like: Tensor) -> list[Tensor]:
     """torch.nn's list of weights, as views of one buffer. Given anything else, torch warns at every call."""
-    stacks = [stack for where in layer._passes() for stack in _stacks(layer, kind, *where, like)]
-    output = layer.output_size // layer.directions
-    options = (("proj_size", output),) if output < layer.hidden_size else ()
-    order = _order(
-        kind, layer.input_size, layer.hidden_size, layer.num_layers, layer.bidirectional, options, like.device
-    )
+    zeros, names = like.new_zeros(layer.hidden_size), _parameter_names(layer, kind.gates)
+    stacks = [
+        [layer._parameter(name, *where) if name else zeros for name in stack]
+        for where in layer._passes()
+        for stack in names
+    ]
+    sizes = (layer.input_size, layer.hidden_size, layer.num_layers, layer.output_size // layer.directions)
+    order = _order(kind.module, sizes, layer.bidirectional, like.device)
     flat = torch.cat([piece.flatten() for at in order for piece in stacks[at]])
     parts = dict(zip(order, flat.split([sum(map(Tensor.numel, stacks[at])) for at in order]), strict=True))
     return [parts[at].view(-1, *stack[0].shape[1:]) for at, stack in enumerate(stacks)]
 
 
-def _stacks(layer: Layers, kind: _Kind, number: int, reverse: bool, like: Tensor) -> list[list[Tensor]]:
-    """For each of torch.nn's parameters of one layer and direction, the tensors that it is made of."""
-    places, zeros = {names[0] for names in layer._sums if names}, like.new_zeros(layer.hidden_size)
-    if "weight_ih" in places:
-        has = getattr(layer, "bias", True)
-        names = [
-            ["weight_ih"],
-            ["weight_hh"],
-            *([[b] if has else [""] * len(kind.gates) for b in ("bias_ih", "bias_hh")]),
-        ]
-    else:
-        # A gate whose two halves stay apart, as the GRU's candidate does, has two biases.
-        gates = [
-            (f"{g}x_weight0", f"{g}h_weight0", f"{g}x_bias", f"{g}h_bias")
-            if f"{g}x_bias" in places
-            else (f"{g}_weight0", f"{g}_weight1", f"{g}_bias", "")
-            for g in kind.gates
-        ]
-        names = [list(column) for column in zip(*gates, strict=True)]
-    names += [[name] for name in ("weight_hr", "p_weight0") if name in places]
-    return [[layer._parameter(name, number, reverse) if name else zeros for name in stack] for stack in names]
+def _parameter_names(layer: Layers, gates: str) -> list[Sequence[str]]:
+    """For each of torch.nn's parameters, the layer's own that make it up. "" stands for a gate's worth of zeros."""
+    own = {name for names in layer._sums for name in names}
+    projection = [[name] for name in ("weight_hr", "p_weight0") if name in own]
+    if "weight_ih" in own:
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        return [*([name] if name in own else [""] * len(gates) for name in names), *projection]
+    # A gate whose two halves stay apart, as the GRU's candidate does, has two biases.
+    by_gate = [
+        (f"{gate}x_weight0", f"{gate}h_weight0", f"{gate}x_bias", f"{gate}h_bias")
+        if f"{gate}x_bias" in own
+        else (f"{gate}_weight0", f"{gate}_weight1", f"{gate}_bias", "")
+        for gate in gates
+    ]
+    return [*zip(*by_gate, strict=True), *projection]
 
 
 @lru_cache(maxsize=256)
 def _order(
-    kind: _Kind,
-    D: int,
-    H: int,
-    L: int,
-    bidirectional: bool,
-    options: tuple[tuple[str, Any], ...],
-    device: torch.device,
+    make: Callable[..., torch.nn.Module], sizes: tuple[int, ...], bidirectional: bool, device: torch.device
 ) -> list[int]:
     """The order in which cuDNN keeps torch.nn's parameters. It is not documented, so a layer is made to see it."""
-    module = kind.module(D, H, L, bidirectional=bidirectional, device="meta", **dict(options))  # type: ignore[arg-type, call-arg]
+    D, H, L, output = sizes
+    module = make(
+        D, H, L, bidirectional=bidirectional, device="meta", **{"proj_size": output} if output < H else {}
+    )
     offsets = [weight.storage_offset() for weight in module.to_empty(device=device).parameters()]
     return sorted(range(len(offsets)), key=offsets.__getitem__)

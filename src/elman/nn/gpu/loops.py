@@ -93,7 +93,7 @@ class Pass:
             for number, product in enumerate(schedule.products):
                 matrix = matrices[product.matrix]
                 memory[whole.matrix_buffer(number)] = (
-                    matrix.T if product.transposed else matrix
+                    matrix if product.transposed else matrix.T
                 ).contiguous()
             launch(self.whole, memory, layout.batch, *layout.walk)
         else:

@@ -46,7 +46,8 @@ class Arena:
         # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
         (stream, pool), graph = self._capture, torch.cuda.CUDAGraph()
         with torch.cuda.stream(stream):
-            graph.capture_begin(pool, capture_error_mode="thread_local")
+            with torch.inference_mode(False):  # it makes tensors that every later capture changes
+                graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
                 launches()
             finally:
