@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from llvmlite import ir
 
 I32, I64, F32, PTR, VOID = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType(), ir.VoidType()
 Number: TypeAlias = "Int | int"
+
+
+# llvmlite spends longer printing types and constants than LLVM does compiling them, but remembers each one's text.
+_vector = cache(ir.VectorType)
+_integer = lru_cache(maxsize=1024)(I64)
+
+
+@lru_cache(maxsize=1024)
+def _vector_of(kind: ir.Type, numbers: tuple[float, ...], spelling: str = "") -> ir.Constant:
+    """`spelling` keeps 0.0 and -0.0, which are equal, apart in the cache."""
+    return ir.Constant(_vector(kind, len(numbers)), list(numbers))
 
 
 class Int:
@@ -25,7 +37,7 @@ class Int:
         return self.code.builder.icmp_signed(relation, self.value, self.code.int(other).value)
 
     def __add__(self, other: Number) -> Int:
-        return self._apply("add", other)
+        return self._apply("add", other) if other else self
 
     def __sub__(self, other: Number) -> Int:
         return self._apply("sub", other)
@@ -77,7 +89,7 @@ class Pointer:
         return self.code.builder.gep(self.value, [self.code.int(index).value], source_etype=kind)
 
     def __add__(self, floats: Number) -> Pointer:
-        return Pointer(self.code, self._element(F32, floats))
+        return Pointer(self.code, self._element(F32, floats)) if floats else self
 
     def __getitem__(self, index: Number) -> Int:
         return Int(self.code, self.code.builder.load(self._element(I64, index), typ=I64))
@@ -114,7 +126,7 @@ class Code:
 
     def __init__(self, module: ir.Module, name: str, signature: str, lanes: int) -> None:
         self.module, self.lanes = module, lanes
-        self.vector = ir.VectorType(F32, lanes)
+        self.vector = _vector(F32, lanes)
         kinds = [PTR if letter == "p" else I64 for letter in signature]
         self.function = ir.Function(module, ir.FunctionType(VOID, kinds), name)
         self.function.attributes.add("nounwind")
@@ -132,19 +144,19 @@ class Code:
         return self._locals.alloca(kind)
 
     def int(self, number: Number) -> Int:
-        return number if isinstance(number, Int) else Int(self, I64(number))
+        return number if isinstance(number, Int) else Int(self, _integer(int(number)))
 
     def choose(self, condition: ir.Value, a: Number, b: Number) -> Int:
         return Int(self, self.builder.select(condition, self.int(a).value, self.int(b).value))
 
     def constant(self, number: float) -> ir.Value:
-        return ir.Constant(self.vector, [number] * self.lanes)
+        return _vector_of(F32, (number,) * self.lanes, repr(number))
 
-    def shuffle(self, a: ir.Value, b: ir.Value, picks: Sequence[Number]) -> ir.Value:
-        return self.builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(picks)), list(picks)))
+    def shuffle(self, a: ir.Value, b: ir.Value, picks: Sequence[float]) -> ir.Value:
+        return self.builder.shuffle_vector(a, b, _vector_of(I32, tuple(picks)))
 
     def splat(self, scalar: ir.Value) -> ir.Value:
-        empty = ir.Constant(ir.VectorType(scalar.type, self.lanes), None)
+        empty = ir.Constant(_vector(scalar.type, self.lanes), ir.Undefined)
         return self.shuffle(self.builder.insert_element(empty, scalar, I32(0)), empty, [0] * self.lanes)
 
     def intrinsic(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
