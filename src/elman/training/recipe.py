@@ -75,9 +75,11 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
     dropout = min(0.5, max(0.0, 0.12 * math.log2(epochs / 4))) if options.dropout is None else options.dropout
     weight_drop = min(0.5, max(0.0, 0.25 * math.log2(epochs / 10))) if options.dropout != 0 else 0.0
     shape = Shape(shape.hidden, shape.layers, dropout, weight_drop)
-    learning_rate = options.learning_rate or 0.012 * min(1.0, math.sqrt(384 / shape.hidden))
+    # A high rate gets furthest in few epochs. Over many, a lower one with more decay generalises better.
+    usual_rate = 0.012 * math.sqrt(min(1.0, 384 / shape.hidden) * min(1.0, max(0.25, 4 / epochs)))
+    learning_rate = options.learning_rate or usual_rate
     # AdamW's weights forget an update after 1 / (rate x decay) steps, which is best counted in epochs.
-    remembered_steps = max(0.75, 0.3 * epochs**0.75) * work.tokens / a_step
+    remembered_steps = max(0.75, epochs / 10) * work.tokens / a_step
     weight_decay = 1 / (learning_rate * max(remembered_steps, _MIN_STEPS))
 
     # A check costs a third of what training on as many tokens does. Together they get 3% of the run.
