@@ -18,7 +18,7 @@ from torch.nn.functional import linear as project
 import elman
 from elman.ops import linear, sigmoid, tanh, vector
 
-ROUNDS = 9
+ROUNDS = 7
 HIDDEN = (128, 256, 512, 1024)
 
 
@@ -96,17 +96,20 @@ def cudnn(kind, H, precision):
 
 
 def milliseconds(contenders, x):
-    """Each one's median wall time for the output and all gradients, taking turns."""
+    """Each one's median wall time for the output and all gradients, taking turns.
+
+    A turn is two calls, and the first does not count: it pays for what the last contender left behind.
+    """
     times = {name: [] for name in contenders}
-    for _ in range(3 + ROUNDS):
-        for name, (run, weights) in contenders.items():
+    for _ in range(1 + ROUNDS):
+        for name, (run, weights) in (item for item in contenders.items() for _ in range(2)):
             torch.cuda.synchronize()
             began = time.perf_counter()
             y = run(x)
             torch.autograd.grad(y, [x, *weights], y.detach())
             torch.cuda.synchronize()
             times[name].append(1000 * (time.perf_counter() - began))
-    return [statistics.median(taken[3:]) for taken in times.values()]
+    return [statistics.median(taken[3::2]) for taken in times.values()]
 
 
 def own_cells(precision):

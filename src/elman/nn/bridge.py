@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import copy_context
 from types import ModuleType
 from typing import Any
 
@@ -50,6 +51,8 @@ class Compiled(torch.autograd.Function):
         ctx.save_for_backward(tape, run.lengths, run.batch_sizes, *tensors)
         ctx.run, ctx.needs, ctx.traced = run.with_tensors([None] * len(tensors)), needs, traced  # type: ignore[list-item]
         ctx.set_materialize_grads(traced)
+        # A GPU's backward pass runs in another thread, which would not see `backend(...)`.
+        ctx.context = None if run.inputs[0].is_cpu else copy_context()
         return tuple(results)
 
     @staticmethod
@@ -62,7 +65,7 @@ class Compiled(torch.autograd.Function):
             if torch.is_grad_enabled()
             else transform_in_use(given)
         ):
-            fall_back(reason)
+            (copy_context() if ctx.context is None else ctx.context).run(fall_back, reason)
             return None, None, *_reference_backward(run, grads, ctx.needs_input_grad[2:])
         if not ctx.traced:
             return None, None, *_back_end(run).backward(run, ctx.needs, tape, grads)

@@ -40,7 +40,7 @@ def test_real_sizes(device, ways, name, hidden, way):
     for _ in range(3):  # launched, recorded, replayed
         lengths, resets = torch.randint(steps + 1, (9,)), torch.rand(9, steps) < 0.05
         check(layer, torch.randn(9, steps, 24), lengths=lengths, resets=resets, tolerance=3e-4)
-    assert set(ways) == {way}
+    assert ways[way] >= 6
 
 
 @pytest.mark.parametrize("name", ["mingru", "diagonal", "qrnn", "cascade", "switched"])

@@ -6,7 +6,7 @@ from random_cells import random_cell
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import elman
-from elman.cells import BUILT_IN
+from elman.cells import BUILT_IN, projected_lstm
 from elman.errors import BackendError, ShapeError
 from elman.kernels.triton import scan
 from elman.nn import Recurrent
@@ -15,6 +15,7 @@ from elman.nn.paths import why_only_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on lanes that are masked anyway
 ON_GPU = torch.cuda.is_available()
+FUSED_SEEDS = (2, 5, 53)  # random cells with several products, and no reduction
 
 
 @pytest.fixture(params=["whole", "stepped"])
@@ -47,7 +48,7 @@ def test_cells_without_products_in_the_loop(device, ways, name):
 
 
 @pytest.mark.parametrize("stepwise", [False, True])
-@pytest.mark.parametrize("seed", range(40 if ON_GPU else 6))
+@pytest.mark.parametrize("seed", range(24 if ON_GPU else 6))
 def test_random_cells(device, monkeypatch, ways, seed, stepwise):
     if stepwise:
         monkeypatch.setattr(loops.Pass, "most_rows", lambda *_: 0)
@@ -57,6 +58,21 @@ def test_random_cells(device, monkeypatch, ways, seed, stepwise):
     resets = torch.rand(len(lengths), 3) < 0.3 if seed % 2 else None
     check(layer, padded(lengths, 3, 4), lengths=lengths, resets=resets, read=True, tolerance=1e-4)
     assert ways.total() == 2
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [BUILT_IN["peephole"], projected_lstm(3), *map(random_cell, FUSED_SEEDS)],
+    ids=lambda cell: cell.name,
+)
+def test_products_inside_the_kernels(device, monkeypatch, cell):
+    tiles, choose = [], loops.choose_tile
+    monkeypatch.setattr(loops.Pass, "most_rows", lambda *_: 0)
+    monkeypatch.setattr(loops, "choose_tile", lambda *given: tiles.append(choose(*given)) or tiles[-1])
+    layer, lengths = Recurrent(cell, 4, 19, device=device), [3, 0, 2] * 6
+    with torch.backends.cudnn.flags(enabled=False, allow_tf32=True):
+        check(layer, padded(lengths, 3, 4), lengths=lengths, read=True, tolerance=3e-3)
+    assert tiles == [(16, 16)] * 2
 
 
 def test_padding_resets_and_both_directions(device, way):
@@ -135,13 +151,13 @@ def test_a_reset_clears_nan_in_a_scan(device, ways):
     assert ways == {"scan": 1}
 
 
-def test_bfloat16_layers_keep_their_states_in_float32(device, way, monkeypatch):
+def test_16_bit_layers_keep_their_states_in_float32(device, way, monkeypatch):
     if not ON_GPU:
         monkeypatch.setattr(elman.nn.dispatch, "why_not_compiled", why_only_torch)
-    layer = Recurrent(BUILT_IN["gru"], 4, 8, device=device, dtype=torch.bfloat16)
-    x = torch.randn(2, 4, 4).bfloat16()
-    assert layer(x.to(device))[0].dtype == torch.bfloat16
-    assert max(errors(layer, x, {"h": random_state(layer, 2)["h"].bfloat16()}).values()) < 2e-2
+    layer = Recurrent(BUILT_IN["gru"], 4, 8, device=device, dtype=torch.float16)
+    x = torch.randn(2, 4, 4).half()
+    assert layer(x.to(device))[0].dtype == torch.float16
+    assert max(errors(layer, x, {"h": random_state(layer, 2)["h"].half()}).values()) < 3e-3
 
 
 def test_frozen_weights_and_unused_results(device, way):

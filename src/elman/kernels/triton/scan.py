@@ -14,7 +14,7 @@ from elman.kernels.triton.code import Code, Kernel, power_of_two
 from elman.kernels.triton.schedule import Schedule, written
 
 NUMBERS = (*whole.NUMBERS, "span")
-TILE, STRIP, WARPS = 32, 32, 4
+TILE, STRIP, WARPS = 16, 32, 2
 MAX_SPANS = 64
 
 _HELPERS = """

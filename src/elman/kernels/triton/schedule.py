@@ -18,6 +18,11 @@ VECTORS = "vectors"  # the learned vectors, end to end
 SUMS = "sums"  # rows like that, which add up to the vectors' gradient
 
 
+def matrix_buffer(number: int) -> str:
+    """The name of the buffer for the matrix of `schedule.products[number]`."""
+    return f"w{number}"
+
+
 class Place(NamedTuple):
     buffer: str
     column: int
@@ -47,6 +52,9 @@ class Schedule:
                 self._add_buffer(slots)
         # These have a row for each step of each sequence; the rest, a row for each sequence.
         self.timed = self.buffers([*ports, *used(self.before + self.after)])
+        # A kernel may write the next step's operand while its neighbours still read this step's.
+        self.stepwise = {*self.timed, *self.buffers(read(self.products))}
+        self.loop_sums = any(stage.sums for stage in self.maps)
         self._kept = {*ports, *plan.carried.values()}
 
         widths = self.graph.widths("vector")

@@ -7,20 +7,14 @@ from __future__ import annotations
 
 from elman.kernels.stages import Product, Slot
 from elman.kernels.triton.code import Code, Kernel, power_of_two
-from elman.kernels.triton.schedule import Schedule, operands, read, results, written
+from elman.kernels.triton.schedule import Schedule, matrix_buffer, operands, read, results, written
 
 NUMBERS = ("steps", "first", "sequence_stride", "step_stride")
 MAX_WEIGHTS = 80 << 10  # floats
 REGISTER_WEIGHTS = 32 << 10  # half of a multiprocessor's registers
 WARPS = 8
-VEC, ACC = 1, False
 _STRIP = 64
 _AHEAD = 8  # steps loaded early where no product hides the wait for memory
-
-
-def matrix_buffer(number: int) -> str:
-    """It holds the matrix of `schedule.products[number]`, as [operands, results]."""
-    return f"w{number}"
 
 
 def final(buffer: str) -> str:
@@ -103,6 +97,7 @@ class _Loop:
             code.line(f"{state} = {value}")
 
     def _multiply(self, product: Product, held: dict[Slot, str]) -> None:
+        """The matrix is [operands, results]."""
         code, number = self.code, self.schedule.products.index(product)
         stride, top = sum(slot.width for slot in results(product)), 0
         terms: dict[Slot, list[str]] = {slot: [] for slot in results(product)}
@@ -112,15 +107,10 @@ class _Loop:
             for result in terms:
                 start = f"{code.buffer(matrix_buffer(number))} + {top * stride + left:d}"
                 tile = f"{self._weights(start, stride, operand.width, result.width)} * {column}"
-                terms[result].append(code.let(tile if ACC else f"tl.sum({tile}, 0)"))
+                terms[result].append(code.let(f"tl.sum({tile}, 0)"))
                 left += result.width
             top += operand.width
-        held.update(
-            {
-                result: code.let(f"tl.sum({' + '.join(parts)}, 0)" if ACC else " + ".join(parts))
-                for result, parts in terms.items()
-            }
-        )
+        held.update({result: code.let(" + ".join(parts)) for result, parts in terms.items()})
 
     def _weights(self, start: str, stride: int, height: int, width: int) -> str:
         """A tile of a matrix, loaded once if there are registers left for it, and else at every step."""
@@ -130,13 +120,9 @@ class _Loop:
             code.once(f"tl.arange(0, {lanes[1]})[None, :]"),
         )
         mask = "" if lanes == (height, width) else f", ({rows} < {height:d}) & ({columns} < {width:d}), 0.0"
-        pointers = f"{start} + {rows} * {stride:d} + {columns}"
-        if VEC < 4:
-            pointers = (
-                f"tl.max_contiguous({pointers}, [1, {VEC}])"
-                if VEC > 1
-                else f"tl.multiple_of({pointers}, [4, 4])"
-            )
+        # Told that the rows are not aligned, Triton gives each thread one result. Given four, a thread would
+        # repeat its neighbours' element-wise work, which was measured to take four times as long.
+        pointers = f"tl.multiple_of({start} + {rows} * {stride:d} + {columns}, [4, 4])"
         load = f"tl.load({pointers}{mask}, eviction_policy='evict_last')"
         if lanes[0] * lanes[1] > self.room:
             return code.let(load)

@@ -13,13 +13,13 @@ from elman.kernels.stages import Matrix, Plan
 from elman.kernels.triton import scan, whole
 from elman.kernels.triton.code import Kernel
 from elman.kernels.triton.maps import BULK_TILE, map_kernel
-from elman.kernels.triton.schedule import SUMS, Fused, Schedule
+from elman.kernels.triton.schedule import SUMS, Fused, Schedule, matrix_buffer
+from elman.kernels.triton.steps import Tile, choose_tile
 from elman.nn.gpu.launch import launch
 from elman.nn.gpu.memory import Layout, Memory
 from elman.nn.gpu.stepped import Stepper
 
 Way = Literal["scan", "whole", "stepped"]
-_SHORT = 16  # steps, up to which a scan's tile would be mostly empty
 _WAVES = 4  # of programs, beyond which sharing each weight among the sequences is faster
 
 
@@ -33,7 +33,7 @@ class Pass:
 
     def __init__(self, plan: Plan, precision: str) -> None:
         self.plan, self.schedule, self.precision = plan, Schedule(plan), precision
-        self.has_sums = any(stage.sums for stage in self.schedule.maps)
+        self._steppers: dict[Tile | None, Stepper] = {}
         self._bulk: dict[int, Kernel] = {}
 
     @cached_property
@@ -45,15 +45,11 @@ class Pass:
         return whole.whole_kernel(self.schedule)
 
     @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.schedule, self.precision)
-
-    @cached_property
     def weights(self) -> int:
         return whole.weight_floats(self.schedule)
 
     def way(self, batch: int, steps: int, device: torch.device) -> Way:
-        if steps > _SHORT and self.scans:
+        if steps > scan.TILE and self.scans:
             return "scan"
         return "whole" if not self.weights or batch <= self.most_rows(device) else "stepped"
 
@@ -80,9 +76,12 @@ class Pass:
         schedule, layout, carried = self.schedule, memory.layout, self.plan.carried
         way = self.way(layout.batch, layout.steps, memory.device)
         if way == "stepped":
-            return self.stepper.run(memory, matrices, states)
+            tile = choose_tile(schedule, self.precision, layout.batch, processors(memory.device))
+            if tile not in self._steppers:
+                self._steppers[tile] = Stepper(schedule, self.precision, tile)
+            return self._steppers[tile].run(memory, matrices, states)
         spans = self._spans(layout, memory.device) if way == "scan" else 1
-        sums, finals = self._new_sums(memory, layout.batch * spans, self.has_sums), {}
+        sums, finals = self._new_sums(memory, layout.batch * spans, schedule.loop_sums), {}
         for name, slot in carried.items():
             buffer = schedule.places[slot].buffer
             memory[buffer] = states[name].resolve_neg().contiguous()
@@ -92,9 +91,7 @@ class Pass:
         if way == "whole":
             for number, product in enumerate(schedule.products):
                 matrix = matrices[product.matrix]
-                memory[whole.matrix_buffer(number)] = (
-                    matrix if product.transposed else matrix.T
-                ).contiguous()
+                memory[matrix_buffer(number)] = (matrix if product.transposed else matrix.T).contiguous()
             launch(self.whole, memory, layout.batch, *layout.walk)
         else:
             span = -(-layout.steps // (spans * scan.TILE)) * scan.TILE
@@ -104,7 +101,7 @@ class Pass:
 
     def _spans(self, layout: Layout, device: torch.device) -> int:
         """Cutting time costs a second reading of the inputs, so it waits until the chip would be mostly idle."""
-        spare = 4 * processors(device) // (layout.batch * self.scans[-1].strips)
+        spare = 8 * processors(device) // (layout.batch * self.scans[-1].strips)
         spans = min(spare, layout.steps // (4 * scan.TILE), scan.MAX_SPANS)
         return spans if spans > 2 else 1
 

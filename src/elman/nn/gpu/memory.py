@@ -25,17 +25,16 @@ class Layout(NamedTuple):
         return self.batch * self.steps
 
     @property
+    def strides(self) -> tuple[int, int]:
+        """The rows from one sequence to the next, and from one step to the next."""
+        return (1, self.batch) if self.time_major else (self.steps, 1)
+
+    @property
     def walk(self) -> tuple[int, int, int, int]:
-        """The steps, the first sequence's first row, and the strides between sequences and between steps."""
-        across, along = (1, self.batch) if self.time_major else (self.steps, 1)
+        """The steps, the row that the first sequence starts at, and the strides in the pass's direction."""
+        across, along = self.strides
         first = (self.steps - 1) * along if self.descending else 0
         return self.steps, first, across, -along if self.descending else along
-
-    def by_step(self, rows: Tensor) -> Tensor:
-        """[T * B, width] as a view [T, B, width]."""
-        if self.time_major:
-            return rows.view(self.steps, self.batch, -1)
-        return rows.view(self.batch, self.steps, -1).transpose(0, 1)
 
 
 class Memory(dict[str, Tensor]):

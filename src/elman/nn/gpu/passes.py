@@ -111,15 +111,15 @@ class _Call:
 
         vectors = [self.weights[name] for name in self.schedule.vectors]
         memory[VECTORS] = torch.cat(vectors) if vectors else memory.new(0)
-        memory[REAL] = memory.new(layout.rows, 1)
         if run.lengths is None:
-            memory[REAL].fill_(1)
+            memory[REAL] = tape.new_ones(layout.rows, 1)
         else:
             real = torch.arange(T, device=tape.device)[:, None] < run.lengths.to(tape.device)
-            layout.by_step(memory[REAL]).copy_(real[:, :, None])
-        start = 0
+            memory[REAL] = (real if run.time_major else real.T).reshape(-1, 1).to(tape.dtype).contiguous()
+        start = tape.storage_offset()
         for slot, room in _taped(self.plan):
-            memory.bind(slot, tape[start : start + layout.rows * max(slot.width, 1)].view(layout.rows, -1))
+            width = max(slot.width, 1)
+            memory.bind(slot, tape.as_strided((layout.rows, width), (width, 1), start))
             start += layout.rows * room
 
     def run(self, inputs: Mapping[str, Tensor], states: Mapping[str, Tensor]) -> _Done:

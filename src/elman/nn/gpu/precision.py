@@ -55,3 +55,8 @@ def multiply(a: Tensor, b: Tensor, out: Tensor, precision: str) -> None:
             finally:
                 if differs:
                     matmul.fp32_precision = before
+
+
+def to_tf32(x: Tensor) -> Tensor:
+    """Tensor cores drop the low bits. Adding half of the last place first makes that a rounding."""
+    return torch.where(x.isnan(), x, (x.view(torch.int32) + 0x1000).view(torch.float32))

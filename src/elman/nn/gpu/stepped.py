@@ -1,4 +1,4 @@
-"""The time loop as torch's matrix products and fused kernels between them, a segment of steps to a CUDA graph."""
+"""The time loop as a few launches a step, replayed as a CUDA graph for each segment of steps."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from elman.kernels.stages import Matrix, Product
-from elman.kernels.triton.code import Kernel
-from elman.kernels.triton.maps import STEP_TILE, low, map_kernel
+from elman.kernels.triton.copies import copy_kernel, outer
+from elman.kernels.triton.maps import low
 from elman.kernels.triton.schedule import (
     SUMS,
     VECTORS,
-    Fused,
     Schedule,
+    matrix_buffer,
     operands,
     results,
     used,
     written,
 )
-from elman.kernels.triton.whole import matrix_buffer
+from elman.kernels.triton.steps import Steps, Tile
 from elman.nn.gpu.launch import launch
 from elman.nn.gpu.memory import Layout, Memory
-from elman.nn.gpu.precision import OPERANDS, multiply
+from elman.nn.gpu.precision import OPERANDS, multiply, to_tf32
 from elman.nn.gpu.replay import arena
 
 SEGMENT = 64  # steps
@@ -35,111 +35,87 @@ _ALIGN = 64  # floats
 class Stepper:
     """Copies a segment's rows into the arena, replays its steps there, and copies what they wrote back."""
 
-    def __init__(self, schedule: Schedule, precision: str) -> None:
+    def __init__(self, schedule: Schedule, precision: str, tile: Tile | None) -> None:
         self.schedule, self.precision, self.dtype = schedule, precision, OPERANDS[precision]
-        slots, own = [schedule.real, *used(schedule.loop)], written(schedule.loop)
-        self.buffers = schedule.buffers(slots)
+        self.steps = Steps(schedule, precision, tile)
+        self.buffers, own = schedule.buffers([schedule.real, *used(schedule.loop)]), written(schedule.loop)
         self.timed = [name for name in self.buffers if name in schedule.timed]
         earlier = schedule.buffers(schedule.places.keys() - own - written(schedule.after))
-        self.given = [name for name in self.timed if name in earlier]
-        self.made = [
-            name for name in schedule.buffers(s for s in slots if s in own) if name in schedule.timed
-        ]
-        self.has_sums = any(stage.sums for stage in schedule.maps)
-
-        mapped = written([tuple(schedule.maps)])
-        self.copied = schedule.buffers(
-            slot
-            for product in schedule.products
-            for slot in operands(product)
-            if self.dtype != torch.float32 and mapped.issuperset(operands(product))
-        )
-        self.kernels = {
-            at: self._kernel(maps) for at, maps in enumerate(schedule.loop) if isinstance(maps, tuple)
-        }
-        first, last = schedule.loop[0], schedule.loop[-1]
-        self.turn = (
-            self._kernel(last, first) if isinstance(first, tuple) and isinstance(last, tuple) else None
-        )
+        self.copy_in = copy_kernel(schedule, [name for name in self.timed if name in earlier], inward=True)
+        made = [name for name in self.timed if name in schedule.buffers(own)]
+        self.copy_out = copy_kernel(schedule, made, inward=False) if made else None
 
     def run(
         self, memory: Memory, matrices: Mapping[Matrix, Tensor], states: Mapping[str, Tensor]
     ) -> tuple[dict[str, Tensor], Tensor | None]:
         schedule, layout, carried = self.schedule, memory.layout, self.schedule.plan.carried
-        row = sum(schedule.widths[name] for name in self.timed)
+        row = sum(schedule.widths[name] for name in self.buffers if name in schedule.stepwise)
         span = min(max(_SEGMENT_FLOATS // (layout.batch * row), 1), SEGMENT)
         shapes = self._shapes(layout.batch, span)
         sizes = [-(-rows * width // _ALIGN) * _ALIGN for rows, width, _ in shapes.values()]
-        outside = {name: layout.by_step(memory[name]) for name in self.timed}
 
         with arena(sum(sizes), memory.device) as scratch:
             inside = Memory(schedule, Layout(layout.batch, span, True, layout.descending), memory.device)
             parts = scratch.floats[: sum(sizes)].split(sizes)
             for part, (name, (rows, width, dtype)) in zip(parts, shapes.items(), strict=True):
-                inside[name] = part.view(dtype)[: rows * width].view(rows, width)
-            for number, product in enumerate(schedule.products):
-                inside[matrix_buffer(number)].copy_(self._oriented(product, matrices[product.matrix]))
-            for name, slot in carried.items():
-                inside.columns([slot]).copy_(states[name])
-            inside[VECTORS].copy_(memory[VECTORS])
-            if self.has_sums:
-                inside[SUMS].zero_()
+                part = part if dtype == part.dtype else part.view(dtype)
+                inside[name] = part.as_strided((rows, width), (width, 1))
+            self._fill(inside, memory[VECTORS], matrices, states)
 
-            segments = {name: inside.layout.by_step(inside[name]) for name in self.timed}
-            starts = range(0, layout.steps, span)
+            inside.update({outer(name): memory[name] for name in self.timed})
+            starts, (across, along) = range(0, layout.steps, span), layout.strides
             for start in reversed(starts) if layout.descending else starts:
                 steps = min(span, layout.steps - start)
-                for name in self.given:
-                    segments[name][:steps].copy_(outside[name][start : start + steps])
-                scratch.run(
-                    (self, layout.batch, steps, layout.descending), partial(self._steps, inside, steps)
-                )
-                for name in self.made:
-                    outside[name][start : start + steps].copy_(segments[name][:steps])
+                launch(self.copy_in, inside, layout.batch, start * along, across, along, spans=steps)
+                key = (self, layout.batch, steps, layout.descending)
+                scratch.run(key, partial(self._segment, inside, steps))
+                if self.copy_out:
+                    launch(self.copy_out, inside, layout.batch, start * along, across, along, spans=steps)
             finals = {name: inside.columns([slot]).clone() for name, slot in carried.items()}
-            return finals, inside[SUMS].clone() if self.has_sums else None
+            return finals, inside[SUMS].clone() if schedule.loop_sums else None
 
-    def _steps(self, memory: Memory, steps: int) -> None:
-        B, loop, descending = memory.layout.batch, self.schedule.loop, memory.layout.descending
-        for done in range(steps):
-            first, number = B * (steps - 1 - done if descending else done), 0
-            for at, stage in enumerate(loop):
-                if isinstance(stage, Product):
-                    self._multiply(stage, memory[matrix_buffer(number)], memory, first)
-                    number += 1
-                elif not (self.turn and at == 0 and done):
-                    turning = self.turn if at == len(loop) - 1 and done < steps - 1 else None
-                    kernel = turning or self.kernels[at]
-                    launch(kernel, memory, -(-B // kernel.rows), B, first, -B if descending else B)
+    def _fill(
+        self, inside: Memory, vectors: Tensor, matrices: Mapping[Matrix, Tensor], states: Mapping[str, Tensor]
+    ) -> None:
+        for number, product in enumerate(self.schedule.products):
+            matrix = matrices[product.matrix]
+            matrix = to_tf32(matrix) if self.steps.tile and self.precision == "tf32" else matrix
+            # As [results, operands], the order that tensor cores read without transposing.
+            inside[matrix_buffer(number)].copy_(matrix.T if product.transposed else matrix)
+        for name, slot in self.schedule.plan.carried.items():
+            inside.columns([slot]).copy_(states[name])
+        inside[VECTORS].copy_(vectors)
+        if self.schedule.loop_sums:
+            inside[SUMS].zero_()
 
-    def _multiply(self, product: Product, matrix: Tensor, memory: Memory, first: int) -> None:
-        schedule, B = self.schedule, memory.layout.batch
+    def _segment(self, memory: Memory, steps: int) -> None:
+        B, descending = memory.layout.batch, memory.layout.descending
+        for step, work in self.steps.launches(steps):
+            first = B * (steps - 1 - step if descending else step)
+            if isinstance(work, Product):
+                self._multiply(work, memory, first)
+            else:
+                launch(work, memory, -(-B // work.rows), B, first, -B if descending else B)
+
+    def _multiply(self, product: Product, memory: Memory, first: int) -> None:
+        schedule, now = self.schedule, slice(first, first + memory.layout.batch)
         (source, column), (target, _) = (schedule.places[side(product)[0]] for side in (operands, results))
-        operand, result = memory.columns(operands(product)), memory.columns(results(product))
-        if source in self.copied:
+        operand, result = memory.columns(operands(product))[now], memory.columns(results(product))
+        if source in self.steps.copied:
             operand = memory[low(source)].narrow(1, column, operand.shape[1])
-        elif source in schedule.timed:
-            operand = operand[first : first + B]
-        result = result[first : first + B] if target in schedule.timed else result
+        matrix = memory[matrix_buffer(schedule.products.index(product))]
+        result = result[now] if target in schedule.stepwise else result
         multiply(operand.to(self.dtype), matrix.T, result, self.precision)
 
     def _shapes(self, batch: int, span: int) -> dict[str, tuple[int, int, torch.dtype]]:
         schedule, single = self.schedule, torch.float32
         shapes = {
-            name: (batch * span if name in self.timed else batch, schedule.widths[name], single)
+            name: (batch * span if name in schedule.stepwise else batch, schedule.widths[name], single)
             for name in self.buffers
         }
-        shapes |= {low(name): (batch, schedule.widths[name], self.dtype) for name in self.copied}
+        shapes |= {low(name): (batch, schedule.widths[name], self.dtype) for name in self.steps.copied}
         for number, product in enumerate(schedule.products):
             height, width = (sum(slot.width for slot in side(product)) for side in (results, operands))
             shapes[matrix_buffer(number)] = (height, width, self.dtype)
         floats = schedule.vector_floats
         return shapes | {VECTORS: (1, floats, single), SUMS: (batch, floats, single)}
-
-    def _kernel(self, *steps: Fused) -> Kernel:
-        return map_kernel(self.schedule, steps, STEP_TILE, self.copied)
-
-    @staticmethod
-    def _oriented(product: Product, matrix: Tensor) -> Tensor:
-        """[results, operands], the order that tensor cores read without transposing."""
-        return matrix.T if product.transposed else matrix
