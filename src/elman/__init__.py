@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from elman import cells as cells
+    from elman import errors as errors
     from elman import nn as nn
     from elman import ops as ops
     from elman import testing as testing
@@ -25,7 +26,7 @@ _HOMES = {
     "save": "elman.model",
     "train": "elman.model",
 }
-_MODULES = ("cells", "nn", "ops", "testing")
+_MODULES = ("cells", "errors", "nn", "ops", "testing")
 __all__ = [*_HOMES, *_MODULES]
 
 

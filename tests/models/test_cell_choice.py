@@ -34,3 +34,11 @@ def test_a_fault_in_the_file_is_placed(tmp_path, source, message):
 def test_an_unknown_choice_lists_the_known(choice, message):
     with pytest.raises(ElmanError, match=message):
         find_cell(choice)
+
+
+def test_a_cells_file_imports_the_files_beside_it(tmp_path):
+    (tmp_path / "beside_the_cell.py").write_text(
+        "from elman.ops import linear\nmix = lambda x, h: linear('a', x, h)"
+    )
+    (tmp_path / "mine.py").write_text("import elman, beside_the_cell\nmine = elman.cell(beside_the_cell.mix)")
+    assert find_cell(f"{tmp_path / 'mine.py'}:mine").states == ("h",)

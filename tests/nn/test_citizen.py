@@ -111,7 +111,7 @@ def test_float64_passes_gradcheck():
     assert torch.autograd.gradgradcheck(lambda x: layer(x, lengths=[3, 1])[0], x)
 
 
-@pytest.mark.usefixtures("compiled")
+@pytest.mark.usefixtures("each_backend")
 def test_autocast_keeps_the_recurrence_in_float32(layers, x):
     x = x.bfloat16().requires_grad_()
     with torch.autocast("cpu"):
@@ -295,3 +295,34 @@ def test_training_does_not_import_dynamo():
         "assert 'torch._dynamo' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+@pytest.mark.usefixtures("compiled")
+def test_every_gradient_has_memory_of_its_own(x):
+    layer = elman.nn.LSTM(3, 5)
+    gradients = torch.autograd.grad(layer(x)[0].sum(), layer.parameters())
+    assert len({gradient.data_ptr() for gradient in gradients}) == 4
+
+
+@pytest.mark.usefixtures("compiled")
+def test_saved_tensors_may_be_rounded_by_a_hook_but_not_garbled():
+    layer, x = (
+        elman.nn.LSTM(512, 256),
+        torch.randn(20, 16, 512),
+    )  # the two passes would choose different groups
+
+    def gradient(pack):
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor.float()):
+            return torch.autograd.grad(layer(x)[0].square().sum(), layer.weight_hh_l0)
+
+    assert_all_close(gradient(torch.Tensor.bfloat16), gradient(torch.Tensor.clone), 0.02)
+    with pytest.raises(elman.errors.ShapeError, match="tape"):
+        gradient(lambda tensor: tensor + 0.3)
+
+
+def test_a_traced_reference_loop_checks_its_lengths(layers, x):
+    torch.compiler.reset()
+    fast = torch.compile(layers[0].double(), fullgraph=True, backend="aot_eager")
+    assert not fast(x.double(), lengths=torch.tensor([4, 1]))[0][1, 1:].any()
+    with pytest.raises(RuntimeError, match="lengths from 0"):
+        fast(x.double(), lengths=torch.tensor([5, 1]))

@@ -181,3 +181,24 @@ def test_a_long_tape_is_made_again_in_segments(monkeypatch):
     monkeypatch.setattr(native, "SEGMENT", 10_000)
     assert saved_floats(layer, x) < whole / 10
     assert_matches_reference(layer, x, lengths=[210, 0, 3, 100, 209], resets=torch.rand(5, 210) < 0.05)
+
+
+@pytest.mark.parametrize(
+    "cell", [cells.gru, cells.mingru, cells.minlstm, cells.diagonal], ids=lambda cell: cell.name
+)
+def test_chrono_gives_the_same_time_constants_whatever_the_gate(cell):
+    layer, x = Recurrent(cell, 3, 300, dtype=torch.float64), torch.zeros(1, 1, 3, dtype=torch.float64)
+    layer.initialize("chrono", longest_lag=1000)
+    for weight in layer.parameters():
+        weight.data *= weight.dim() == 1
+    with elman.backend("reference"):
+        kept = layer(x, x.new_ones(1, 1, 300))[0] - layer(x)[0]
+    lags = 1 / (1 - kept)
+    assert 1.9 < lags.min() < 30 < 430 < lags.mean() < 570 < 970 < lags.max() < 1010
+
+
+def test_initialisation_refuses_where_it_would_do_harm_or_nothing():
+    with pytest.raises(ElmanError, match="indrnn has none"):
+        Recurrent(cells.indrnn, 3, 5).initialize("chrono", longest_lag=100)
+    with pytest.raises(ElmanError, match="computed from other weights"):
+        torch.nn.utils.parametrizations.weight_norm(elman.nn.GRU(3, 5), "weight_hh_l0").initialize("identity")

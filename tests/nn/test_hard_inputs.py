@@ -36,7 +36,7 @@ def test_an_empty_row_gives_zeros_keeps_its_state_and_adds_no_gradient():
 
 def test_each_row_equals_that_row_alone():
     layer, x, lengths = Recurrent(lstm, 3, 5, 2, bidirectional=True), torch.randn(4, 6, 3), [2, 6, 1, 6]
-    y, state = layer(x, lengths=lengths)
+    y, state = layer(x, lengths=np.array(lengths[::-1])[::-1])
     for row, length in enumerate(lengths):
         assert_all_close([y[row, :length], state["h"][:, row], state["c"][:, row]], layer(x[row, :length]))
         assert not y[row, length:].any()
@@ -114,7 +114,7 @@ def test_a_parameter_replaced_by_a_wrong_one_raises(weight):
 @pytest.mark.parametrize(("B", "T"), [(1, 1), (1, 3), (0, 3), (2, 0)])
 def test_the_number_of_axes_never_depends_on_their_sizes(B, T):
     layer, x, h = Recurrent(gru, 1, 1), torch.randn(B, T, 1, requires_grad=True), torch.randn(1, B, 1)
-    y, state = layer(x, h.requires_grad_(), lengths=[T] * B)
+    y, state = layer(x, h, lengths=[T] * B)
     assert (y.shape, state["h"].shape, layer.summary(state).shape) == ((B, T, 1), (1, B, 1), (B, 1))
     gradients = with_gradients((y, state), [x, *layer.parameters()])[2:]
     assert any(gradient.any() for gradient in gradients) == bool(B * T)

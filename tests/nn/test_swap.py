@@ -56,3 +56,23 @@ def test_a_subclass_is_left_with_a_warning():
     with pytest.warns(UserWarning, match="Doubled"):
         model = elman.accelerate(torch.nn.Sequential(Doubled(3, 5)))
     assert type(model[0]) is Doubled
+
+
+def test_a_load_hook_follows_the_layer():
+    model, seen = torch.nn.Sequential(torch.nn.GRU(3, 5)), []
+    model[0].register_load_state_dict_pre_hook(lambda module, *_: seen.append(module))
+    elman.accelerate(model).load_state_dict(model.state_dict())
+    assert seen == [model[0]]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_layer_whose_file_would_compute_something_else_is_not_saved(tmp_path):
+    class Doubled(elman.nn.GRU):
+        def forward(self, x):
+            return super().forward(2 * x)
+
+    hooked = torch.nn.utils.weight_norm(torch.nn.GRU(3, 5), "weight_hh_l0")
+    for layer, message in ((Doubled(3, 5), "forward of its own"), (hooked, "weight_hh_l0 is set by a hook")):
+        with pytest.raises(elman.ElmanError, match=message):
+            elman.save(layer, tmp_path / "layer.elman")
+    assert not list(tmp_path.iterdir())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from elman.graph.evaluate import NUMPY, evaluate
 from elman.graph.nodes import Graph
@@ -28,7 +29,9 @@ def find_gates(graph: Graph) -> Gates:
         keepers = {}
         for bias in biases:
             low, high = (_kept(graph, state, {bias: value}) for value in (-_OPEN, _OPEN))
-            if abs(high - low) > 0.5 and 0.5 < max(low, high) < 1.001:
+            # A gate saturates. A ReLU's bias also switches a state on, but goes on to drive it.
+            far, further = (_next(graph, state, 0.5, {bias: np.sign(high - low) * _OPEN * k}) for k in (1, 2))
+            if abs(high - low) > 0.5 and 0.5 < max(low, high) < 1.001 and abs(further - far) < 0.01:
                 keepers[bias] = 1 if high > low else -1
         keep |= keepers
         for bias in biases if keepers else ():
@@ -36,6 +39,18 @@ def find_gates(graph: Graph) -> Gates:
             if min(low, high) < 0.01 * max(low, high):
                 write[bias] = 1 if high > low else -1
     return Gates(keep, {name: sign for name, sign in write.items() if name not in keep})
+
+
+def opening_for(graph: Graph, gates: Gates, lags: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How far to open the keeping gates for a state to lose 1 / lag of itself at a step."""
+    levels = np.arange(-4.0, 20.0, 0.5)
+    for state in graph.updates:
+        openings = ({name: sign * level for name, sign in gates.keep.items()} for level in levels)
+        lost = 1 - np.array([_kept(graph, state, biases) for biases in openings])
+        clear = (lost > 1e-10) & (lost < 0.999)
+        if clear[levels == 4] and (np.diff(lost[clear]) < 0).all() and lost[clear][-1] < 0.001:
+            return np.interp(np.log(lags - 1), np.log(1 / lost[clear] - 1), levels[clear])
+    return np.log(lags - 1)  # a stabilised gate shows no curve of its own: take it for a sigmoid
 
 
 def _kept(graph: Graph, state: str, biases: dict[str, float]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import runpy
+import sys
 import traceback
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def find_cell(choice: str | Cell) -> Cell:
 def _run(file: str) -> dict[str, object]:
     if not Path(file).is_file():
         raise ElmanError(f"--cell names the file {file}, which does not exist.")
+    folder = str(Path(file).resolve().parent)
+    sys.path.insert(0, folder)  # as `python FILE` does, so that it can import the files beside it
     try:
         return runpy.run_path(file)
     except CellError:
@@ -44,3 +47,5 @@ def _run(file: str) -> dict[str, object]:
         ]
         place = f"{file}, line {lines[-1]}" if lines else file
         raise CellError(f"{place}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -142,6 +143,6 @@ def _as_tensor(name: str, given: Any) -> Tensor:
     if isinstance(given, Tensor):
         return given
     try:
-        return torch.tensor(given)
+        return torch.tensor(given.tolist() if isinstance(given, np.ndarray) else given)  # of any strides
     except (TypeError, ValueError, RuntimeError) as error:
         raise ShapeError(f"Expected {name} to be a tensor or a list of integers ({error}).") from error

@@ -125,7 +125,7 @@ def as_run(text: str, *arguments: Any) -> Run:
 def _forward(*arguments: Any) -> list[Tensor]:
     run = as_run(*arguments[:-1])
     results, tape = _back_end(run).forward(run, tuple(arguments[-1]) or None, fixed_size=True)
-    return [*results, tape if arguments[-1] else tape.clone()]
+    return [*results, tape]
 
 
 def _forward_shapes(*arguments: Any) -> list[Tensor]:

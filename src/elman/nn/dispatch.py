@@ -34,11 +34,19 @@ def _run(run: Run, traced: bool) -> list[Tensor]:
     if reason is None:
         return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
     fall_back(reason)
-    if not traced and _readable(run.lengths):
-        sequences_of(run)
+    if _readable(run.lengths):
+        _check_lengths(run, traced)
     if wants_reference() or isinstance(linear_form(run.step), str):
         return run_reference(run)
     return run_scan(run)
+
+
+def _check_lengths(run: Run, traced: bool) -> None:
+    if not traced:
+        sequences_of(run)
+    elif run.lengths is not None:
+        within = (run.lengths >= 0) & (run.lengths <= run.inputs[0].shape[0 if run.time_major else 1])
+        torch._assert_async(within.all(), "Expected lengths from 0 to the number of steps.")
 
 
 def _readable(lengths: Tensor | None) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from elman.errors import ElmanError
-from elman.graph.gates import find_gates
+from elman.graph.gates import find_gates, opening_for
 from elman.graph.nodes import Graph
 from elman.graph.trace import Cell
 
@@ -39,13 +39,18 @@ def _forget_bias(graph: Graph, value: float = 1.0) -> dict[str, Tensor]:
 
 def _chrono(graph: Graph, longest_lag: float) -> dict[str, Tensor]:
     """Tallec and Ollivier (2018): time constants spread evenly up to the longest lag that matters."""
-    if not 2 <= longest_lag < 1e30:
-        raise ElmanError(f"longest_lag must be a number of steps from 2 up, but is {longest_lag}.")
+    if not 2 <= longest_lag <= 1e8:
+        raise ElmanError(
+            f"longest_lag must be a number of steps from 2 up to 100 million, but is {longest_lag}."
+        )
     gates = find_gates(graph)
     signs = gates.keep | {name: -sign for name, sign in gates.write.items()}
     widths = sorted({graph.shapes[name] for name in signs})
-    logits = {width: torch.empty(width).uniform_(1, longest_lag - 1).log() for width in widths}
-    return {name: sign * logits[graph.shapes[name]] for name, sign in signs.items()}
+    lags = {
+        width: torch.empty(width, dtype=torch.float64).uniform_(2, longest_lag).numpy() for width in widths
+    }
+    openings = {width: torch.from_numpy(opening_for(graph, gates, lag)) for width, lag in lags.items()}
+    return {name: sign * openings[graph.shapes[name]] for name, sign in signs.items()}
 
 
 def _orthogonal(graph: Graph, gain: float = 1.0) -> dict[str, Tensor]:

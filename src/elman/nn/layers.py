@@ -136,9 +136,12 @@ class Layers(torch.nn.Module):
                     if not parameters:
                         raise ElmanError(f'"{name}" sets biases, and this layer was made with bias=False.')
                     for at, parameter in enumerate(parameters):
-                        self._parameter(parameter, layer, reverse)[row : row + len(value)] = (
-                            0 if at else value
-                        )
+                        target = self._parameter(parameter, layer, reverse)
+                        if not isinstance(target, torch.nn.Parameter):
+                            raise ElmanError(
+                                f"{parameter} is computed from other weights. Initialise it before that."
+                            )
+                        target[row : row + len(value)] = 0 if at else value
         return self
 
     def explain(self, x: Tensor | None = None) -> str:
@@ -213,7 +216,9 @@ class Layers(torch.nn.Module):
         weights = []
         for names in self._sums:
             parts = [self._parameter(name, layer, reverse) for name in names]
-            weights.append(sum(parts[1:], parts[0]) if parts else like.new_zeros(4 * self.hidden_size))
+            # Times one, or the backward pass of the sum would hand both biases the very same tensor.
+            others = [part * 1 for part in parts[1:]]
+            weights.append(sum(others, parts[0]) if parts else like.new_zeros(4 * self.hidden_size))
         return weights
 
     def _parameter(self, name: str, layer: int, reverse: bool) -> Tensor:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
-from elman.errors import ShapeError
-from elman.kernels.buffers import ask_for_huge_pages, borrow
+from elman.kernels.buffers import ask_for_huge_pages
 from elman.kernels.call import Call
 from elman.kernels.kernel import Kernel, compile_forward, compile_training
 from elman.kernels.layout import Job
@@ -18,13 +16,13 @@ from elman.kernels.llvm.jit import Target, host
 from elman.kernels.sequences import Sequences, View
 from elman.nn import pool
 from elman.nn.step import Run, Step
+from elman.nn.tape import HEADER, Tape
 
 # Which gradients the backward pass will give besides the states': of the input, and of the weights.
 Needs = tuple[bool, bool]
 
 TAPE_LIMIT = 64 << 20  # floats; a longer tape is not kept, but made again a segment at a time
 SEGMENT = 2 << 20
-_HEADER = 16  # floats at the start of a tape: the number of groups, and the steps in a segment or zero
 
 
 def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[list[Tensor], Tensor]:
@@ -35,38 +33,36 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[li
     finals = [run.inputs[0].new_empty(sequences.batch, width) for width in step.states.values()]
     if not needs:
         _forward_call(kernels(step, None, host())[0], run, sequences, outputs, run.states, finals).run()
-        return outputs + finals, _NO_TAPE
+        return outputs + finals, run.inputs[0].new_empty(0)
 
     kernel = kernels(step, needs, host())[0]
     row = kernel.plan.row_floats["tape"]
     weights = sum(weight.numel() for weight in run.weights)
     if fixed_size or sequences.rows * row <= max(TAPE_LIMIT, 8 * weights):
-        tape = _new_tape(
-            tape_floats(run, needs) if fixed_size else _HEADER + sequences.rows * row, fixed_size
-        )
         call = _forward_call(kernel, run, sequences, outputs, run.states, finals)
-        call.run(tape=_body(tape))
-        _header(tape)[:2] = [call.groups, 0]
-        return outputs + finals, tape
+        floats = tape_floats(run, needs) - HEADER if fixed_size else sequences.rows * row
+        tape = Tape.new(floats, call.groups, own_memory=fixed_size)
+        call.run(tape=tape.body)
+        return outputs + finals, tape.tensor
 
     span = max(max(SEGMENT, weights) // (row * sequences.batch), int(sequences.steps**0.5))
     segments = -(-sequences.steps // span)
-    tape = _new_tape(_HEADER + segments * sum(final.numel() for final in finals))
-    _header(tape)[:2] = [0, span]
+    tape = Tape.new(segments * sum(final.numel() for final in finals), span=span)
     call = _forward_call(kernels(step, None, host())[0], run, sequences, outputs, finals, finals)
     torch._foreach_copy_(finals, list(run.states))
     for segment in range(segments):
-        torch._foreach_copy_(_checkpoint(tape, segment, finals), finals)
+        torch._foreach_copy_(tape.checkpoint(segment, finals), finals)
         call.run(Job.RUN if segment else Job.ALL, (segment * span, (segment + 1) * span))
-    return outputs + finals, tape
+    return outputs + finals, tape.tensor
 
 
-def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+def backward(run: Run, needs: Needs, saved: Tensor, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
     """The gradient of each of `run.tensors`, given each result's. Those that `needs` leaves out are None."""
     run, sequences = _prepare(run)
     step, x = run.step, run.inputs[0]
     taping, kernel = kernels(step, needs, host())
-    groups, span = map(int, _header(tape)[:2])
+    tape = Tape(saved)
+    groups, span = tape.groups_and_span()
 
     given = [
         _rows(x.new_zeros(width).expand(*x.shape[:-1], width) if grad is None else grad)
@@ -87,18 +83,18 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
     finals = _states(_primed(step.states), state_grads)
     call.set_data(inputs, outputs, _states(_primed(step.states), carried), finals)
     if not span:
-        call.run(tape=_body(tape))
+        call.run(tape=tape.body)
     else:
         starts = [torch.empty_like(state) for state in run.states]
         unread = [x.new_empty(width).expand(*x.shape[:-1], width) for width in step.outputs.values()]
         again = _forward_call(taping, run, sequences, unread, starts, starts, call.groups)
-        part = _new_tape(_HEADER + span * sequences.batch * taping.plan.row_floats["tape"])
+        part = Tape.new(span * sequences.batch * taping.plan.row_floats["tape"])
         job = Job.PACK | Job.CLEAR | Job.RUN
         for segment in reversed(range(-(-sequences.steps // span))):
             steps = (segment * span, (segment + 1) * span)
-            torch._foreach_copy_(starts, _checkpoint(tape, segment, starts))
-            again.run(job, steps, _body(part))
-            call.run(job if segment else job | Job.COLLECT, steps, _body(part))
+            torch._foreach_copy_(starts, tape.checkpoint(segment, starts))
+            again.run(job, steps, part.body)
+            call.run(job if segment else job | Job.COLLECT, steps, part.body)
             call.set_data(inputs, outputs, finals, finals)
             job = Job.RUN
     return [
@@ -114,7 +110,7 @@ def tape_floats(run: Run, needs: Needs) -> int:
     """The size of a tape that has room for the padding too."""
     x = run.inputs[0]
     rows = x.shape[0] if run.batch_sizes is not None else x.shape[0] * x.shape[1]
-    return _HEADER + rows * kernels(run.step, needs, host())[0].plan.row_floats["tape"]
+    return HEADER + rows * kernels(run.step, needs, host())[0].plan.row_floats["tape"]
 
 
 def sequences_of(run: Run) -> Sequences:
@@ -187,36 +183,6 @@ def _new(like: Tensor, shape: Sequence[int], zero: bool) -> Tensor:
     tensor = like.new_empty(shape)
     ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor.zero_() if zero else tensor
-
-
-def _new_tape(floats: int, own_memory: bool = False) -> Tensor:
-    # A compiled graph may reuse or resize the buffers that an operator returns, so those cannot be on loan.
-    return (
-        torch.empty(floats, dtype=torch.float32, device="cpu")
-        if own_memory
-        else torch.from_numpy(borrow(floats))
-    )
-
-
-_NO_TAPE = _new_tape(0, own_memory=True)
-
-
-def _header(tape: Tensor) -> ctypes.Array[ctypes.c_int32]:
-    _body(tape)
-    return (ctypes.c_int32 * _HEADER).from_address(tape.data_ptr())
-
-
-def _body(tape: Tensor) -> View:
-    view = _view(tape)
-    if view.dtype != "float32" or view.strides != (1,) or view.shape[0] < _HEADER:
-        raise ShapeError("Expected the tape that the forward pass made, but it has been changed since.")
-    return View(view.address + 4 * _HEADER, (view.shape[0] - _HEADER,), view.strides, view.dtype)
-
-
-def _checkpoint(tape: Tensor, segment: int, like: Sequence[Tensor]) -> list[Tensor]:
-    sizes = [state.numel() for state in like]
-    parts = tape.narrow(0, _HEADER + segment * sum(sizes), sum(sizes)).split(sizes)
-    return [part.view_as(state) for part, state in zip(parts, like, strict=True)]
 
 
 def _view(tensor: Tensor) -> View:

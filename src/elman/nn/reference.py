@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -19,6 +20,10 @@ def torch_table(like: Tensor) -> Table:
     def comparison(relation: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
         return lambda a, b: relation(a, b).to(like.dtype)
 
+    def constant(value: float) -> Tensor:
+        rounded = value * math.inf if abs(value) > torch.finfo(like.dtype).max else value
+        return torch.full((1,), rounded, dtype=like.dtype, device=like.device)
+
     return {
         **ARITHMETIC,
         **{op: getattr(torch, op) for op in ("sigmoid", "tanh", "relu", "exp", "log", "sqrt", "abs")},
@@ -26,7 +31,7 @@ def torch_table(like: Tensor) -> Table:
         "maximum": torch.maximum,
         "minimum": torch.minimum,
         "softplus": partial(functional.softplus, threshold=40),  # exact in float64 too
-        "const": lambda value: torch.full((1,), value, dtype=like.dtype, device=like.device),
+        "const": constant,
         "product": lambda value, weight: functional.linear(value, weight).to(like.dtype),
         "spread": lambda value, width: value.expand(*value.shape[:-1], width),
         "mean": lambda value: value.mean(-1, keepdim=True),
@@ -61,9 +66,13 @@ def on_padded(run: Run, loop: Callable[[Run, Tensor | None], list[Tensor]]) -> l
         inputs = [torch.where(real, x, x[0].detach().index_select(0, longest).nan_to_num()) for x in inputs]
 
     if T:
-        results = loop(run._replace(inputs=inputs, lengths=None, batch_sizes=None, time_major=True), real)
+        with torch.autocast("cpu", enabled=False):  # as in the compiled passes
+            results = loop(run._replace(inputs=inputs, lengths=None, batch_sizes=None, time_major=True), real)
     else:
-        results = [inputs[0].new_zeros(0, B, width) for width in run.step.outputs.values()]
+        nothing = inputs[0].sum(-1, keepdim=True) + sum(
+            w.sum() for w in run.weights
+        )  # but on autograd's graph
+        results = [nothing.expand(0, B, width) for width in run.step.outputs.values()]
         results += [state.clone() for state in run.states]
     outputs, finals = results[: len(run.step.outputs)], results[len(run.step.outputs) :]
     if run.batch_sizes is not None:

@@ -9,6 +9,7 @@ from elman.errors import ElmanError
 from elman.graph.rewrite import with_zoneout
 from elman.graph.trace import Cell
 from elman.nn.layers import Layers
+from elman.nn.recurrent import Recurrent
 from elman.nn.swap import twin_of
 
 
@@ -19,6 +20,14 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
     if not isinstance(module, Layers):
         raise ElmanError(
             f"Expected a recurrent layer of elman.nn or torch.nn, but got {type(module).__name__}."
+        )
+
+    if type(module).forward not in (Layers.forward, Recurrent.forward):
+        raise ElmanError(f"{type(module).__name__} has a forward of its own, which a model file cannot hold.")
+    if stale := [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
+        raise ElmanError(
+            f"{stale[0]} is set by a hook at each call, and may be out of date. Make it a parameter before saving, "
+            "as torch.nn.utils.remove_weight_norm and prune.remove do."
         )
 
     def direction(layer: int, reverse: bool) -> Direction:

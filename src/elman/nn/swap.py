@@ -61,4 +61,13 @@ def twin_of(module: Any) -> Layers:
     for name, value in vars(module).items():
         if not name.startswith(("_flat_weight", "_all_weights")):
             vars(twin)[name] = copy.copy(value) if name == "_parameters" else value
+    twin._load_state_dict_pre_hooks = copy.deepcopy(
+        module._load_state_dict_pre_hooks, _rebinding(module, twin)
+    )
     return twin
+
+
+def _rebinding(module: Any, twin: Layers) -> dict[int, Any]:
+    """A memo for deepcopy that keeps each load hook, and points its weak reference to the module at the twin."""
+    hooks = (wrapped.hook for wrapped in module._load_state_dict_pre_hooks.values())
+    return {id(module): twin} | {id(hook): hook for hook in hooks}
