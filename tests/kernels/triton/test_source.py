@@ -7,16 +7,17 @@ import sys
 
 import pytest
 from linear_cells import LINEAR
-from random_cells import random_cell
 
 import elman
 from elman.cells import BUILT_IN
 from elman.graph.rewrite import with_resets
 from elman.graph.sizing import size
 from elman.kernels.planner import plan_training
-from elman.kernels.triton.maps import BULK_TILE, STEP_TILE, map_kernel
+from elman.kernels.triton.copies import copy_kernel
+from elman.kernels.triton.maps import BULK_TILE, map_kernel
 from elman.kernels.triton.scan import scan_kernels
-from elman.kernels.triton.schedule import Schedule, operands
+from elman.kernels.triton.schedule import Schedule
+from elman.kernels.triton.steps import TILE, Steps
 from elman.kernels.triton.whole import whole_kernel
 from elman.ops import clip, linear, named, vector
 
@@ -45,13 +46,15 @@ def kernels_of(cell, hidden):
             if isinstance(maps, tuple):
                 yield map_kernel(schedule, [maps], BULK_TILE)
         if schedule.products:
-            copied = schedule.buffers(operands(schedule.products[0]))
-            yield map_kernel(schedule, [schedule.loop[-1], schedule.loop[0]], STEP_TILE, copied)
+            yield copy_kernel(schedule, schedule.timed, inward=plan.backward)
+            ways = [("bfloat16", None)] + [("tf32", TILE)] * (not schedule.reduces(schedule.maps))
+            for precision, tile in ways:
+                yield [work for step, work in Steps(schedule, precision, tile).launches(2) if step == 0][-1]
 
 
 def test_every_kind_of_kernel_compiles_for_an_h100(tmp_path):
     pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
-    cells = [(BUILT_IN["slstm"], 32), (LINEAR["normalised"], 19), (random_cell(3), 5)]
+    cells = [(BUILT_IN["gru"], 32), (LINEAR["normalised"], 19), (LINEAR["minlstm"], 5)]
     kernels = [kernel for cell, hidden in cells for kernel in kernels_of(cell, hidden)]
     done = subprocess.run(
         [sys.executable, "-c", COMPILE],

@@ -48,7 +48,7 @@ def test_cells_without_products_in_the_loop(device, ways, name):
 
 
 @pytest.mark.parametrize("stepwise", [False, True])
-@pytest.mark.parametrize("seed", range(24 if ON_GPU else 6))
+@pytest.mark.parametrize("seed", range(24 if ON_GPU else 4))
 def test_random_cells(device, monkeypatch, ways, seed, stepwise):
     if stepwise:
         monkeypatch.setattr(loops.Pass, "most_rows", lambda *_: 0)

@@ -11,8 +11,7 @@ from elman.kernels.triton.maps import STEP_TILE, map_kernel, product_kernel
 from elman.kernels.triton.schedule import Fused, Schedule, operands, read, results, written
 
 Tile = tuple[int, int]  # rows and columns
-TILES = ((16, 16),)
-WAVES = 1
+TILE = (16, 16)  # on an H100, a batch that needs taller tiles is as fast through cuBLAS
 MAX_TRAFFIC = 8 << 20  # floats that a product's programs may read between them
 
 
@@ -57,15 +56,13 @@ def choose_tile(schedule: Schedule, precision: str, batch: int, processors: int)
     if any(len(results(product)) > dots.MAX_RESULTS for product in schedule.products):
         return None
     widest = max(slot.width for product in schedule.products for slot in results(product))
-    for rows, columns in TILES:
-        programs = -(-batch // rows) * -(-widest // columns)
-        each = max(
-            (rows + columns * len(results(product))) * sum(slot.width for slot in operands(product))
-            for product in schedule.products
-        )
-        if programs <= WAVES * processors and programs * each <= MAX_TRAFFIC:
-            return rows, columns
-    return None
+    rows, columns = TILE
+    programs = -(-batch // rows) * -(-widest // columns)
+    each = max(
+        (rows + columns * len(results(product))) * sum(slot.width for slot in operands(product))
+        for product in schedule.products
+    )
+    return TILE if programs <= processors and programs * each <= MAX_TRAFFIC else None
 
 
 def _units(schedule: Schedule) -> Iterator[tuple[tuple[Product, ...], Fused]]:
