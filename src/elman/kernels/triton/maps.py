@@ -46,7 +46,8 @@ def product_kernel(
     precision: str,
 ) -> Kernel:
     """The products that come just before `steps[0]`, and then the maps, which must not reduce."""
-    writer, held = _Tile(schedule, *tile, ()), {}
+    writer = _Tile(schedule, *tile, ())
+    held: dict[Slot, str] = {}
     for product in products:
         held |= dots.multiply(writer.code, product, writer.now(0), tile[0], precision)
     writer.run(steps, products, held)
