@@ -19,8 +19,9 @@ def main(source, target):
         own = [row for row in rows if row["group"] == name]
         heights = [at + 0.27 * (place - 1) for at in range(len(own))]
         ratios = [row["ratio"] for row in own]
-        bars = axes.barh(heights, [ratio - 1 for ratio in ratios], 0.25, left=1, color=colour, label=name)
-        axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in ratios], padding=3, fontsize=8)
+        axes.barh(heights, [ratio - 1 for ratio in ratios], 0.25, left=1, color=colour, label=name)
+        for height, ratio in zip(heights, ratios, strict=True):
+            axes.text(1.04 * max(ratio, 1), height, f"{ratio:.3g}x", va="center", fontsize=8)
     axes.set_yticks(range(len(own)), [", ".join(map(str, row["shape"])) for row in own])
     axes.set(
         xscale="log", ylabel="batch, time, input, hidden", xlabel="times as fast as torch.nn (log scale)"

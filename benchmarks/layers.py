@@ -53,8 +53,8 @@ def row(group, shape, seconds, ratio=None):
     }
 
 
-def against_torch(label, shapes=SHAPES, train=True):
-    for found in compare(shapes=shapes, rounds=ROUNDS, train=train):
+def against_torch(label, shapes=SHAPES, train=True, rounds=ROUNDS):
+    for found in compare(shapes=shapes, rounds=rounds, train=train):
         shape = tuple(found[key] for key in ("batch", "time", "input", "hidden"))
         yield row(
             f"{found['layer']}{label}", shape, {who: found[f"{who}_ms"] / 1e3 for who in ("elman", "torch")}
@@ -129,7 +129,7 @@ def single_steps():
 
 
 PARTS = {
-    "torch": lambda: against_torch(""),
+    "torch": lambda: against_torch("", rounds=3 * ROUNDS),  # the closest contest needs the most turns
     "odd": lambda: against_torch(", odd sizes", ODD_SHAPES),
     "inference": lambda: against_torch(", no gradients", train=False),
     "packed": packed,
