@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elman.bundle.file import Bundle, read, write
-from elman.bundle.stack import Array, RecurrentLayer, Stack
+from elman.bundle.stack import RecurrentLayer, Stack
 from elman.decoding.sampling import Sampler
 from elman.encoding.tokenizers import find_tokenizer
 from elman.encoding.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
 from elman.formats.text import plain_line_ends
-from elman.tasks import TASKS, find_task
+from elman.tasks import ask, find_task
 from elman.training.budget import deadline_for
 from elman.training.destination import check_destination, spare_name
 
@@ -124,32 +124,23 @@ class Model:
         return export(self.bundle, path, prefix=prefix)
 
     def stream(self) -> Any:
-        """A new stream, with an empty state. A text model's takes strings."""
-        from elman.runtime.text import TextStream
-
-        stream = self._runtime.stream()
-        return TextStream(stream, self._text_vocabulary) if self.task == "text" else stream
+        """A new stream, with an empty state. A text model's takes strings, and a table's takes rows."""
+        return ask(self.task, "stream", self.bundle, self.runtime)
 
     def streams(self, count: int) -> Any:
         """New streams that advance together as a batch, and can be reset one by one."""
-        from elman.runtime.text import TextStreams
+        return ask(self.task, "streams", self.bundle, self.runtime, count)
 
-        streams = self._runtime.streams(count)
-        return TextStreams(streams, self._text_vocabulary) if self.task == "text" else streams
+    def predict(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> Any:
+        """The task's predictions for a path, a DataFrame or a list. The options are those of `elman predict`.
 
-    def predict(self, data: Any, *, lengths: Any = None, encoding: str = "utf-8") -> Array:
-        """A layer's output at every step of whole sequences: a CSV file, [T, D], or [B, T, D] with `lengths`."""
-        from elman.runtime.whole import predict
+        A bare layer gives its output at every step of a CSV file, of [T, D], or of [B, T, D] with `lengths`.
+        """
+        return ask(self.task, "predict", self.bundle, self.runtime, data, encoding, **options)
 
-        if self.task == "text":
-            raise ElmanError("A text model predicts through stream().feed(text), generate() or evaluate().")
-        return predict(self._runtime, data, lengths, encoding)
-
-    def evaluate(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
+    def evaluate(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> dict[str, Any]:
         """The model's figures on the data, with a baseline's under "baseline"."""
-        if self.task not in TASKS:
-            raise ElmanError(f"Only a model from `elman train` can be scored, and this is a {self.task}.")
-        return find_task(self.task).evaluate(self.bundle, data, encoding)
+        return ask(self.task, "evaluate", self.bundle, data, encoding, **options)
 
     def generate(
         self,
@@ -185,7 +176,7 @@ class Model:
         prompt = plain_line_ends(prompt)
         if unseen := vocabulary.unseen(prompt):
             log.warning(vocabulary.describe_unseen(unseen, "The prompt"))
-        stream = self._runtime.stream()
+        stream = self.runtime.stream()
         *earlier, last = vocabulary.encode(prompt).tolist() or [vocabulary.opening]
         for token in earlier:
             stream.step(token)
@@ -215,7 +206,8 @@ class Model:
         return f"<elman.Model {summary.format(**self.info())}>"
 
     @cached_property
-    def _runtime(self) -> Runtime:
+    def runtime(self) -> Runtime:
+        """The network alone, compiled: it takes and gives numbers, whatever the task."""
         from elman.runtime import Runtime
 
         return Runtime(self.bundle.stack)

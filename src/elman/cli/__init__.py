@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": ("demo", "Train a small text model in a minute, with nothing to download."),
     "train": ("train", "Train a model on your data and save it."),
     "eval": ("eval", "Score a model on data, beside a baseline."),
+    "predict": ("predict", "Print a model's predictions for a file."),
     "generate": ("generate", "Write text with a text model."),
     "stream": ("stream", "Answer each character, word or row of standard input as it arrives."),
     "bench": ("bench", "Time the layers beside torch.nn's on this machine."),

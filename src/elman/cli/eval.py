@@ -5,25 +5,26 @@ from typing import Annotated
 
 import typer
 
-from elman.cli.output import Encoding, Json, ModelFile, notice, print_json, print_rows
+from elman.cli.figures import print_figures
+from elman.cli.output import DateFormat, Decimal, Encoding, Json, ModelFile, notice, print_json
 from elman.model import load
+from elman.tasks import baseline_wins
 
 
 def command(
     model: ModelFile,
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Files or folders.")],
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
     """Score a model on data, beside a baseline. For text, the loss is in nats a token."""
-    figures = load(model).evaluate(data, encoding=encoding)
-    baseline = figures.get("baseline")
+    loaded = load(model)
+    figures = loaded.evaluate(data, encoding=encoding, decimal=decimal, date_format=date_format)
     if json:
         print_json(figures)
     else:
-        names = [name for name, value in figures.items() if isinstance(value, float)]
-        scorers = {"model": figures} | ({baseline["name"]: baseline} if baseline else {})
-        rows = [(label, *(f"{scores[name]:.4f}" for name in names)) for label, scores in scorers.items()]
-        print_rows([(f"{figures['count']:,} {figures['unit']}", *names), *rows])
-    if baseline and baseline["loss"] < figures["loss"]:
-        notice(f"The {baseline['name']} baseline beats the model on this data.")
+        print_figures(loaded.task, figures)
+    if baseline_wins(loaded.task, figures):
+        notice(f"The {figures['baseline']['name']} baseline beats the model on this data.")

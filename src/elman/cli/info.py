@@ -19,12 +19,13 @@ def command(model: ModelFile, json: Json = False) -> None:
 
 def training_rows(training: dict[str, Any]) -> list[tuple[str, str]]:
     ended = "" if training["ended"] == "finished" else f", then {training['ended']}"
-    baseline = training["baseline"]
-    return [
+    rows = [
         ("trained", f"{training['steps']:,} steps ({training['epochs']:,.1f} epochs){ended}"),
         ("valid loss", f"{training['valid_loss']:.4f} at step {training['best_step']:,}"),
-        ("baseline", f"{baseline['valid_loss']:.4f} ({baseline['name']})"),
     ]
+    if baseline := training.get("baseline"):
+        rows.append(("baseline", f"{baseline['valid_loss']:.4f} ({baseline['name']})"))
+    return rows
 
 
 def _show(value: object) -> str:

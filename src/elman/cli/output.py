@@ -14,6 +14,15 @@ import typer
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .elman file.", show_default=False)]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The data's encoding, such as cp1252 or utf-16.")]
+Decimal = Annotated[
+    str | None, typer.Option(metavar="MARK", help="A table's decimal mark, . or , where it is in doubt.")
+]
+DateFormat = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FORMAT", help="Where dates are in doubt: day-first, month-first, or such as %d/%m/%y."
+    ),
+]
 
 
 def notice(message: str) -> None:

@@ -14,11 +14,11 @@ from typer.core import TyperCommand
 from elman.cli.output import Encoding, ModelFile, notice
 from elman.errors import ElmanError
 from elman.formats.arriving import read_pieces
-from elman.formats.rows import BadRow, RowReader
+from elman.formats.rows import BadRow
 from elman.model import load
 from elman.runtime.progress_file import resume_from, save_progress
-from elman.runtime.text import TextStream
-from elman.runtime.watching import Answer, RowWatcher, TextWatcher
+from elman.runtime.watching import Answer
+from elman.tasks import ask
 
 
 class Command(TyperCommand):
@@ -50,7 +50,9 @@ def command(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Read characters, words or CSV rows from standard input, and write a JSON line for each as it arrives."""
-    watcher = _watcher(Path(model), predicts_next, inputs, decimal)
+    loaded = load(model)
+    options = {"predicts_next": predicts_next, "inputs": inputs, "decimal": decimal}
+    watcher = ask(loaded.task, "watcher", loaded.bundle, loaded.runtime, **options)
     if sys.stdin is None or sys.stdout is None:
         raise ElmanError("elman stream needs a standard input and a standard output, but one is closed.")
     if state:
@@ -83,20 +85,6 @@ def command(
         raise typer.Exit(128 + stop.signal)
     if skipped:
         raise ElmanError(f"Skipped {skipped:,} bad {'row' if skipped == 1 else 'rows'}, named above.")
-
-
-def _watcher(
-    path: Path, predicts_next: bool, inputs: str | None, decimal: str | None
-) -> TextWatcher | RowWatcher:
-    model = load(path)
-    stream, stack = model.stream(), model.bundle.stack
-    if isinstance(stream, TextStream):
-        if inputs or decimal:
-            raise ElmanError(f"--inputs and --decimal are for rows of numbers, but {path} is a text model.")
-        return TextWatcher(stream)
-    names = [name.strip() for name in inputs.split(",")] if inputs else []
-    reader = RowReader(stack.input_size if stack.embedding is None else 1, names, decimal)
-    return RowWatcher(stream, stack, reader, predicts_next)
 
 
 def _write(answer: Answer) -> None:

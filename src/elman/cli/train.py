@@ -1,14 +1,16 @@
 """`elman train`."""
 
-import time
 from pathlib import Path
+from time import monotonic
 from typing import Annotated, Any
 
 import typer
 
+from elman.cli.figures import print_figures
 from elman.cli.info import training_rows
-from elman.cli.output import Encoding, Json, notice, print_json, print_rows
+from elman.cli.output import DateFormat, Decimal, Encoding, Json, notice, print_json, print_rows
 from elman.model import Model, train
+from elman.tasks import TASKS, baseline_wins
 
 _STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
 
@@ -18,12 +20,26 @@ def _option(panel: str, metavar: str, help: str) -> Any:
 
 
 def command(
-    task: Annotated[str, typer.Argument(metavar="TASK", help="What to learn: text.")],
+    task: Annotated[str, typer.Argument(metavar="TASK", help=f"What to learn: {', '.join(TASKS)}.")],
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Files or folders.")],
     output: Annotated[
         Path | None,
         typer.Option(
             "--output", "-o", metavar="MODEL", help="Where to save. Default: the data's name + .elman."
+        ),
+    ] = None,
+    target: Annotated[
+        str | None, _option("Columns", "A,B", "What to predict, by name or number from 1.")
+    ] = None,
+    inputs: Annotated[
+        str | None, _option("Columns", "A,B", "What to predict it from. Default: the rest.")
+    ] = None,
+    id: Annotated[str | None, _option("Columns", "A,B", "What tells the series in one table apart.")] = None,
+    time: Annotated[str | None, _option("Columns", "A,B", "The time, in one column or in several.")] = None,
+    header: Annotated[
+        bool | None,
+        typer.Option(
+            "--header/--no-header", help="Whether the first row names the columns.", rich_help_panel="Columns"
         ),
     ] = None,
     minutes: Annotated[float | None, _option("Budget", "M", "Time for the whole run. Default: 3.")] = None,
@@ -53,6 +69,8 @@ def command(
     seed: Annotated[int | None, _option("Machine", "N", "For the weights and dropout. Default: 0.")] = None,
     threads: Annotated[int | None, _option("Machine", "N", "CPU threads. Default: one a core.")] = None,
     device: Annotated[str | None, _option("Machine", "NAME", "auto (default), cpu, cuda or mps.")] = None,
+    decimal: Decimal = None,
+    date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
     json: Json = False,
 ) -> None:
@@ -61,12 +79,10 @@ def command(
     options = {name: value for name, value in locals().items() if value is not None}
     for name in ("task", "data", "output", "json"):
         options.pop(name, None)
-    began = time.monotonic()
+    began = monotonic()
     model = train(task, data, output=output or f"{data[0].resolve().stem}.elman", **options)
     if json:
-        print_json(
-            {"model": str(model.path), "seconds": time.monotonic() - began} | model.info() | model.training
-        )
+        print_json({"model": str(model.path), "seconds": monotonic() - began} | model.info() | model.training)
     else:
         print_outcome(model)
     exit_as_ended(model)
@@ -74,8 +90,14 @@ def command(
 
 def print_outcome(model: Model) -> None:
     print_rows(training_rows(model.training) + ([("saved", str(model.path))] if model.path else []))
-    baseline = model.training["baseline"]
-    if baseline["valid_loss"] < model.training["valid_loss"]:
+    if figures := model.training.get("figures"):
+        print("\nOn the validation data:")
+        print_figures(model.task, figures)
+        baseline, beaten = figures.get("baseline"), baseline_wins(model.task, figures)
+    else:
+        baseline = model.training["baseline"]
+        beaten = baseline["valid_loss"] < model.training["valid_loss"]
+    if beaten:
         notice(
             f"The {baseline['name']} baseline beats this model. More data or a longer run may change that."
         )

@@ -1,8 +1,22 @@
-"""A task is one module and one line in `TASKS`. It imports torch only to train."""
+"""A task is one module and one line in `TASKS`. It imports torch only to train.
+
+Beside what `Task` lists, a module holds whichever of these it can offer:
+
+    predict(bundle, runtime, data, encoding)         what `Model.predict` returns
+    predict_text(bundle, runtime, data, encoding)    what `elman predict` prints
+    stream(bundle, runtime)                          what `Model.stream` returns
+    streams(bundle, runtime, count)                  and `Model.streams`
+    watcher(bundle, runtime)                         answers the lines of `elman stream`
+    details(figures) -> rows of strings              printed under the scores, as a confusion matrix is
+
+Any of them, and `evaluate`, may take options of its own as keyword-only arguments.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import import_module
+from inspect import signature
 from typing import Any, Protocol, cast
 
 from elman.bundle.file import Bundle
@@ -13,21 +27,51 @@ from elman.training.options import Options
 TASKS = {
     "text": "elman.tasks.text",
 }
+_UNTRAINED = "elman.tasks.layer"  # serves a bare or imported stack
 
 
 class Task(Protocol):
     """What a task's module holds."""
 
     OPTIONS: type[Options]
+    RANKED_BY: tuple[str, Callable[..., Any]]  # the figure that says who wins, and `min` or `max`
 
     def prepare(self, data: Any, options: Any, deadline: float) -> Job:
-        """Reads the data, and builds a network that suits it and the time left."""
+        """Reads the data, and builds a network that suits it and the time left.
+
+        The job's bundle may hold, in settings["training"]["figures"], what `evaluate` would give on the
+        validation data. `elman train` then prints that in place of the baseline's loss.
+        """
 
     def evaluate(self, bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
-        """The model's figures on the data, with a baseline's under "baseline"."""
+        """The model's figures on the data: its scores as floats, and the "count" of "unit"s scored.
+
+        The best baseline's scores are under "baseline", with its "name", and any others in "other_baselines".
+        """
 
 
 def find_task(name: str) -> Task:
     if name not in TASKS:
         raise ElmanError(f"The task must be one of: {', '.join(TASKS)}. It is {name!r}.")
     return cast(Task, import_module(TASKS[name]))
+
+
+def ask(task: str, function: str, *arguments: Any, **options: Any) -> Any:
+    """Calls one of a task's functions with those options that are set, or says what the task lacks."""
+    module = import_module(TASKS.get(task, _UNTRAINED))
+    if not hasattr(module, function):
+        able = [f"{name}()" for name in ("predict", "evaluate", "stream") if hasattr(module, name)]
+        raise ElmanError(
+            f"A {task} model has no {function.replace('watcher', 'stream')}(). Use {' or '.join(able)}."
+        )
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    for name in given.keys() - signature(getattr(module, function)).parameters.keys():
+        raise ElmanError(f"--{name.replace('_', '-')} does not apply to a {task} model.")
+    return getattr(module, function)(*arguments, **given)
+
+
+def baseline_wins(task: str, figures: dict[str, Any]) -> bool:
+    if not figures.get("baseline"):
+        return False
+    name, best = find_task(task).RANKED_BY
+    return bool(best(figures[name], figures["baseline"][name]) != figures[name])

@@ -17,6 +17,9 @@ from elman.encoding.vocabulary import UNKNOWN, Numbers, Vocabulary
 from elman.errors import ElmanError
 from elman.formats.text import read_text
 from elman.models.shape import Shape
+from elman.runtime import Runtime
+from elman.runtime.text import TextStream, TextStreams
+from elman.runtime.watching import TextWatcher
 from elman.tasks.baselines.ngram import NGram
 from elman.training.options import Options
 from elman.training.recipe import Workload, choose, fit_batch
@@ -48,6 +51,7 @@ class TextOptions(Options):
 
 
 OPTIONS = TextOptions
+RANKED_BY = "loss", min
 
 
 def prepare(data: Any, options: TextOptions, deadline: float) -> TextJob:
@@ -76,9 +80,7 @@ def prepare(data: Any, options: TextOptions, deadline: float) -> TextJob:
 
 def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
     """Reads the text as one stream from an empty state, and scores every token after the first."""
-    from elman.runtime import Runtime
-
-    vocabulary = Vocabulary(bundle.vocabulary or (), find_tokenizer(bundle.settings.get("tokens")))
+    vocabulary = _vocabulary(bundle)
     text = read_text(data, encoding)
     tokens = vocabulary.encode(text)
     if len(tokens) < 2:
@@ -96,6 +98,30 @@ def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
     if ngram := NGram.from_arrays(bundle.arrays, len(vocabulary)):
         figures["baseline"] = {"name": ngram.name, **_figures(-ngram.log_probabilities(tokens)[1:].mean())}
     return figures
+
+
+def predict(bundle: Bundle, runtime: Runtime, data: Any, encoding: str) -> None:
+    raise ElmanError("A text model predicts through stream().feed(text), generate() or evaluate().")
+
+
+def predict_text(bundle: Bundle, runtime: Runtime, data: Any, encoding: str) -> str:
+    raise ElmanError("A text model predicts through `elman generate`, `elman stream` or `elman eval`.")
+
+
+def stream(bundle: Bundle, runtime: Runtime) -> TextStream:
+    return TextStream(runtime.stream(), _vocabulary(bundle))
+
+
+def streams(bundle: Bundle, runtime: Runtime, count: int) -> TextStreams:
+    return TextStreams(runtime.streams(count), _vocabulary(bundle))
+
+
+def watcher(
+    bundle: Bundle, runtime: Runtime, *, predicts_next: bool = True, inputs: str = "", decimal: str = ""
+) -> TextWatcher:
+    if inputs or decimal:
+        raise ElmanError("--inputs and --decimal are for rows of numbers, but this is a text model.")
+    return TextWatcher(stream(bundle, runtime))
 
 
 class TextJob:
@@ -190,6 +216,10 @@ class TextJob:
         """Half the time a token that occurs once stands in for the unknown ones that new text will bring."""
         hidden = np.random.default_rng([self.options.seed, step]).random(tokens.shape) < 0.5
         return np.where(hidden & (self.counts[tokens] == 1), UNKNOWN, tokens)
+
+
+def _vocabulary(bundle: Bundle) -> Vocabulary:
+    return Vocabulary(bundle.vocabulary or (), find_tokenizer(bundle.settings.get("tokens")))
 
 
 def _figures(loss: float) -> dict[str, Any]:

@@ -1,0 +1,118 @@
+"""A column of text as numbers, however its writer spells them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+MISSING = frozenset(
+    [
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "<na>",
+        "nan",
+        "nat",
+        "null",
+        "none",
+        "?",
+        "-",
+        "--",
+        ".",
+        "\u2013",
+        "\u2014",
+    ]
+)
+_LARGEST = 1e30  # leaves float32 room to compute in
+_CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
+_DRESS = re.compile(
+    rf"[{_CURRENCY}]\s*|\s*[{_CURRENCY}%]$|(?<=[0-9])[ '\u2019\xa0\u202f](?=[0-9]{{3}}(?![0-9]))"
+)
+_SPELLINGS = {
+    mark: re.compile(
+        rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
+    )
+    for mark, group in (".,", ",.")
+}
+_MONTHS = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
+_DIGITS = re.compile(
+    rf"[-+\u2212({_CURRENCY} ]*[.,]?[0-9]([-+0-9.,:/'\u2019\s)%{_CURRENCY}eEtTzZqQ]|[ap]m|utc|gmt|{_MONTHS})*"
+    rf"|(({_MONTHS})[-., ]+)+[0-9][-0-9,:/ ]*([ap]m)?",
+    re.IGNORECASE,
+)
+
+
+class BadCell(Exception):
+    """The cell at `row` cannot be read. The table, which knows its line, words the error."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        self.row, self.problem = row, problem
+
+
+def has_digits(cell: str) -> bool:
+    """Whether a cell looks like a number or a date, which a column's name seldom does."""
+    return len(cell) < 64 and _DIGITS.fullmatch(cell.strip()) is not None
+
+
+def read_number(cell: str, mark: str) -> float | None:
+    """The number, NaN for a missing one, or None if it is neither when `mark` is the decimal mark."""
+    text = cell.strip()
+    if text.casefold() in MISSING:
+        return math.nan
+    text = _DRESS.sub("", text.replace("\N{MINUS SIGN}", "-"))
+    if text[:1] == "(" and text[-1] == ")":  # an accountant's minus
+        text = "-" + text[1:-1]
+    if not _SPELLINGS[mark].fullmatch(text):
+        return None
+    return float(text.replace(",", "") if mark == "." else text.replace(".", "").replace(",", "."))
+
+
+def shown_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that can be read only one way."""
+    for cell in cells:
+        if "." in cell or "," in cell:
+            fits = [mark for mark in ".," if read_number(cell, mark) is not None]
+            if len(fits) == 1:
+                return fits[0]
+    return None
+
+
+def read_numbers(cells: np.ndarray, given: str | None, usual: str | None) -> NDArray[np.float64]:
+    """`given` is the user's decimal mark. `usual` is the table's, for a column that does not show its own."""
+    commas = np.strings.find(cells, ",") >= 0
+    mark = given or (shown_mark(cells) if commas.any() or usual == "," else ".") or usual
+    if mark is None:
+        for row in np.flatnonzero(commas):
+            if read_number(cells[row], ".") is not None:
+                raise BadCell(
+                    int(row),
+                    "whose comma may be a decimal mark or may group thousands. "
+                    "Pass `--decimal ,` or `--decimal .`",
+                )
+    mark = mark or "."
+    try:
+        if mark == "," and (np.strings.find(cells, ".") >= 0).any():
+            raise ValueError
+        plain = np.strings.replace(cells, ",", ".") if mark == "," else cells
+        values = np.where(plain == "", "nan", plain).astype(np.float64)
+    except ValueError:
+        values = np.empty(len(cells))
+        for row, cell in enumerate(cells):
+            if (value := read_number(cell, mark)) is None:
+                raise BadCell(row, "which is not a number. Mend it, or leave the cell empty") from None
+            values[row] = value
+    return check_range(values)
+
+
+def check_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    if (outside := np.abs(values) > _LARGEST).any():
+        raise BadCell(
+            int(outside.argmax()), f"which is past the limit of {_LARGEST:g}. Mend it, or leave it empty"
+        )
+    return values

@@ -1,0 +1,219 @@
+"""Tables from CSV, TSV and JSON Lines files, and from DataFrames, arrays and lists."""
+
+from __future__ import annotations
+
+import io
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+
+from elman.errors import ElmanError
+from elman.formats.table import TEXT, Table, list_columns
+from elman.formats.table_layout import SAMPLE_ROWS, Layout, Record, find_dialect, records
+from elman.formats.text import read_text
+
+log = logging.getLogger("elman")
+_CHUNK_CELLS = 200_000  # held as Python's strings at one time
+_MAX_FOOTERS = 20
+
+
+def read_table(
+    data: Any,
+    encoding: str = "utf-8",
+    *,
+    header: bool | None = None,
+    names: Sequence[str] = (),
+    decimal: str | None = None,
+) -> Table:
+    """One table, from a path, an open file, a DataFrame, a list of rows, or a list of paths or DataFrames.
+
+    `header` says whether a file has one, where that is known. `names` are columns that it should have.
+    """
+    if decimal not in (None, ".", ","):
+        raise ElmanError(f"--decimal must be . or , but is {decimal!r:.20}.")
+    several = (
+        isinstance(data, list | tuple) and data and all(_is_file(d) or hasattr(d, "columns") for d in data)
+    )
+    tables = [
+        _read_file(one, encoding, header, names) if _is_file(one) else _from_python(one)
+        for one in (data if several else [data])
+    ]
+    for table in tables:
+        if not (len(table) and table.columns):
+            raise ElmanError(f"Expected rows of data in {table.source}, but it has none.")
+    return replace(_joined(tables), decimal=decimal)
+
+
+def _is_file(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike | io.TextIOBase)
+
+
+def _read_file(path: Any, encoding: str, header: bool | None, names: Sequence[str]) -> Table:
+    source = "the open file" if isinstance(path, io.TextIOBase) else str(path)
+    if os.path.isdir(source):
+        raise ElmanError(f"Expected a table, but {source} is a folder. Name the files in it.")
+    if source.lower().endswith((".xls", ".xlsx", ".ods", ".parquet")):
+        raise ElmanError(f"{source} is not a text file. Save it as CSV, or in Python pass a DataFrame.")
+    text = read_text(path, encoding)
+    if text[:200].lstrip().lstrip("[").lstrip()[:1] == "{":
+        return _from_json(text, source)
+    dialect = find_dialect(text)
+    rows = records(text, dialect, source)
+    top = list(islice(rows, SAMPLE_ROWS))
+    if not top:
+        raise ElmanError(f"Expected rows of data in {source}, but it has none.")
+    layout = Layout([cells for _, cells in top], header, names)
+    heading = [] if layout.header is None else top[layout.header][1]
+    _note_skipped(
+        source, "above the data", [row for at, row in enumerate(top[: layout.start]) if at != layout.header]
+    )
+    body = _without_footer(chain(top[layout.start :], rows), layout, source)
+    cells, lines = _gather(body, max(layout.width, len(heading)), heading, source)
+    titles = [name.strip() for name in heading] + [""] * (len(cells) - len(heading))
+    kept = [
+        (name, column) for name, column in zip(titles, cells, strict=True) if name or (column != "").any()
+    ]
+    return Table(_named(kept, source), lines, source, layout.header is not None, dialect.delimiter)
+
+
+def _without_footer(rows: Iterator[Record], layout: Layout, source: str) -> Iterator[Record]:
+    """Holds back rows that look like a footer, until more data shows that they were not."""
+    held: list[Record] = []
+    first = layout.typed[0] if layout.typed else 0
+    for row in rows:
+        plain = len(row[1]) > first and row[1][first][-1:].isdigit() and row[1][0][:1].isdigit()  # for speed
+        if not plain and len(held) < _MAX_FOOTERS and layout.is_footer(row[1]):
+            held.append(row)
+            continue
+        if held:
+            yield from held
+            held.clear()
+        yield row
+    _note_skipped(source, "below the data", held)
+
+
+def _gather(
+    rows: Iterator[Record], width: int, heading: list[str], source: str
+) -> tuple[list[np.ndarray], np.ndarray]:
+    parts: list[list[np.ndarray]] = [[np.empty(0, TEXT)] for _ in range(width)]
+    lines, short = [np.empty(0, np.int64)], []
+    while chunk := list(islice(rows, _CHUNK_CELLS // width + 1)):
+        chunk = [row for row in chunk if row[1] != heading]  # joined files have a header each
+        for line, cells in chunk:
+            if len(cells) < width:
+                short += [line] * any(heading[len(cells) :] if heading else [True])
+                cells += [""] * (width - len(cells))
+            elif len(cells) > width and "".join(cells[width:]).strip():
+                raise ElmanError(
+                    f"{source}, line {line}: expected {width} cells, but got {len(cells)}. "
+                    "Put quotation marks around a cell that holds the delimiter."
+                )
+        lines.append(np.array([line for line, _ in chunk], np.int64))
+        for part, column in zip(parts, zip(*(cells for _, cells in chunk), strict=False), strict=False):
+            part.append(np.array(column, TEXT))
+    if short:
+        log.warning(
+            f"In {source}, line {short[0]}{f' and {len(short) - 1:,} more' * (len(short) > 1)} should have "
+            f"{width} cells. The last ones are read as empty."
+        )
+    return [np.concatenate(parts.pop(0)) for _ in range(width)], np.concatenate(lines)
+
+
+def _note_skipped(source: str, where: str, rows: list[Record]) -> None:
+    if rows:
+        span = f"line {rows[0][0]}" if len(rows) == 1 else f"lines {rows[0][0]} to {rows[-1][0]}"
+        log.warning(f"Skipped {span} of {source}, {where}: {' '.join(rows[0][1]).strip()!r:.80}")
+
+
+def _named(columns: Iterable[tuple[str, np.ndarray]], source: str) -> dict[str, np.ndarray]:
+    named: dict[str, np.ndarray] = {}
+    for number, (name, cells) in enumerate(columns, 1):
+        first = name or str(number)
+        name = next(name for name in chain([first], (f"{first}.{n}" for n in count(2))) if name not in named)
+        if name != first:
+            log.warning(
+                f"{source} repeats the name {first!r:.80}, so column {number} is called {name!r:.80}."
+            )
+        named[name] = cells
+    return named
+
+
+def _from_json(text: str, source: str) -> Table:
+    listed = text.lstrip()[0] == "["
+    columns: dict[str, list[str]] = {}
+    lines: list[int] = []
+    for line, part in enumerate([text] if listed else text.split("\n"), 1):
+        try:
+            # Numbers stay as written: a label 1.10 is not the label 1.1.
+            value = (
+                json.loads(part, parse_float=str, parse_int=str, parse_constant=str) if part.strip() else []
+            )
+        except (ValueError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1
+            raise ElmanError(
+                f"{source}, line {line}: expected one JSON object a line ({getattr(error, 'msg', error)})."
+            ) from error
+        for row in value if isinstance(value, list) else [value]:
+            if not isinstance(row, dict):
+                raise ElmanError(f"{source}, line {line}: expected a JSON object, but got {row!r:.40}.")
+            for name, cell in row.items():
+                cells = columns.setdefault(name, [])
+                cells += [""] * (len(lines) - len(cells))
+                cells.append(cell if isinstance(cell, str) else "" if cell is None else json.dumps(cell))
+            lines.append(len(lines) + 1 if listed else line)
+    padded = {
+        name: np.array(cells + [""] * (len(lines) - len(cells)), TEXT) for name, cells in columns.items()
+    }
+    return Table(padded, np.array(lines, np.int64), source, True, "" if listed else "\n")
+
+
+def _from_python(data: Any) -> Table:
+    import pandas as pd
+
+    if not isinstance(data, pd.DataFrame | pd.Series | np.ndarray | list | tuple | Mapping):
+        raise ElmanError(f"Expected a path, a DataFrame or a list of rows, but got a {type(data).__name__}.")
+    try:
+        frame = pd.DataFrame(data)
+    except (ValueError, TypeError) as error:
+        raise ElmanError(f"Expected a table, with one value a cell, but got {data!r:.60}: {error}") from error
+    has_header = list(frame.columns) != list(range(frame.shape[1]))
+    columns = [(str(name) if has_header else "", frame.iloc[:, at]) for at, name in enumerate(frame.columns)]
+    for level, name in enumerate(frame.index.names):
+        index = frame.index.get_level_values(level)
+        if name not in frame.columns and (
+            name is not None or isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+        ):
+            columns.append(("time" if name is None else str(name), index.to_series()))
+
+    def cells(column: Any) -> np.ndarray:
+        if pd.api.types.is_float_dtype(column):
+            return column.to_numpy(np.float64, na_value=np.nan)
+        return np.where(
+            column.isna().to_numpy(), "", column.astype(str).to_numpy(object, na_value="").astype(TEXT)
+        )
+
+    named = _named(((name, cells(column)) for name, column in columns), "The DataFrame")
+    return Table(named, np.arange(1, len(frame) + 1), "the DataFrame", has_header)
+
+
+def _joined(tables: list[Table]) -> Table:
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    for table in tables:
+        if table.columns.keys() != first.columns.keys():
+            raise ElmanError(
+                f"Tables that are read together need the same columns, but {first.source} has "
+                f"{list_columns(first.names)} and {table.source} has {list_columns(table.names)}."
+            )
+    columns = {name: np.concatenate([table.texts(name) for table in tables]) for name in first.columns}
+    source = " + ".join(table.source for table in tables[:3]) + " + ..." * (len(tables) > 3)
+    return replace(
+        first, columns=columns, lines=np.concatenate([table.lines for table in tables]), source=source
+    )

@@ -1,0 +1,49 @@
+"""What a bare or imported stack can do. Nothing trains it, so it has no line in `TASKS`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from elman.bundle.file import Bundle
+from elman.bundle.stack import Array
+from elman.errors import ElmanError
+from elman.formats.rows import RowReader
+from elman.formats.table_writer import to_csv
+from elman.runtime import Runtime, whole
+from elman.runtime.stream import Stream, Streams
+from elman.runtime.watching import RowWatcher
+
+
+def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
+    raise ElmanError(f"Only a model from `elman train` can be scored, and this is a {bundle.task}.")
+
+
+def predict(bundle: Bundle, runtime: Runtime, data: Any, encoding: str, *, lengths: Any = None) -> Array:
+    return whole.predict(runtime, data, lengths, encoding)
+
+
+def predict_text(bundle: Bundle, runtime: Runtime, data: Any, encoding: str) -> str:
+    outputs = predict(bundle, runtime, data, encoding)
+    return to_csv([f"output_{at + 1}" for at in range(outputs.shape[1])], outputs)
+
+
+def stream(bundle: Bundle, runtime: Runtime) -> Stream:
+    return runtime.stream()
+
+
+def streams(bundle: Bundle, runtime: Runtime, count: int) -> Streams:
+    return runtime.streams(count)
+
+
+def watcher(
+    bundle: Bundle,
+    runtime: Runtime,
+    *,
+    predicts_next: bool = False,
+    inputs: str | None = None,
+    decimal: str | None = None,
+) -> RowWatcher:
+    stack = bundle.stack
+    names = [name.strip() for name in inputs.split(",")] if inputs else []
+    reader = RowReader(stack.input_size if stack.embedding is None else 1, names, decimal)
+    return RowWatcher(runtime.stream(), stack, reader, predicts_next)
