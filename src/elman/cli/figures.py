@@ -14,7 +14,8 @@ def print_figures(task: str, figures: dict[str, Any]) -> None:
         for label, scores in [("model", figures), *((baseline["name"], baseline) for baseline in baselines)]
     ]
     print_rows([(f"{figures['count']:,} {figures['unit']}", *names), *rows])
-    if details := getattr(find_task(task), "details", lambda _: [])(figures):
+    describe = getattr(find_task(task), "details", None)
+    if details := describe and describe(figures):
         print()
         print_rows(details)
 

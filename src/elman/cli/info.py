@@ -29,6 +29,8 @@ def training_rows(training: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _show(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:,}" if isinstance(value, int) else str(value)

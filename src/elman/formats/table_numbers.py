@@ -88,10 +88,10 @@ def read_numbers(cells: np.ndarray, given: str | None, usual: str | None) -> NDA
     commas = np.strings.find(cells, ",") >= 0
     mark = given or (shown_mark(cells) if commas.any() or usual == "," else ".") or usual
     if mark is None:
-        for row in np.flatnonzero(commas):
+        for row in np.flatnonzero(commas).tolist():
             if read_number(cells[row], ".") is not None:
                 raise BadCell(
-                    int(row),
+                    row,
                     "whose comma may be a decimal mark or may group thousands. "
                     "Pass `--decimal ,` or `--decimal .`",
                 )

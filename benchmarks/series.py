@@ -1,0 +1,112 @@
+"""`elman train forecast` and `regress` with their defaults, against their targets.
+
+    python benchmarks/series.py [etth1] [beijing] [million]
+
+etth1    All columns, horizon 96, 4 minutes. The usual 8,640 / 2,880 / 2,880 rows, scaled on the first part,
+         and every test window.
+beijing  PM2.5 from the weather columns. Trains on 2010 to 2013 and tests on 2014, beside ridge on a window.
+million  The peak memory of training each task on a generated table of a million rows and ten columns.
+
+Times are the whole process's. The targets are for two cores.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+MILLION = """
+import sys, numpy as np, pandas as pd
+random, rows = np.random.default_rng(0), 1_000_000
+frame = pd.DataFrame(random.normal(size=(rows, 8)).cumsum(0), columns=list("abcdefgh"))
+frame["a"] = frame["b"].diff().rolling(5).mean() + np.sin(np.arange(rows) * 2 * np.pi / 1440)
+frame["kind"] = random.choice(["x", "y", "z"], rows)
+frame.insert(0, "time", pd.date_range("2020-01-01", periods=rows, freq="min"))
+frame.to_csv(sys.argv[1], index=False)
+"""
+
+
+def elman(*arguments):
+    """The command's figures, with its seconds and its peak memory."""
+    began = time.perf_counter()
+    command = [sys.executable, "-m", "elman", *map(str, arguments), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"elman {arguments[0]} failed")
+    gibibytes = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    return json.loads(output) | {"seconds": time.perf_counter() - began, "gibibytes": gibibytes}
+
+
+def rows_of(source, start, stop, path):
+    if not source.is_file():
+        sys.exit(f"{source} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
+    header, *rows = source.read_text("utf-8").splitlines()
+    path.write_text("\n".join([header, *rows[start:stop]]), "utf-8")
+    return path
+
+
+def report(run, scores, names):
+    print("{cell}, {layers} x {hidden} units, {parameters:,} parameters".format(**run))
+    print(f"{run['seconds']:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
+    print(f"{scores['count']:,} test {scores['unit']}")
+    for one in (scores | {"name": "model"}, scores["baseline"], *scores["other_baselines"]):
+        print(f"  {one['name']:<16}", *(f"{name} {one[name]:.4f}" for name in names))
+
+
+def etth1(folder):
+    source, model = DATA / "etth1" / "ETTh1.csv", folder / "etth1.elman"
+    train, valid = (
+        rows_of(source, 0, 8640, folder / "train.csv"),
+        rows_of(source, 8640, 11520, folder / "valid.csv"),
+    )
+    run = elman("train", "forecast", train, "--valid", valid, "--horizon", 96, "--minutes", 4, "-o", model)
+    # The rows that training saw are history only: eval scores the windows after them.
+    scores = elman("eval", model, rows_of(source, 0, 14400, folder / "test.csv"))
+    report(run, scores, ("scaled_mse", "scaled_mae"))
+    met = scores["scaled_mse"] <= 0.355 and scores["count"] == 2880 - 95 and run["seconds"] <= 240
+    return "MSE 0.355 in 4 minutes", met
+
+
+def beijing(folder):
+    source, model = DATA / "timeseries" / "pollution.csv", folder / "beijing.elman"
+    run = elman(
+        "train", "regress", rows_of(source, 0, 35064, folder / "train.csv"), "--target", "pm2.5", "-o", model
+    )
+    scores = elman("eval", model, source)
+    report(run, scores, ("rmse", "mae"))
+    return "beats ridge on a window", scores["rmse"] < scores["baseline"]["rmse"]
+
+
+def million(folder):
+    table, peaks = folder / "million.csv", []
+    subprocess.run([sys.executable, "-c", MILLION, table], check=True)  # a child inherits its parent's peak
+    for task, *options in (("forecast", "--horizon", 96), ("regress", "--target", "a")):
+        run = elman("train", task, table, *options, "--steps", 50, "-o", folder / "million.elman")
+        print(
+            f"{task}: {run['gibibytes']:.2f} GiB, {run['seconds']:.0f} s, {table.stat().st_size / 1e6:.0f} MB of CSV"
+        )
+        peaks.append(run["gibibytes"])
+    return "within 2 GiB", max(peaks) <= 2
+
+
+def main():
+    benchmarks = {one.__name__: one for one in (etth1, beijing, million)}
+    if set(sys.argv[1:]) - benchmarks.keys():
+        sys.exit(__doc__)
+    missed = False
+    for name in sys.argv[1:] or benchmarks:
+        with tempfile.TemporaryDirectory() as folder:
+            target, met = benchmarks[name](Path(folder))
+        print(f"{name} target, {target}: {'met' if met else 'MISSED'}\n", flush=True)
+        missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

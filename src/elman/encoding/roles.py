@@ -1,0 +1,119 @@
+"""Which column is the time, the id, a target or an input, where the user has not said."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from elman.encoding.columns import MAX_CATEGORIES, Columns
+from elman.errors import ElmanError
+from elman.formats.table import Table, list_columns
+from elman.formats.table_times import PARTS, is_clock, looks_like_times
+
+log = logging.getLogger("elman")
+_TIME_NAMES = re.compile(
+    r"(date|time|datetime|timestamp|ds|t|year|step|period|epoch)([ _(\[].*)?", re.IGNORECASE
+)
+_TARGET_NAMES = ("target", "y")
+
+
+def find_roles(table: Table, given: Mapping[str, Sequence[str]], one_target: bool) -> Columns:
+    """`given` has the names in each of the options. Without --target, all numbers are targets, or else one is."""
+    no_time = [*given["time"]] == ["none"] and "none" not in table.columns
+    named = {
+        option: []
+        if option == "time" and no_time
+        else [*dict.fromkeys(table.find(n, f"--{option}") for n in names)]
+        for option, names in given.items()
+    }
+    targets, inputs, known, id_ = (named.get(option, []) for option in ("target", "inputs", "known", "id"))
+    for option, names in named.items():
+        if option != "target" and (both := [name for name in names if name in targets]):
+            raise ElmanError(f"{both[0]!r:.80} is in both --target and --{option}. Leave it out of one.")
+    taken = {name for names in named.values() for name in names}
+    free = [name for name in table.names if name not in taken and table.sample(name)]
+    time = named["time"] or ([] if no_time else _find_time(table, free, spare=bool(targets)))
+    id_ = id_ or _find_id(table, time, [name for name in free if name not in time])
+    free = [name for name in free if name not in time + id_]
+    useful = [name for name in free if _is_useful(table, name)]
+    numbers = [name for name in useful if table.is_numeric(name)] or [n for n in free if table.is_numeric(n)]
+    if not targets and one_target:
+        targets = [name for name in numbers if name.casefold() in _TARGET_NAMES][:1]
+        targets = targets or numbers * (len(numbers) == 1 and bool(inputs))
+        if not targets:
+            raise ElmanError(
+                f"Name the column to predict with --target. There are {list_columns(table.names)}."
+            )
+    targets = targets or numbers
+    if not targets:
+        raise ElmanError(
+            f"Expected a column of numbers in {table.source}, but found none in {list_columns(table.names)}. "
+            "Name it with --target."
+        )
+    inputs = [name for name in inputs or useful if name not in targets + known]
+    decimal = table.decimal or table.usual_decimal
+    return Columns(targets, inputs, known, id_, time, table.names, {}, table.has_header, decimal)
+
+
+def group_rows(table: Table, names: Sequence[str]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    """The number of each row's series, and each series' id, in the order in which they first appear."""
+    if not names:
+        return np.zeros(len(table), np.int64), [()]
+    numbers: dict[tuple[str, ...], int] = {}
+    keys = zip(*(np.strings.strip(table.texts(name)) for name in names), strict=True)
+    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64, len(table)), [
+        *numbers
+    ]
+
+
+def _find_time(table: Table, free: list[str], spare: bool) -> list[str]:
+    dated = [name for name in free if looks_like_times(table, name)]
+    clocks = [name for name in dated if is_clock(table, name)]
+    lower = {name.casefold(): name for name in free}
+    if dates := [name for name in dated if name not in clocks]:
+        if ":" in table.sample(dates[0])[0]:
+            return dates[:1]
+        return dates[:1] + (clocks or [name for name in free if name.casefold() == "hour"])[:1]
+    if {"year", "month"} <= lower.keys():
+        count = next((at for at, part in enumerate(PARTS) if part not in lower), len(PARTS))
+        return [lower[part] for part in PARTS[:count]]
+    for name in free if spare or len(free) > 1 else []:
+        # "T" may be a temperature, so a number must also move one way to count as the time.
+        if _TIME_NAMES.fullmatch(name) and table.is_numeric(name):
+            values = table.numbers(name)
+            moves = np.diff(values)
+            steady = max((moves > 0).sum(), (moves < 0).sum()) >= 0.9 * np.count_nonzero(moves) > 0
+            if steady or name.casefold() in ("date", "timestamp", "year") or _is_counter(np.sort(values)):
+                return [name]
+    return clocks[:1]
+
+
+def _find_id(table: Table, time: list[str], free: list[str]) -> list[str]:
+    """Where times repeat, the column that tells their rows apart."""
+    if not time or (when := group_rows(table, time)[0]).max() > 0.6 * len(table):
+        return []
+    for name in sorted(free, key=table.is_numeric):
+        if table.is_numeric(name) and not re.search(
+            r"(^|[ _])id$|^(unit|store|series)$", name, re.IGNORECASE
+        ):
+            continue
+        series, ids = group_rows(table, [name])
+        if len(ids) <= len(table) / 2 and len(np.unique(series * len(table) + when)) >= 0.99 * len(table):
+            return [name]
+    return []
+
+
+def _is_useful(table: Table, name: str) -> bool:
+    """A row's number is not, and nor is a second date or free text."""
+    if table.is_numeric(name):
+        return not _is_counter(table.numbers(name))
+    cells = table.sample(name)
+    few = len(set(cells)) <= min(2 * MAX_CATEGORIES, len(table) / 2)
+    return few and not looks_like_times(table, name)
+
+
+def _is_counter(values: np.ndarray) -> bool:
+    return len(values) > 1 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())

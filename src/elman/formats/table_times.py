@@ -1,0 +1,224 @@
+"""The time of each row of a table, from one column or several. A column has one format throughout."""
+
+from __future__ import annotations
+
+import logging
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from elman.errors import ElmanError
+from elman.formats.table import TEXT, Table
+from elman.formats.table_numbers import BadCell, has_digits
+
+log = logging.getLogger("elman")
+PARTS = ("year", "month", "day", "hour", "minute", "second")
+_ORDERS = ("day-first", "month-first")
+_ISO = "ISO8601"
+_CLOCK = re.compile(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.,][0-9]+)?)? ?([AaPp][Mm])?")
+_ZONE = re.compile(
+    r"(.*:[0-9]{2}(?:\.[0-9]+)?(?: ?[AP]M)?) ?(?:Z|UTC|GMT|(?:UTC|GMT)?([-+])([0-9]{2}):?([0-9]{2})?)"
+)
+_QUARTER = re.compile(r"([0-9]{4})[- ]?Q([1-4])|Q([1-4])[- /]?([0-9]{4})")
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", " %H.%M.%S", " %H")
+_DATES = (
+    *(
+        f"{a}{mark}{b}{mark}{year}"
+        for year in ("%Y", "%y")
+        for mark in "/.-"
+        for a, b in (("%d", "%m"), ("%m", "%d"))
+    ),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y/%m", "%m/%Y", "%m-%Y", "%m.%Y", "%Y%m%d"),
+    *("%d-%b-%y", "%d %b %y", "%b-%y", "%b-%Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B"),
+)
+
+
+class Times(NamedTuple):
+    values: np.ndarray  # datetime64[us] as the clock on the wall showed it, or float64
+    offsets: np.ndarray | None = None  # minutes ahead of UTC, where the file has zones
+    format: str | None = None
+
+    def take(self, rows: np.ndarray) -> Times:
+        return Times(self.values[rows], None if self.offsets is None else self.offsets[rows], self.format)
+
+    @property
+    def instants(self) -> np.ndarray:
+        """Numbers in the order of time: microseconds in UTC, if these are dates."""
+        if self.values.dtype.kind == "f":
+            return self.values
+        shift = 0.0 if self.offsets is None else self.offsets * 60e6
+        return self.values.astype(np.int64) - np.float64(shift)
+
+
+def looks_like_times(table: Table, name: str) -> bool:
+    cells = table.sample(name)
+    return not table.is_numeric(name) and 2 * sum(
+        has_digits(cell) or bool(_QUARTER.fullmatch(cell)) for cell in cells
+    ) > len(cells)
+
+
+def is_clock(table: Table, name: str) -> bool:
+    cells = table.sample(name)[:20]
+    return bool(cells) and all(_CLOCK.match(cell) for cell in cells)
+
+
+def read_times(
+    table: Table, names: Sequence[str], given: str | None = None, known: str | None = None
+) -> Times:
+    """`given` is the user's format or order. `known` is the format at training, which settles a doubt."""
+    if given and given not in _ORDERS and "%" not in given:
+        raise ElmanError(
+            f"--date-format must be {', '.join(_ORDERS)} or such as %d/%m/%Y, not {given!r:.40}."
+        )
+    with table.naming_bad_cells(names[0]):
+        if len(names) > 1 and all(table.is_numeric(name) for name in names):
+            return _from_parts(table, names)
+        texts = np.strings.strip(table.texts(names[0]))
+        for name in names[1:]:
+            texts = np.strings.add(np.strings.add(texts, " "), np.strings.strip(table.texts(name)))
+        if (empty := texts == "").any():
+            raise BadCell(int(empty.argmax()), "but every row needs a time. Fill it in or remove the row")
+        if len(names) == 1 and table.is_numeric(names[0]) and "%" not in (given or ""):
+            return _from_numbers(table, names[0], texts)
+        distinct: dict[str, int] = {}  # many series mostly share their times
+        rows = np.fromiter((distinct.setdefault(text, len(distinct)) for text in texts), np.int64, len(texts))
+        try:
+            return _from_texts(list(distinct), given, known, f"{table.source}, column {names[0]!r:.80}").take(
+                rows
+            )
+        except BadCell as bad:
+            raise BadCell(int((rows == bad.row).argmax()), bad.problem) from None
+
+
+def _from_parts(table: Table, names: Sequence[str]) -> Times:
+    import pandas as pd
+
+    parts = [name.casefold() for name in names]
+    parts = (
+        parts if set(parts) <= set(PARTS) and {"year", "month"} <= set(parts) else list(PARTS[: len(names)])
+    )
+    columns = {part: table.numbers(name) for part, name in zip(parts, names, strict=False)}
+    values = pd.to_datetime(pd.DataFrame({"day": 1} | columns), errors="coerce").to_numpy("datetime64[us]")
+    if np.isnat(values).any():
+        raise BadCell(
+            int(np.isnat(values).argmax()), f"which makes no date as {', '.join(parts)}. See --time"
+        )
+    return Times(values)
+
+
+def _from_numbers(table: Table, name: str, texts: np.ndarray) -> Times:
+    first = str(texts[0])
+    if first[:2] in ("19", "20") and (form := _COMPACT.get(len(first))):
+        values = _parse(texts.tolist(), form)
+        if not np.isnat(values).any() and (np.strings.str_len(texts) == len(first)).all():
+            return Times(values, None, form)
+    numbers = table.numbers(name)
+    if np.isnan(numbers).any():
+        raise BadCell(
+            int(np.isnan(numbers).argmax()), "but every row needs a time. Fill it in or remove the row"
+        )
+    return Times(numbers)
+
+
+def _from_texts(texts: list[str], given: str | None, known: str | None, place: str) -> Times:
+    offsets = None
+    if given and "%" in given:
+        forms = [given.removesuffix("%z").rstrip()]
+    elif _QUARTER.fullmatch(texts[0]):
+        texts, forms = [_QUARTER.sub(_quarter, text) for text in texts], [_ISO]
+    else:
+        forms = []
+    if any(_ZONE.fullmatch(text) for text in (texts[0], texts[-1])):
+        texts, offsets = _without_zones(texts)
+    if not forms and known and not given and not np.isnat(values := _parse(texts, known)).any():
+        return Times(values, offsets, known)
+    readings = {form: _parse(texts, form) for form in forms or _candidates(_fullest(texts), given)}
+    whole = {form: values for form, values in readings.items() if not np.isnat(values).any()}
+    if not whole:
+        nearest = min(readings, key=lambda form: np.isnat(readings[form]).sum(), default="")
+        row = int(np.isnat(readings[nearest]).argmax()) if nearest else 0
+        like = (
+            f"like the others ({'year-month-day' if nearest == _ISO else nearest})"
+            if row
+            else "that is known"
+        )
+        raise BadCell(
+            row, f"which is not a date in a format {like}. Mend it, or see --date-format and --time"
+        )
+    best, *others = sorted(whole, key=lambda form: _unevenness(whole[form]))
+    if rival := next((form for form in others if (whole[form] != whole[best]).any()), None):
+        if _unevenness(whole[rival]) < 2 * _unevenness(whole[best]):
+            raise ElmanError(
+                f"{place}: dates such as {texts[int((whole[rival] != whole[best]).argmax())]!r} fit {best} "
+                f"and {rival} equally. Pass --date-format day-first or --date-format month-first."
+            )
+        log.warning(
+            f"{place} is read as {best}, which spaces it more evenly than {rival}. See --date-format."
+        )
+    return Times(whole[best], offsets, best)
+
+
+def _fullest(texts: list[str]) -> str:
+    """An example to guess the format from: the first, unless it is a midnight that lacks its clock."""
+    return next((text for text in texts[:100] if ":" in text), texts[0])
+
+
+def _candidates(text: str, order: str | None) -> list[str]:
+    from datetime import datetime
+
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"[0-9]{4}-[0-9]{2}(?![0-9])", text) and not np.isnat(_parse([text], _ISO)[0]):
+        return [_ISO]
+    forms = []
+    for form in [date + clock for date in _DATES for clock in _CLOCKS] + ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f"]:
+        try:
+            forms += [form] * (datetime.strptime(text, form).year >= 1000)
+        except ValueError:
+            continue
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it warns of the very doubt that is settled here
+        forms = forms or [
+            *filter(None, (guess_datetime_format(text, dayfirst=first) for first in (True, False)))
+        ]
+    # "May" is both a month's short name and its long one.
+    forms += [form.replace(a, b) for form in forms for a, b in (("%b", "%B"), ("%B", "%b")) if a in form]
+    refused = {"day-first": "%m.%d.%[yY]", "month-first": "%d.%m.%[yY]"}.get(order or "")
+    return [form for form in dict.fromkeys(forms) if not (refused and re.match(refused, form))]
+
+
+def _parse(texts: list[str], form: str) -> np.ndarray:
+    import pandas as pd
+
+    try:
+        parsed = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise ElmanError(f"--date-format {form!r:.40} cannot be used: {error}.") from error
+    values = parsed.tz_localize(None).to_numpy("datetime64[us]").copy()
+    if (missed := np.isnat(values)).any() and " %H" in form:  # a spreadsheet leaves out a midnight's clock
+        values[missed] = _parse(np.array(texts, TEXT)[missed].tolist(), form.split(" %H")[0])
+    return values
+
+
+def _without_zones(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    bare, offsets = [], np.zeros(len(texts))
+    for row, text in enumerate(texts):
+        if not (found := _ZONE.fullmatch(text)):
+            raise BadCell(row, "which has no time zone, though other rows have one")
+        bare.append(found[1])
+        offsets[row] = (60 * int(found[3] or 0) + int(found[4] or 0)) * (-1 if found[2] == "-" else 1)
+    return bare, offsets
+
+
+def _quarter(found: re.Match[str]) -> str:
+    return f"{found[1] or found[4]}-{3 * int(found[2] or found[3]) - 2:02}"
+
+
+def _unevenness(values: np.ndarray) -> float:
+    """The longest gap, in usual gaps. Swapping days and months tears a series apart at each month's end."""
+    gaps = np.diff(np.unique(values)).astype(np.float64)
+    return float(gaps.max() / np.median(gaps)) if len(gaps) else 1.0

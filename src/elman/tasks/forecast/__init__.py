@@ -1,0 +1,130 @@
+"""The forecast task: the next rows of one series or of many, from their history."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from elman.bundle.file import Bundle
+from elman.errors import ElmanError
+from elman.formats.table import list_columns
+from elman.formats.table_writer import frame_to_csv
+from elman.runtime import Runtime
+from elman.tasks.forecast.forecaster import RANKED_BY as RANKED_BY
+from elman.tasks.forecast.forecaster import Forecaster
+from elman.tasks.forecast.future import Chart, Future
+from elman.tasks.forecast.origins import scoring_origins
+from elman.tasks.forecast.streaming import ForecastStream
+from elman.tasks.series.scores import details as details
+from elman.tasks.series.seen import first_to_score
+from elman.tasks.series.watching import TableWatcher
+from elman.training.job import Job
+from elman.training.table_options import Names, TableOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ForecastOptions(TableOptions):
+    horizon: int | None = None
+    known: Names = ()
+    quantiles: Names = ()
+    season: int | None = None
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.horizon is None:
+            raise ElmanError("Say how many rows ahead to forecast, with --horizon N.")
+        self.check_whole("horizon", 1, 10_000)
+        self.check_whole("season", 1, 4_000)
+        self.check_whole("window", 2, 4_000)
+        self.split_list("known")
+        self.split_list("quantiles")
+        try:
+            sound = all(0 < level < 1 for level in self.levels) and len(self.levels) < 100
+        except ValueError:
+            sound = False
+        if not sound:
+            raise ElmanError(
+                "--quantiles takes up to 99 numbers between 0 and 1, such as 0.1,0.9, "
+                f"not {','.join(self.quantiles)!r:.60}."
+            )
+
+    @property
+    def levels(self) -> list[float]:
+        return sorted({*map(float, self.quantiles)})
+
+
+OPTIONS = ForecastOptions
+
+
+def prepare(data: Any, options: ForecastOptions, deadline: float) -> Job:
+    from elman.tasks.forecast.job import ForecastJob
+
+    return ForecastJob(data, options, deadline)
+
+
+def evaluate(
+    bundle: Bundle, data: Any, encoding: str, *, decimal: str | None = None, date_format: str | None = None
+) -> dict[str, Any]:
+    """A backtest: a forecast from every row that has a whole horizon after it."""
+    forecaster = Forecaster.of(bundle)
+    series = forecaster.read(data, encoding, decimal, date_format)
+    firsts = first_to_score(series.line, series.actual, bundle.settings["seen"], forecaster.geometry.horizon)
+    origins = scoring_origins(series, forecaster.geometry, firsts)
+    return forecaster.backtest(Runtime(bundle.stack), bundle.arrays["ridge"], series, origins)
+
+
+def predict(
+    bundle: Bundle,
+    runtime: Runtime,
+    data: Any,
+    encoding: str,
+    *,
+    plot: Callable[[list[Chart]], None] | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+) -> Any:
+    """A DataFrame of the rows that follow each series' last target."""
+    forecaster = Forecaster.of(bundle)
+    series = forecaster.read(data, encoding, decimal, date_format)
+    future = Future(forecaster, runtime, series, bundle.settings["quantiles"])
+    if plot:
+        plot(future.charts())
+    return future.frame()
+
+
+def predict_text(
+    bundle: Bundle,
+    runtime: Runtime,
+    data: Any,
+    encoding: str,
+    *,
+    plot: Callable[[list[Chart]], None] | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+) -> str:
+    return frame_to_csv(
+        predict(bundle, runtime, data, encoding, plot=plot, decimal=decimal, date_format=date_format)
+    )
+
+
+def stream(bundle: Bundle, runtime: Runtime) -> ForecastStream:
+    return ForecastStream(bundle, runtime)
+
+
+def watcher(bundle: Bundle, runtime: Runtime, *, decimal: str | None = None) -> TableWatcher:
+    first = stream(bundle, runtime)
+    if known := first.columns.known:
+        raise ElmanError(
+            f"The model needs the future of {list_columns(known)}, which a row does not give. "
+            "Use `elman predict` or, in Python, model.stream().step(row, ahead=rows)."
+        )
+    return TableWatcher(first, decimal, first.forecaster.frequency)
+
+
+def facts(bundle: Bundle) -> dict[str, Any]:
+    forecaster = Forecaster.of(bundle)
+    columns = {name: getattr(forecaster.columns, name) for name in ("targets", "inputs", "known")}
+    sizes = {name: getattr(forecaster.geometry, name) for name in ("horizon", "season", "lookback")}
+    return {name: names for name, names in columns.items() if names} | sizes

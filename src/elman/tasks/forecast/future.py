@@ -1,0 +1,143 @@
+"""The forecast that follows each series of a table, as a DataFrame or as data to draw."""
+
+from __future__ import annotations
+
+import logging
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elman.encoding.series import counted
+from elman.errors import ElmanError
+from elman.formats.table import list_columns
+from elman.runtime import Runtime
+from elman.tasks.forecast.forecaster import Data, Forecaster, recorded_until
+
+log = logging.getLogger("elman")
+_MAX_CHARTS = 12
+
+
+class Chart(NamedTuple):
+    """One target of one series."""
+
+    title: str
+    past_times: Any
+    history: np.ndarray
+    future_times: Any
+    forecast: np.ndarray
+    quantiles: dict[float, np.ndarray]
+
+
+def output_names(targets: list[str], quantiles: list[float]) -> list[str]:
+    return [name for target in targets for name in (target, *(f"{target}_q{level:g}" for level in quantiles))]
+
+
+def as_outputs(values: np.ndarray, levels: list[float], quantiles: list[float]) -> np.ndarray:
+    """[..., targets, levels] in the order of `output_names`."""
+    return values[..., [levels.index(level) for level in (0.5, *quantiles)]].reshape(
+        *values.shape[:-2], values.shape[-2] * (1 + len(quantiles))
+    )
+
+
+def rounded(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
+    """Without the digits that are only float32's noise: six are kept of the values' `scale`."""
+    shift = 10.0 ** (5 - np.floor(np.log10(np.where(np.asarray(scale) > 0, scale, 1))))
+    return np.where(shift >= 1, np.round(values * shift) / shift, values.round())
+
+
+class Future:
+    def __init__(self, forecaster: Forecaster, runtime: Runtime, data: Data, quantiles: list[float]) -> None:
+        self.forecaster, self.data, self.quantiles = forecaster, data, quantiles
+        line, geometry = data.line, forecaster.geometry
+        ends = recorded_until(line, data.actual)
+        self.series = np.flatnonzero(ends > line.starts)
+        if not len(self.series):
+            raise ElmanError("A forecast needs a history, but the targets are empty in every row.")
+        if empty := [", ".join(line.ids[at]) for at in np.flatnonzero(ends == line.starts)]:
+            log.warning(
+                f"There is no forecast for {list_columns(empty)}, whose targets are empty in every row."
+            )
+        self.origins = ends[self.series]
+        self._check_history()
+        self._check_known()
+        batches = data.batches(geometry, self.origins)
+        self.values = np.concatenate(
+            [forecaster.run(runtime, windows) for windows in batches]
+        )  # [S, H, C, Q]
+
+    def frame(self) -> Any:
+        import pandas as pd
+
+        columns, geometry = self.forecaster.columns, self.forecaster.geometry
+        names = output_names(columns.targets, self.quantiles)
+        size = np.abs(self.values).max((1, 3), keepdims=True)
+        moves = np.ptp(self.values, (1, 3), keepdims=True)
+        values = rounded(self.values, np.where(moves > 1e-6 * size, moves, size))
+        frame = pd.DataFrame(
+            as_outputs(values, geometry.levels, self.quantiles).reshape(-1, len(names)), columns=names
+        )
+        first, *rest = (self._times(origin, np.arange(1, geometry.horizon + 1)) for origin in self.origins)
+        wanted = columns.time[0] if len(columns.time) == 1 else "time" if columns.time else "step"
+        free = (
+            name
+            for name in chain([wanted], (f"{wanted}.{n}" for n in count(2)))
+            if name not in names + columns.id
+        )
+        frame.insert(0, next(free), first.append(rest))
+        for at, name in enumerate(columns.id):
+            frame.insert(
+                at, name, np.repeat([self.data.line.ids[s][at] for s in self.series], geometry.horizon)
+            )
+        return frame
+
+    def charts(self) -> list[Chart]:
+        line, geometry, targets = self.data.line, self.forecaster.geometry, self.forecaster.columns.targets
+        if (total := len(self.series) * len(targets)) > _MAX_CHARTS:
+            log.warning(f"The plot shows the first {_MAX_CHARTS} of {total:,} forecasts.")
+        charts = []
+        for number in range(min(total, _MAX_CHARTS)):
+            at, target = divmod(number, len(targets))
+            origin, values = self.origins[at], self.values[at, :, target]
+            shown = min(
+                origin - line.starts[self.series[at]], max(4 * geometry.horizon, 3 * geometry.season, 40)
+            )
+            charts.append(
+                Chart(
+                    ", ".join([*line.ids[self.series[at]], targets[target]]),
+                    self._times(origin, np.arange(1 - shown, 1)),
+                    self.data.actual[origin - shown : origin, target],
+                    self._times(origin, np.arange(1, geometry.horizon + 1)),
+                    values[:, geometry.levels.index(0.5)],
+                    {level: values[:, geometry.levels.index(level)] for level in self.quantiles},
+                )
+            )
+        return charts
+
+    def _times(self, origin: int, steps: np.ndarray) -> Any:
+        import pandas as pd
+
+        line = self.data.line
+        if line.times is None:
+            return pd.Index(steps)
+        return line.frequency.around(line.times.take(line.rows[origin - 1 : origin]), steps)
+
+    def _check_history(self) -> None:
+        line, lookback = self.data.line, self.forecaster.geometry.lookback
+        lengths = self.origins - line.starts[self.series]
+        if len(short := np.flatnonzero(lengths < lookback)):
+            names = ", ".join(f"{line.name(int(self.series[at]))} has {lengths[at]:,}" for at in short[:10])
+            more = f", and {len(short) - 10:,} more are short" * (len(short) > 10)
+            log.warning(
+                f"The model reads the last {lookback:,} rows, but {names}{more}. Expect larger errors."
+            )
+
+    def _check_known(self) -> None:
+        line, known, horizon = self.data.line, self.forecaster.columns.known, self.forecaster.geometry.horizon
+        for series, origin in zip(self.series, self.origins, strict=True) if known else ():
+            given = int(self.data.has_known[origin : min(origin + horizon, line.bounds[series + 1])].sum())
+            if given < horizon:
+                raise ElmanError(
+                    f"The model needs {list_columns(known)} for the {counted(horizon, 'row')} that it forecasts, "
+                    f"but {line.name(series)} has {given}. Add those rows, with the targets left empty."
+                )

@@ -1,0 +1,116 @@
+"""What the forecaster reads and writes. Training, backtests, predictions and streams all go through here.
+
+Each target is forecast on its own, by the same network. A step of the network is a segment of rows: first
+those of the history, then those of the future, in which only the known columns are filled. Targets are
+relative to the last value and to the history's spread, so a level never seen in training is no harder.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from elman.bundle.stack import Array
+from elman.encoding.series import Rows
+
+_MAX_NAMED_TARGETS = 64  # beyond that, the network is not told which target it reads
+_FARTHEST = 20.0  # standard deviations: one wild cell must not throw the state out of its range
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Plain data, kept in the model file."""
+
+    horizon: int
+    season: int  # 1 where there is none
+    segment: int
+    lookback: int  # a whole number of segments
+    levels: list[float]  # the quantiles that the network gives, in order; 0.5 is one of them
+
+    @property
+    def past_steps(self) -> int:
+        return self.lookback // self.segment
+
+    @property
+    def future_steps(self) -> int:
+        return -(-self.horizon // self.segment)
+
+
+class Rowset(NamedTuple):
+    """Filled rows, of one series or of several end to end."""
+
+    targets: np.ndarray  # [N, targets] float64, in their own units
+    inputs: Array  # [N, P] standardised
+    known: Array  # [N, K] standardised
+
+
+class Windows:
+    """A batch of histories. Each forecasts target `channels[b]` from the place `origins[b]` on.
+
+    Only these rows are gathered: a table's windows are never all in memory.
+    """
+
+    def __init__(self, geometry: Geometry, rows: Rowset, origins: Rows, starts: Rows, channels: Rows) -> None:
+        self.geometry, self.rows, self.channels = geometry, rows, channels
+        starts = np.minimum(starts, origins - 1)
+        wanted = origins[:, None] + np.arange(-geometry.lookback, 0)
+        self.real = wanted >= starts[:, None]  # [B, lookback]; a short history repeats its first row
+        self.past = np.maximum(wanted, starts[:, None])
+        self.future = origins[:, None] + np.arange(geometry.horizon)
+        history = rows.targets[self.past, channels[:, None]]
+        self.last = history[:, -1:]
+        history = history - self.last
+        self.spread = history.std(1, keepdims=True, where=self.real)
+        self.history = (history / np.where(self.spread > 0, self.spread, 1)).astype(np.float32)
+
+    def steps(self) -> Array:
+        """[B, past_steps + future_steps, D]."""
+        geometry, (B, lookback) = self.geometry, self.history.shape
+        past, future = geometry.past_steps, geometry.future_steps
+        names = self.rows.targets.shape[1] if 1 < self.rows.targets.shape[1] <= _MAX_NAMED_TARGETS else 0
+        inputs, known = self.covariates()
+        values = np.zeros(
+            (B, (past + future) * geometry.segment, 1 + inputs.shape[2] + known.shape[2]), np.float32
+        )
+        values[:, :lookback, 0] = self.history
+        values[:, :lookback, 1 : 1 + inputs.shape[2]] = inputs
+        values[:, : known.shape[1], 1 + inputs.shape[2] :] = known
+        marks = np.zeros((B, past + future, 1 + future + names), np.float32)
+        marks[:, :past, 0] = 1 - self.real.reshape(B, past, -1).mean(2)
+        marks[:, past:, 1 : 1 + future] = np.eye(future)
+        if names:
+            marks[np.arange(B), :, 1 + future + self.channels] = 1
+        return np.concatenate([values.reshape(B, past + future, -1), marks], 2)
+
+    def flat(self) -> Array:
+        """[B, D] for ridge: the history, the latest segment of the inputs, and the known future."""
+        inputs, known = self.covariates()
+        parts = (inputs[:, -self.geometry.segment :], known[:, self.geometry.lookback - 1 :])
+        extra = np.concatenate([part.reshape(len(part), part[0].size) for part in parts], 1)
+        return np.concatenate([self.history, extra[:, -1000:]], 1)
+
+    def covariates(self) -> tuple[Array, Array]:
+        """[B, lookback, P] and [B, lookback + horizon, K], each less its mean in the history, as targets are."""
+        inputs = self.rows.inputs[self.past]
+        known = self.rows.known.take(np.concatenate([self.past, self.future], 1), 0, mode="clip")
+        inputs -= inputs.mean(1, keepdims=True)
+        known -= known[:, : self.geometry.lookback].mean(1, keepdims=True)
+        return inputs.clip(-_FARTHEST, _FARTHEST), known.clip(-_FARTHEST, _FARTHEST)
+
+    def restore(self, relative: np.ndarray) -> np.ndarray:
+        """[B, horizon, ...] in the targets' own units."""
+        shape = (-1, *[1] * (relative.ndim - 1))
+        return relative * self.spread.reshape(shape) + self.last.reshape(shape)
+
+    def forecasts(self, outputs: Array) -> np.ndarray:
+        """[B, horizon, levels] from the network's outputs at every step. Sorted, so that quantiles never cross."""
+        geometry = self.geometry
+        future = outputs[:, geometry.past_steps :].reshape(len(outputs), -1, len(geometry.levels))
+        return self.restore(np.sort(future[:, : geometry.horizon], 2))
+
+    def seasonal_naive(self) -> np.ndarray:
+        """[B, horizon]: the last season again, or the last value."""
+        season = self.geometry.season if self.geometry.season <= self.geometry.lookback else 1
+        return self.restore(self.history[:, np.arange(self.geometry.horizon) % season - season])

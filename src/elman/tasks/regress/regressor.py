@@ -1,0 +1,111 @@
+"""A trained regression model, without torch: it reads tables, predicts and scores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from elman.bundle.file import Bundle
+from elman.bundle.stack import Array
+from elman.encoding.columns import Columns
+from elman.encoding.series import Rows, Timeline, order_rows, places_between
+from elman.formats.frequency import Frequency
+from elman.formats.table import Table
+from elman.runtime import Runtime
+from elman.tasks.baselines.ridge import apply_ridge
+from elman.tasks.series.reading import empty_cells, note_gaps, read_for_model
+from elman.tasks.series.scores import MODEL, Errors
+
+RANKED_BY = "scaled_mse", min
+_CELLS_AT_ONCE = 1 << 21
+_WARM_UP = 5_000  # rows before the first that is scored; a state holds little of what came earlier
+
+
+class Data(NamedTuple):
+    """A table's rows in time order."""
+
+    line: Timeline
+    inputs: Array  # [N, D] filled, in their own units
+    actual: np.ndarray  # [N, targets], with NaN where nothing was recorded
+
+
+@dataclass(frozen=True, eq=False)
+class Regressor:
+    """All of a model but its network. `mean` and `scale` are of the targets, and then of the inputs."""
+
+    columns: Columns
+    frequency: Frequency
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> Regressor:
+        parts = Columns(**bundle.settings["columns"]), Frequency(**bundle.settings["frequency"])
+        return cls(*parts, bundle.arrays["mean"], bundle.arrays["scale"])
+
+    def read(
+        self, data: Any, encoding: str, decimal: str | None, date_format: str | None, scored: bool = True
+    ) -> tuple[Table, Data]:
+        columns = self.columns
+        table = read_for_model(
+            data, encoding, columns, columns.id + columns.inputs + columns.targets * scored, decimal
+        )
+        return table, self.lay_out(table, order_rows(table, columns, date_format, self.frequency), scored)
+
+    def lay_out(self, table: Table, line: Timeline, scored: bool = True) -> Data:
+        columns, targets = self.columns, self.columns.targets * scored
+        actual = line.arrange(columns.encode(table, targets, np.float64))
+        inputs = line.arrange(columns.encode(table, columns.inputs))
+        cells = empty_cells(columns, targets, actual) | empty_cells(columns, columns.inputs, inputs)
+        note_gaps(
+            table,
+            line,
+            cells,
+            "An empty input takes the latest earlier value; an empty target does not count.",
+        )
+        return Data(line, line.fill(inputs, self.mean[len(columns.targets) :]), actual)
+
+    def run(self, runtime: Runtime, data: Data, starts: Rows, stops: Rows) -> np.ndarray:
+        """[N, targets], with each run of places read from an empty state. The other places are NaN."""
+        outputs, stream = (
+            np.full((len(data.inputs), len(self.columns.targets)), np.nan, np.float32),
+            runtime.stream(),
+        )
+        for start, stop in zip(starts, stops, strict=True):
+            if stop > start:
+                stream.reset()
+                outputs[start:stop] = stream.feed(data.inputs[start:stop])
+        return outputs
+
+    def score(self, runtime: Runtime, ridge: Array, data: Data, firsts: Rows, stops: Rows) -> dict[str, Any]:
+        targets = self.columns.targets
+        mean, scale = self.mean[: len(targets)], self.scale[: len(targets)]
+        starts = np.where(firsts < stops, np.maximum(data.line.starts, firsts - _WARM_UP), stops)
+        outputs, errors = self.run(runtime, data, starts, stops), Errors(targets, scale)
+        places = places_between(firsts, stops)
+        places = places[~np.isnan(data.actual[places]).all(1)]
+        window = (len(ridge) - 1) // data.inputs.shape[1]
+        for some, windows in self.windows(data, places, window):
+            actual = data.actual[some]
+            errors.add(MODEL, outputs[some], actual)
+            errors.add(f"{window}-row ridge", apply_ridge(ridge, windows) * scale + mean, actual)
+            errors.add("training mean", np.broadcast_to(mean, actual.shape), actual)
+        return errors.figures(RANKED_BY[0]) | {"count": len(places), "unit": "rows"}
+
+    def windows(self, data: Data, places: Rows, window: int) -> Iterator[tuple[Rows, Array]]:
+        """Batches of places, with the standardised inputs up to each, [B, window * D]."""
+        size = max(1, _CELLS_AT_ONCE // (window * data.inputs.shape[1]))
+        for start in range(0, len(places), size):
+            some = places[start : start + size]
+            earliest = data.line.starts[data.line.series_of(some)]
+            rows = data.inputs[np.maximum(some[:, None] + np.arange(1 - window, 1), earliest[:, None])]
+            yield some, self.standardised(rows).reshape(len(some), -1)
+
+    def standardised(self, inputs: Array) -> Array:
+        mean, scale = (
+            part[len(self.columns.targets) :].astype(np.float32) for part in (self.mean, self.scale)
+        )
+        return np.asarray((inputs - mean) / scale, np.float32)

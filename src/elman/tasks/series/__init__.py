@@ -1,0 +1,1 @@
+"""What the tasks on tables of series share: reading, holding out, scoring and streaming."""

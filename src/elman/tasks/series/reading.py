@@ -1,0 +1,84 @@
+"""Reads a table of series for training or for a trained model, and says what it found."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from elman.encoding.columns import Columns
+from elman.encoding.roles import find_roles
+from elman.encoding.series import Timeline, counted, order_rows, steps_between
+from elman.formats.table import Table, list_columns
+from elman.formats.table_reader import read_table
+from elman.training.table_options import TableOptions
+
+log = logging.getLogger("elman")
+
+
+def read_for_training(data: Any, options: TableOptions, one_target: bool) -> tuple[Table, Columns, Timeline]:
+    given = {name: getattr(options, name, ()) for name in ("target", "inputs", "known", "id", "time")}
+    names = [name for option, names in given.items() for name in names if (option, name) != ("time", "none")]
+    table = read_table(data, options.encoding, header=options.header, names=names, decimal=options.decimal)
+    columns = find_roles(table, given, one_target)
+    line = order_rows(table, columns, options.date_format)
+    return table, replace(columns, date_format=line.times.format if line.times else None), line
+
+
+def read_for_model(
+    data: Any, encoding: str, columns: Columns, needed: list[str], decimal: str | None
+) -> Table:
+    table = read_table(data, encoding, names=needed * columns.has_header, decimal=decimal)
+    if not (decimal or table.usual_decimal):  # the file does not show its mark, so it is as in training
+        table = replace(table, decimal=columns.decimal)
+    return columns.align(table, needed)
+
+
+def note_gaps(table: Table, line: Timeline, cells: dict[str, int], treatment: str) -> None:
+    """`cells` has the count of each column's empty cells."""
+    empty, absent = sum(cells.values()), int((steps_between(line) - 1).clip(0).sum() + (line.rows < 0).sum())
+    where = list_columns([name for name, count in cells.items() if count], 8)
+    found = [f"{counted(empty, 'empty cell')} (in {where})"] * bool(empty)
+    found += [counted(absent, f"absent {line.frequency.noun}")] * bool(absent)
+    if found:
+        log.warning(f"Found {' and '.join(found)} in {table.source}. {treatment}")
+
+
+def empty_cells(columns: Columns, names: list[str], values: np.ndarray) -> dict[str, int]:
+    """`values` are those columns, encoded."""
+    widths = [len(columns.features([name])) for name in names]
+    firsts = np.cumsum([0, *widths])
+    return {name: int(np.isnan(values[:, firsts[at]]).sum()) for at, name in enumerate(names) if widths[at]}
+
+
+def describe_table(table: Table, columns: Columns, line: Timeline) -> list[str]:
+    series = f" in {len(line.ids):,} series" * bool(columns.id)
+    lines = [f"Read {counted(len(table), 'row')}{series} from {table.source}."]
+    when = "none, so the rows are taken in their order"
+    if line.times:
+        ends = line.times.values[[line.times.instants.argmin(), line.times.instants.argmax()]]
+        first, last = (
+            f"{end:.15g}" if end.dtype.kind == "f" else np.datetime_as_string(end, "auto") for end in ends
+        )
+        when = f"{list_columns(columns.time)}: a row each {line.frequency.noun}, from {first} to {last}"
+
+    def listed(names: list[str]) -> str:
+        kinds = [
+            f"{name!r:.60} has {len(columns.categories[name])}"
+            for name in names
+            if name in columns.categories
+        ]
+        return list_columns(names) + f" (categories: {', '.join(kinds[:8])})" * bool(kinds)
+
+    used = columns.time + columns.id + columns.targets + columns.inputs + columns.known
+    roles = {
+        "time": when,
+        "id": listed(columns.id),
+        "target": listed(columns.targets),
+        "inputs": listed(columns.inputs),
+        "known": listed(columns.known),
+        "not used": listed([name for name in table.names if name not in used]),
+    }
+    return lines + [f"  {role:<9}{text}" for role, text in roles.items() if text]

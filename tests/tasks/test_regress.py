@@ -1,0 +1,127 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import elman
+from elman.errors import ElmanError
+from elman.tasks.baselines.ridge import apply_ridge, fit_ridge
+
+QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
+
+
+def tank(rows):
+    """Rain fills a tank, which is emptied when the valve opens: no linear model of a window can follow it."""
+    random = np.random.default_rng(0)
+    rain, valve = random.random(rows), np.where(random.random(rows) < 0.15, "open", "shut")
+    level = 500 + pd.Series(rain * (valve == "shut")).groupby((valve == "open").cumsum()).cumsum() * 10
+    return pd.DataFrame(
+        {
+            "at": pd.date_range("2024-01-01", periods=rows, freq="h"),
+            "rain": rain,
+            "valve": valve,
+            "level": level,
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def model():
+    return elman.train("regress", tank(4000)[:3000], target="level", **QUICK | {"steps": 400, "hidden": 24})
+
+
+def test_it_learns_what_ridge_cannot(model):
+    frame = tank(4000)
+    figures, errors = model.evaluate(frame), (model.predict(frame).level - frame.level)[3000:]
+    assert figures["count"] == 1000
+    assert figures["rmse"] == pytest.approx(np.sqrt(np.square(errors).mean()), rel=1e-4)
+    assert figures["rmse"] < 0.4 * figures["baseline"]["rmse"]
+    (mean,) = figures["other_baselines"]
+    assert mean["mae"] == pytest.approx((frame.level[3000:] - frame.level[:2700].mean()).abs().mean())
+    assert model.training["valid_loss"] == pytest.approx(model.training["figures"]["scaled_mse"], rel=0.01)
+
+
+def test_it_is_causal_and_never_reads_the_target(model):
+    frame = tank(50)
+    whole = model.predict(frame).level
+    assert_allclose(model.predict(frame[:20].drop(columns=["level", "at"])).level, whole[:20], rtol=1e-6)
+    shuffled = frame.sample(frac=1, random_state=0)
+    assert_array_equal(model.predict(shuffled).level, whole[shuffled.index])
+
+
+def test_a_stream_gives_what_predict_does_with_gaps_and_new_categories(model, caplog):
+    frame = tank(40)
+    frame.loc[[0, 7], "rain"], frame.loc[3, "valve"], frame.loc[9, "valve"] = np.nan, None, "stuck"
+    expected = model.predict(frame)[["level"]].to_numpy()
+    assert "'stuck', unseen in training" in caplog.text
+    stream = model.stream()
+    first = stream.feed(frame[:7])
+    stream.copy().step([1, "open"])
+    assert_allclose([*first, *map(stream.step, frame[7:].to_dict("records"))], expected, rtol=1e-6)
+    usual = model.training["figures"]["rmse"]
+    assert stream.surprise == pytest.approx(abs(frame.level[39] - expected[39, 0]) / usual, rel=1e-2)
+
+
+def test_the_exported_model_works_in_the_table_s_units(model, tmp_path):
+    import onnxruntime
+
+    frame = tank(30)
+    assert model.info()["inputs"] == ["rain", "valve=open", "valve=shut"]
+    model.export(tmp_path / "tank.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "tank.onnx")
+    x = np.column_stack([frame.rain, frame.valve == "open", frame.valve == "shut"]).astype(np.float32)[None]
+    feeds = {
+        one.name: np.zeros([n if isinstance(n, int) else 1 for n in one.shape], np.float32)
+        for one in session.get_inputs()
+    }
+    feeds[session.get_inputs()[0].name] = x
+    assert_allclose(session.run(None, feeds)[0][0, :, 0], model.predict(frame).level, rtol=1e-5)
+
+
+def test_many_series_are_held_out_whole_and_start_afresh():
+    frame = pd.concat([tank(20).assign(unit=unit) for unit in range(20)], ignore_index=True)
+    model = elman.train("regress", frame, target="level", id="unit", **QUICK)
+    assert model.training["figures"]["count"] == 2 * 20
+    assert model.bundle.settings["seen"]["train"].keys() == {*map(str, range(18))}
+    levels = model.predict(frame).level.to_numpy().reshape(20, 20)
+    assert_array_equal(levels, levels[:1].repeat(20, 0))
+
+
+def test_a_target_measured_now_and_then():
+    frame = tank(400)
+    frame.loc[(frame.index % 10 > 0) | (frame.index >= 300), "level"] = np.nan
+    assert elman.train("regress", frame, target="level", **QUICK).training["figures"]["count"] == 3
+
+
+def test_mistakes(model):
+    with pytest.raises(ElmanError, match=r"--target.*'rain'"):
+        elman.train("regress", tank(50), **QUICK)
+    with pytest.raises(ElmanError, match=r"at least 10 rows.*has 4"):
+        elman.train("regress", tank(4), target="level", **QUICK)
+    with pytest.raises(ElmanError, match="elman train forecast"):
+        elman.train("regress", tank(50)[["at", "level"]], target="level", **QUICK)
+    with pytest.raises(ElmanError, match="needs the column 'rain'"):
+        model.predict(tank(5).drop(columns="rain"))
+
+
+def test_ridge_from_sums_is_scikit_learn_s():
+    from sklearn.linear_model import Ridge
+
+    random = np.random.default_rng(0)
+    x = random.normal(size=(80, 20))
+    y = x[:, :2] + 5 + 2 * random.normal(size=(80, 2))
+    weights, error = fit_ridge([(x[:15], y[:15]), (x[15:40], y[15:40])], [(x[40:], y[40:])])
+    tried = [Ridge(40 * 10.0**power).fit(x[:40], y[:40]).predict(x[40:]) for power in range(-5, 2)]
+    best = min(tried, key=lambda predicted: np.square(predicted - y[40:]).mean())
+    assert_allclose(apply_ridge(weights, x[40:]), best, atol=1e-5)
+    assert error == pytest.approx(np.square(best - y[40:]).mean())
+
+
+def test_a_file_of_format_1_gives_the_same_numbers():
+    folder = Path(__file__).parent / "version1"
+    predicted = elman.load(folder / "regress.elman").predict(folder / "series.csv")
+    pd.testing.assert_frame_equal(
+        predicted, pd.read_csv(folder / "regress.csv"), check_dtype=False, rtol=1e-4
+    )
