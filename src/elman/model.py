@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from elman.encoding.tokenizers import find_tokenizer
 from elman.encoding.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
 from elman.formats.text import plain_line_ends
-from elman.tasks import ask, find_task
+from elman.tasks import TASKS, ask, find_task
 from elman.training.budget import deadline_for
 from elman.training.destination import check_destination, spare_name
 
@@ -48,11 +48,15 @@ def train(
         check_destination(Path(output), data, settings.valid)
 
     from elman.training.device import seeded_session
+    from elman.training.folds import Foldable, fit_folds
     from elman.training.loop import fit
 
     with seeded_session(settings):
         job = module.prepare(data, settings, deadline)
-        outcome = fit(job, progress)
+        if folds := getattr(settings, "folds", None):
+            job, outcome = fit_folds(cast(Foldable, job), folds, lambda one: fit(one, progress))
+        else:
+            outcome = fit(job, progress)
     bundle = job.bundle()
     record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
     model = Model(replace(bundle, settings=bundle.settings | {"training": record}))
@@ -136,6 +140,10 @@ class Model:
 
         A bare layer gives its output at every step of a CSV file, of [T, D], or of [B, T, D] with `lengths`.
         """
+        if options.get("plot"):
+            from elman.report.forecast import drawing
+
+            options["plot"] = drawing(options["plot"])
         return ask(self.task, "predict", self.bundle, self.runtime, data, encoding, **options)
 
     def evaluate(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> dict[str, Any]:
@@ -199,6 +207,9 @@ class Model:
         }
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
+        facts |= (
+            getattr(find_task(self.task), "facts", lambda _: {})(self.bundle) if self.task in TASKS else {}
+        )
         return facts | ({"training": self.training} if self.training else {})
 
     def __repr__(self) -> str:

@@ -21,7 +21,8 @@ _KEY = "elman"  # of the description, in safetensors' metadata
 # An array, not a second metadata entry: those are written in any order, and equal models must be equal files.
 _CHECKSUM = "sha256"
 _MAX_HEADER = 100_000_000  # safetensors' own limit
-_STACK = "stacks.main."
+_STACK = "stacks.{}."
+_MAX_STACKS = 16
 _EXTRA = "arrays."
 
 
@@ -34,6 +35,7 @@ class Bundle:
     vocabulary: tuple[str, ...] | None = None  # the token of each row of the embedding
     settings: dict[str, Any] = field(default_factory=dict)  # any JSON
     arrays: Arrays = field(default_factory=dict)  # a task's own
+    stacks: dict[str, Stack] = field(default_factory=dict)  # further networks that the task joins to `stack`
 
     def __post_init__(self) -> None:
         if not (self.task.isascii() and self.task.isidentifier() and len(self.task) <= 100):
@@ -59,14 +61,18 @@ class Bundle:
 
 def write(path: str | os.PathLike[str], bundle: Bundle) -> None:
     """Save the bundle. If this fails or is cut short, any earlier file at `path` is left as it was."""
-    stack, arrays = pack(bundle.stack, _STACK)
+    stacks: dict[str, Any] = {}
+    arrays: Arrays = {}
+    for name, stack in (bundle.stacks | {"main": bundle.stack}).items():
+        stacks[name], weights = pack(stack, _STACK.format(name))
+        arrays |= weights
     # safetensors writes an array's memory as it lies, which would scramble a transposed one.
     arrays |= {_EXTRA + name: np.require(array, requirements="C") for name, array in bundle.arrays.items()}
     arrays = {name: a.astype(a.dtype.newbyteorder("<"), copy=False) for name, a in arrays.items()}
     description = {
         "format": FORMAT,
         "task": bundle.task,
-        "stacks": {"main": stack},
+        "stacks": stacks,
         "vocabulary": bundle.vocabulary,
         "settings": bundle.settings,
     }
@@ -84,15 +90,20 @@ def read(path: str | os.PathLike[str]) -> Bundle:
     """Load a bundle, and check all of it. Nothing in the file is run."""
     description, arrays = _open(path)
     try:
-        stack = unpack(entry(entry(description, "stacks", dict), "main", dict), arrays, _STACK)
+        described = entry(description, "stacks", dict)
+        if len(described) > _MAX_STACKS:
+            raise ElmanError(f"A model may have {_MAX_STACKS} networks, and this one has {len(described):,}.")
+        stacks = {
+            name: unpack(entry(described, name, dict), arrays, _STACK.format(name))
+            for name in dict.fromkeys(["main", *described])
+        }
         if unused := [name for name in arrays if not name.startswith(_EXTRA)]:
             raise ElmanError(f"It has the unused weights {list_names(unused)}.")
         has_tokens = description.get("vocabulary") is not None
         vocabulary = tuple(entry(description, "vocabulary", list)) if has_tokens else None
         extra = {name.removeprefix(_EXTRA): arrays[name] for name in sorted(arrays)}
-        return Bundle(
-            entry(description, "task", str), stack, vocabulary, entry(description, "settings", dict), extra
-        )
+        task, settings = entry(description, "task", str), entry(description, "settings", dict)
+        return Bundle(task, stacks.pop("main"), vocabulary, settings, extra, stacks)
     except ElmanError as error:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error
 

@@ -10,7 +10,7 @@ from elman.cli.figures import print_figures
 from elman.cli.info import training_rows
 from elman.cli.output import DateFormat, Decimal, Encoding, Json, notice, print_json, print_rows
 from elman.model import Model, train
-from elman.tasks import TASKS, baseline_wins
+from elman.tasks import TASKS, baseline_wins, find_task
 
 _STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
 
@@ -42,6 +42,14 @@ def command(
             "--header/--no-header", help="Whether the first row names the columns.", rich_help_panel="Columns"
         ),
     ] = None,
+    horizon: Annotated[int | None, _option("Forecast", "N", "Rows ahead to forecast.")] = None,
+    known: Annotated[
+        str | None, _option("Forecast", "A,B", "Inputs whose future is known, as a holiday's is.")
+    ] = None,
+    quantiles: Annotated[str | None, _option("Forecast", "P,Q", "For intervals, such as 0.1,0.9.")] = None,
+    season: Annotated[
+        int | None, _option("Forecast", "N", "Rows in a season. Default: found in the data.")
+    ] = None,
     minutes: Annotated[float | None, _option("Budget", "M", "Time for the whole run. Default: 3.")] = None,
     epochs: Annotated[float | None, _option("Budget", "N", "Or: passes over the data.")] = None,
     steps: Annotated[int | None, _option("Budget", "N", "Or: updates of the weights.")] = None,
@@ -55,15 +63,20 @@ def command(
         int | None, _option("Model", "N", "Units a layer. Default: fits data and budget.")
     ] = None,
     layers: Annotated[int | None, _option("Model", "N", "Recurrent layers. Default: likewise.")] = None,
-    tokens: Annotated[str | None, _option("Model", "KIND", "char (default) or word.")] = None,
+    tokens: Annotated[str | None, _option("Model", "KIND", "char or word. Default: char; classify chooses.")] = None,
     valid: Annotated[
         list[Path] | None, _option("Validation", "FILE", "Data to validate on. Repeat it for more files.")
     ] = None,
     valid_fraction: Annotated[
         float | None, _option("Validation", "F", "Or: the share of the data to hold out. Default: 0.1.")
     ] = None,
+    folds: Annotated[
+        int | None, _option("Validation", "K", "Cross-validate on K folds first (classify, tag).")
+    ] = None,
     batch: Annotated[int | None, _option("Tuning", "N", "Rows in a batch.")] = None,
-    window: Annotated[int | None, _option("Tuning", "N", "Tokens that a gradient reaches back.")] = None,
+    window: Annotated[
+        int | None, _option("Tuning", "N", "Tokens or rows that a gradient reaches back.")
+    ] = None,
     dropout: Annotated[float | None, _option("Tuning", "P", "Share of each layer's outputs to drop.")] = None,
     learning_rate: Annotated[float | None, _option("Tuning", "R", "AdamW's rate at its peak.")] = None,
     seed: Annotated[int | None, _option("Machine", "N", "For the weights and dropout. Default: 0.")] = None,
@@ -91,7 +104,12 @@ def command(
 def print_outcome(model: Model) -> None:
     print_rows(training_rows(model.training) + ([("saved", str(model.path))] if model.path else []))
     if figures := model.training.get("figures"):
-        print("\nOn the validation data:")
+        if folds := model.training.get("folds"):
+            figures, name = folds, find_task(model.task).RANKED_BY[0]
+            each = ", ".join(f"{fold[name]:.4f}" for fold in folds["each"])
+            print(f"\nThe mean of {len(folds['each'])} folds ({name} {each}):")
+        else:
+            print("\nOn the validation data:")
         print_figures(model.task, figures)
         baseline, beaten = figures.get("baseline"), baseline_wins(model.task, figures)
     else:

@@ -12,6 +12,11 @@ from elman.errors import ElmanError
 
 def export(bundle: Bundle, path: str | os.PathLike[str], *, prefix: str | None = None) -> str:
     """Write the model in the form that the path's ending names, and return a line that describes it."""
+    if bundle.stacks:
+        raise ElmanError(
+            f"A {bundle.task} model joins several networks, and only a single one can be exported. "
+            "elman.load() and `elman predict` run it without torch."
+        )
     suffix = Path(path).suffix.lower()
     if suffix == ".onnx":
         if prefix is not None:

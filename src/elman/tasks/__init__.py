@@ -8,6 +8,7 @@ Beside what `Task` lists, a module holds whichever of these it can offer:
     streams(bundle, runtime, count)                  and `Model.streams`
     watcher(bundle, runtime)                         answers the lines of `elman stream`
     details(figures) -> rows of strings              printed under the scores, as a confusion matrix is
+    facts(bundle) -> dict                            adds to what `Model.info` says
 
 Any of them, and `evaluate`, may take options of its own as keyword-only arguments.
 """
@@ -26,6 +27,10 @@ from elman.training.options import Options
 
 TASKS = {
     "text": "elman.tasks.text",
+    "regress": "elman.tasks.regress",
+    "forecast": "elman.tasks.forecast",
+    "classify": "elman.tasks.classify",
+    "tag": "elman.tasks.tag",
 }
 _UNTRAINED = "elman.tasks.layer"  # serves a bare or imported stack
 

@@ -1,0 +1,103 @@
+"""Accuracy of `elman train classify` and `elman train tag` with their defaults, on test data.
+
+    python benchmarks/labels.py [ewt] [vowels] [motions] [names] [sentiment] [--minutes M] [--threads N]
+
+ewt trains on UD English EWT's training part, validates on its dev part and scores its test part. vowels and
+motions use the UEA archive's splits, with the mean of 5 seeds. names (each once in its class) and sentiment
+(the three files together) set a stratified fifth aside to score. The targets are for two cores.
+"""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+import elman
+
+DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def lines(path):
+    return [line.strip() for line in path.read_text("utf-8").split("\n") if line.strip()]
+
+
+def fifth_aside(pairs):
+    return train_test_split(pairs, test_size=0.2, stratify=[label for _, label in pairs], random_state=0)
+
+
+def ewt():
+    train, dev, test = (
+        DATA / "ud_english_ewt" / f"en_ewt-ud-{part}.conllu" for part in ("train", "dev", "test")
+    )
+    return "tag", train, test, [{"valid": dev}], 0.945
+
+
+def archive(folder, name, target):
+    train, test = (DATA / folder / f"{name}_{part}.ts" for part in ("TRAIN", "TEST"))
+    return "classify", train, test, [{"seed": seed} for seed in range(5)], target
+
+
+def names():
+    files = sorted((DATA / "names").glob("*.txt"))
+    pairs = [(name, path.stem) for path in files for name in dict.fromkeys(lines(path))]
+    return "classify", *fifth_aside(pairs), [{}], None
+
+
+def sentiment():
+    files = sorted((DATA / "sentiment").glob("*_labelled.txt"))
+    pairs = [tuple(line.rsplit("\t", 1)) for path in files for line in lines(path)]
+    return "classify", *fifth_aside(pairs), [{}], None
+
+
+CASES = {
+    "ewt": ewt,
+    "vowels": lambda: archive("japanese_vowels", "JapaneseVowels", 0.98),
+    "motions": lambda: archive("basic_motions", "BasicMotions", 0.975),
+    "names": names,
+    "sentiment": sentiment,
+}
+
+
+def run(name, **options):
+    """Prints one case's figures, and says whether it met its target. Without one, it must match the baseline."""
+    task, train, test, runs, target = CASES[name]()
+    ours, theirs, seconds = [], [], []
+    for settings in runs:
+        began = time.perf_counter()
+        model = elman.train(task, train, progress=False, **settings, **options)
+        seconds.append(time.perf_counter() - began)
+        figures = model.evaluate(test)
+        ours.append(figures["accuracy"])
+        theirs.append(figures["baseline"]["accuracy"])
+    target = target or np.mean(theirs)
+    met = np.mean(ours) >= target
+    print(
+        f"{name}: {np.mean(ours):.2%} ({', '.join(f'{one:.2%}' for one in ours)}) of {figures['count']:,} "
+        f"{figures['unit']}; {figures['baseline']['name']} {np.mean(theirs):.2%}; "
+        f"{np.mean(seconds):.0f} s and {model.training['epochs']:.1f} epochs a run; "
+        f"target {target:.2%} {'met' if met else 'MISSED'}",
+        flush=True,
+    )
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--minutes", type=float)
+    parser.add_argument("--threads", type=int)
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"the cases are {', '.join(CASES)}, not {', '.join(unknown)}")
+    if not DATA.is_dir():
+        parser.error(f"{DATA} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
+    met = [run(name, minutes=options.minutes, threads=options.threads) for name in options.cases]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

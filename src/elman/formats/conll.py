@@ -1,0 +1,136 @@
+"""Sentences with a tag for each word: CoNLL-U, CoNLL columns, and plain text that is yet to be tagged."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from elman.errors import ElmanError
+from elman.formats.text import Source, read_text
+
+CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+BLANK = "_"  # CoNLL's mark for a value that is not given
+_COLUMN_ENDINGS = (".conll", ".tsv", ".bio", ".iob", ".iob2")
+_CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
+# Treebanks cut off punctuation and English clitics, and keep addresses and numbers whole.
+_WORD = re.compile(
+    r"https?://\S*[\w/]|[\w.+-]{1,64}@\w+(?:\.\w+)+|\d+(?:[.,:/]\d+)+|(?:[^\W\d]\.){2,}"
+    r"|\w+?(?=n['\u2019]t\b)|n['\u2019]t\b|(?<=\w)['\u2019](?:s|re|ve|ll|d|m)\b"
+    r"|[\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff\u0591-\u05bd\u064b-\u065f]+|(\S)\1*",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Sentence:
+    words: list[str] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)  # BLANK where there is none
+    lines: list[int] = field(default_factory=list)  # of each word in its file, from 0
+
+
+@dataclass(frozen=True)
+class Document:
+    """A file's sentences, and enough of the file to write it again with other tags."""
+
+    sentences: list[Sentence]
+    lines: list[str]
+    column: int | None  # of the tag; None in plain text
+    width: int = 0  # columns in a line
+
+    def with_tags(self, tags: Iterable[list[str]]) -> str:
+        """The file with these tags in place. Plain text comes back line for line, as word/TAG."""
+        pairs = zip(self.sentences, tags, strict=True)
+        if self.column is None:
+            return "".join(" ".join(map("{}/{}".format, one.words, new)) + "\n" for one, new in pairs)
+        lines = list(self.lines)
+        for sentence, new in pairs:
+            for number, tag in zip(sentence.lines, new, strict=True):
+                fields = _fields(lines[number])
+                fields[self.column : self.column + 1] = [tag]
+                separator = " " if self.width > 1 and "\t" not in lines[number] else "\t"
+                lines[number] = separator.join(fields)
+        return "\n".join(lines).removesuffix("\n") + "\n"
+
+
+def split_words(text: str) -> list[str]:
+    return [match[0] for match in _WORD.finditer(text)]
+
+
+def read_tagged(source: Source, encoding: str = "utf-8", target: str | None = None) -> Document:
+    """`target` names a column of CoNLL-U, or numbers one from 1. By default it is UPOS, or else the last."""
+    return _read_columns(read_text(source, encoding).split("\n"), source, target, tagged=True)
+
+
+def read_untagged(source: Source, encoding: str, target: str | None, tags: Collection[str]) -> Document:
+    """A file to be tagged. It has columns if its name says so, or if its lines end in the model's `tags`."""
+    lines = read_text(source, encoding).split("\n")
+    rows = [_fields(line) for line in lines if line.strip() and not line.startswith(("#", "-DOCSTART-"))]
+    ending_in_tags = sum(len(row) > 1 and (row[-1] == BLANK or row[-1] in tags) for row in rows)
+    tabbed = rows and all(len(row) > 1 for row in rows) and all("\t" in line for line in lines[:1])
+    named = Path(str(source)).suffix.lower() in _COLUMN_ENDINGS
+    if named or tabbed or _is_conllu(lines, source) or ending_in_tags > len(rows) / 2:
+        return _read_columns(lines, source, target, tagged=False)
+    sentences = [Sentence(split_words(line)) for line in (lines if lines[-1] else lines[:-1])]
+    return Document(sentences, lines, None)
+
+
+def _fields(line: str) -> list[str]:
+    """Tabs separate fields where there are any, so that a word can hold a space."""
+    if "\t" in line.strip(" \t"):
+        return [text.strip(" ") for text in line.strip(" \t").split("\t")]
+    return re.split(" +", line.strip(" \t"))
+
+
+def _is_conllu(lines: list[str], source: Source) -> bool:
+    first = _fields(next((line for line in lines if line.strip() and not line.startswith("#")), ""))
+    numbered = len(first) == len(CONLLU) and _CONLLU_ID.fullmatch(first[0])
+    return bool(numbered) or Path(str(source)).suffix.lower() == ".conllu"
+
+
+def _read_columns(lines: list[str], source: Source, target: str | None, tagged: bool) -> Document:
+    conllu = _is_conllu(lines, source)
+    widths = Counter(len(_fields(line)) for line in lines[:10_000] if line.strip() and line[0] != "#")
+    width = len(CONLLU) if conllu else max(widths, key=widths.__getitem__, default=2)
+    if tagged and width < 2:
+        raise ElmanError(f"{source} has one column, but a word and its tag take two, a tab or a space apart.")
+    column = _tag_column(target, conllu, width, source, tagged)
+    sentences = [Sentence()]
+    for number, line in enumerate(lines):
+        fields = _fields(line)
+        if not line.strip() or fields[0] == "-DOCSTART-":
+            sentences.append(Sentence())
+            continue
+        # Outside CoNLL-U, "#" and hashtags are words too, but then the line is shaped like the others.
+        if line[0] == "#" and (conllu or len(fields) != width or fields[:3:2] == ["#", "="]):
+            continue
+        if len(fields) != width or (conllu and not _CONLLU_ID.fullmatch(fields[0])):
+            wanted = "a word's number and 9 more columns" if conllu else f"{width} columns, as in most lines"
+            raise ElmanError(
+                f"{source}, line {number + 1}: expected {wanted}, but got {len(fields)}: {line!r:.60}. "
+                "Give one word a line with its tag, and an empty line between sentences."
+            )
+        if conllu and not fields[0].isdecimal():  # a token of several words, or an empty node
+            continue
+        if conllu and fields[0] == "1":
+            sentences.append(Sentence())
+        sentences[-1].words.append(fields[conllu])
+        sentences[-1].tags.append("".join(fields[column : column + 1]) or BLANK)
+        sentences[-1].lines.append(number)
+    return Document([sentence for sentence in sentences if sentence.words], lines, column, width)
+
+
+def _tag_column(target: str | None, conllu: bool, width: int, source: Source, tagged: bool) -> int:
+    name = str(target).lower()
+    if target is None:
+        return CONLLU.index("upos") if conllu else max(width - 1, 1)
+    if conllu and name in CONLLU[2:]:
+        return CONLLU.index(name)
+    if name.isdecimal() and 1 + conllu < int(name) <= width:
+        return int(name) - 1
+    if not conllu and width <= 2 and (not tagged or name in CONLLU):  # there is only one place for a tag
+        return 1
+    choices = f"one of {', '.join(CONLLU[2:])}" if conllu else f"a column's number from 2 to {width}"
+    raise ElmanError(f"For {source}, --target must be {choices}, not {target!r}.")

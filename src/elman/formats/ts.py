@@ -1,0 +1,113 @@
+"""The `.ts` files of sktime, aeon and the UEA archive: a header, then one multichannel series a line."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from elman.errors import ElmanError
+from elman.formats.text import Source, read_text
+
+Series = NDArray[np.float64]  # [T, D], with NaN where a value is missing
+_PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
+_OUTSIDE_PAIRS = re.compile(r":(?![^(]*\))")  # a time of day has colons too
+
+
+def read_ts(path: Source, encoding: str = "utf-8") -> tuple[list[Series], list[str] | None]:
+    """The series, and their labels if the file has any. A channel shorter than its fellows ends in NaN."""
+    header: dict[str, list[str]] = {}
+    series: list[Series] = []
+    labels: list[str] = []
+    for number, line in enumerate(map(str.strip, read_text(path, encoding).split("\n")), 1):
+        if not line or line[0] in "#%":
+            continue
+        try:
+            if "data" not in header:
+                _add_to_header(line, header)
+                continue
+            timed = _is_true(header, "timestamps")
+            channels = _OUTSIDE_PAIRS.split(line) if timed else line.split(":")
+            if _is_true(header, "classlabel"):
+                labels.append(_label(channels, header["classlabel"][1:]))
+            stated = header.get("dimensions", [""])[:1]
+            wanted = series[0].shape[1] if series else int(stated[0]) if "".join(stated).isdecimal() else None
+            if wanted not in (None, len(channels)):
+                raise ElmanError(f"expected {wanted} channels between colons, but it has {len(channels)}.")
+            series.append(_timed(channels) if timed else _untimed(channels))
+        except ElmanError as error:
+            raise ElmanError(f"{path}, line {number}: {error}") from None
+    if not series:
+        raise ElmanError(f"{path} holds no series: they follow a line that says @data.")
+    return series, labels or None
+
+
+def _add_to_header(line: str, header: dict[str, list[str]]) -> None:
+    if not line.startswith("@"):
+        raise ElmanError(f"expected a header line such as @classLabel or @data, but got {line!r:.40}.")
+    key, *values = line.split()
+    header[key[1:].lower()] = values
+    if _is_true(header, "targetlabel"):
+        raise ElmanError("@targetLabel gives each series a number to predict, but classify needs classes.")
+
+
+def _is_true(header: dict[str, list[str]], key: str) -> bool:
+    return [value.lower() for value in header.get(key, [])[:1]] == ["true"]
+
+
+def _label(fields: list[str], classes: list[str]) -> str:
+    """Takes the label off the end of a line's fields."""
+    label = fields.pop().strip()
+    if not fields or not label:
+        raise ElmanError("expected a colon and a label at its end, since the header says @classLabel true.")
+    if classes and label not in classes and label.lower() not in map(str.lower, classes):
+        raise ElmanError(f"it ends in {label!r:.40}, which is not among the classes after @classLabel.")
+    return label
+
+
+def _untimed(channels: list[str]) -> Series:
+    if channels[0].lstrip().startswith("("):
+        raise ElmanError("it has (time,value) pairs, but the header does not say @timeStamps true.")
+    columns = [[_value(text) for text in channel.split(",")] for channel in channels]
+    series = np.full((max(map(len, columns)), len(columns)), np.nan)
+    for at, column in enumerate(columns):
+        series[: len(column), at] = column
+    return series
+
+
+def _timed(channels: list[str]) -> Series:
+    """One row for each time that any channel has, in order."""
+    columns = []
+    for channel in channels:
+        if rest := _PAIR.sub("", channel).replace(",", "").strip():
+            raise ElmanError(f"@timeStamps true calls for (time,value) pairs, but it has {rest!r:.40}.")
+        pairs = _PAIR.findall(channel)
+        columns.append({_time(time): _value(value) for time, value in pairs})
+        if len(columns[-1]) < len(pairs):
+            raise ElmanError("one channel has two values at the same time.")
+    times = sorted({time for column in columns for time in column}) or [0.0]
+    return np.array([[column.get(time, np.nan) for column in columns] for time in times])
+
+
+def _time(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ElmanError(f"a time is a number or like 2024-03-01 12:30:00, not {text!r:.40}.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _value(text: str) -> float:
+    try:
+        value = float("nan" if text.strip() in ("?", "") else text)
+    except ValueError:
+        raise ElmanError(f"expected a number, or ? for a missing one, but got {text!r:.40}.") from None
+    if abs(value) > 1e30:
+        raise ElmanError(f"{text.strip()!r:.40} is too large. Write ? for a missing value.")
+    return value

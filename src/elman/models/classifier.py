@@ -1,0 +1,45 @@
+"""A class for a whole sequence, from the mean and the peak of a recurrent layer's outputs over time."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from elman.encoding.pieces import Steps
+from elman.graph.trace import Cell
+from elman.models.dropout import Dropout
+from elman.models.encoder import Encoder, to_tensor
+from elman.models.shape import Shape
+
+
+class Classifier(nn.Module):
+    """With `pieces`, it learns a vector of `width` for each of so many. Without, it reads rows that wide."""
+
+    def __init__(self, cell: Cell, pieces: int, width: int, classes: int, shape: Shape) -> None:
+        super().__init__()
+        self.pieces = nn.Embedding(pieces, width) if pieces else None
+        if self.pieces is not None:
+            nn.init.normal_(self.pieces.weight, std=0.02)  # so that a piece means only what it has learned
+        self.backbone = Encoder(cell, width, shape)
+        self.dropout = Dropout(shape.dropout)
+        self.head = nn.Linear(2 * self.backbone.output_size, classes)
+
+    def inputs(self, steps: Steps) -> Tensor:
+        """[B, T, D]."""
+        x = to_tensor(steps.sequences.padded(), self)
+        if self.pieces is None or steps.bags is None:
+            return x
+        bags = steps.bags
+        sums = nn.functional.embedding_bag(
+            to_tensor(bags.values, self), self.pieces.weight, to_tensor(bags.starts, self), mode="sum"
+        )
+        return self.dropout(embedding(x, sums / to_tensor(np.sqrt(bags.lengths, dtype="f4"), self)[:, None]))
+
+    def forward(self, x: Tensor, steps: Steps) -> Tensor:
+        """Scores [B, classes] for the `inputs` of these steps."""
+        lengths, real = to_tensor(steps.sequences.lengths, self), to_tensor(steps.sequences.mask, self)
+        y = self.backbone(x, lengths)
+        peak = y.masked_fill(~real[..., None], -torch.inf).max(1).values
+        return self.head(self.dropout(torch.cat([y.sum(1) / lengths[:, None], peak], -1)))

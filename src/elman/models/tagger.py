@@ -1,0 +1,47 @@
+"""A tag for each word, from the sentence around it and from the word's spelling."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding
+
+from elman.bundle.stack import Stack
+from elman.encoding.lexicon import Lexicon, Words
+from elman.graph.trace import Cell
+from elman.models.dropout import Dropout
+from elman.models.encoder import Encoder, to_array, to_linear, to_tensor
+from elman.models.shape import Shape
+
+_WORD_WIDTH = 64
+_CHARACTER_WIDTH = 32
+_SPELLING_UNITS = 64
+
+
+class Tagger(nn.Module):
+    def __init__(self, cell: Cell, lexicon: Lexicon, tags: int, shape: Shape) -> None:
+        super().__init__()
+        self.words = nn.Embedding(len(lexicon.words) + 1, _WORD_WIDTH)
+        # A rare word gets a few updates, which must outweigh where it started.
+        nn.init.normal_(self.words.weight, std=0.02)
+        self.characters = nn.Embedding(len(lexicon.characters) + 1, _CHARACTER_WIDTH)
+        self.speller = Encoder(cell, _CHARACTER_WIDTH, Shape(min(_SPELLING_UNITS, shape.hidden), 1))
+        self.backbone = Encoder(cell, _WORD_WIDTH + self.speller.output_size, shape)
+        self.dropout = Dropout(shape.dropout)
+        self.head = nn.Linear(self.backbone.output_size, tags)
+
+    def forward(self, words: Words) -> Tensor:
+        """Scores [words, tags], sentence after sentence."""
+        lengths = to_tensor(words.spellings.lengths, self)
+        y = self.speller(self.characters(to_tensor(words.spellings.padded(), self)), lengths)
+        half = y.shape[-1] // 2
+        last = y[torch.arange(len(y), device=y.device), lengths - 1, :half]
+        table = torch.cat([self.words(to_tensor(words.numbers, self)), last, y[:, 0, half:]], -1)
+        x = self.dropout(embedding(to_tensor(words.sentences.padded(), self), table))
+        y = self.backbone(x, to_tensor(words.sentences.lengths, self))
+        return self.head(self.dropout(y[to_tensor(words.sentences.mask, self)]))
+
+    def to_stacks(self) -> tuple[Stack, Stack]:
+        """The network over a sentence, and the one over a word's characters."""
+        sentences = Stack((*self.backbone.to_layers(), to_linear(self.head)), log_softmax=True)
+        return sentences, Stack(self.speller.to_layers(), to_array(self.characters.weight))

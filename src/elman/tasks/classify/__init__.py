@@ -1,0 +1,121 @@
+"""The classify task: one label for a whole text or series."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from elman.bundle.file import Bundle
+from elman.errors import ElmanError
+from elman.formats.table import list_columns
+from elman.formats.table_writer import frame_to_csv
+from elman.runtime import Runtime
+from elman.tasks.classify.describe import confusion_rows
+from elman.tasks.classify.examples import Examples
+from elman.tasks.classify.options import ClassifyOptions
+from elman.tasks.classify.reading import Reader
+from elman.tasks.classify.saved import SavedClassifier
+from elman.training.job import Job
+from elman.training.splits import stratified_split
+
+log = logging.getLogger("elman")
+OPTIONS = ClassifyOptions
+RANKED_BY = "accuracy", max
+details = confusion_rows
+_MAX_CLASSES = 2000
+
+
+def prepare(data: Any, options: ClassifyOptions, deadline: float) -> Job:
+    examples = Reader(options).labelled(data)
+    _check_classes(examples)
+    if options.tokens and examples.channels:
+        raise ElmanError("--tokens is for texts, but the data holds series.")
+    if options.valid is not None:
+        train, valid = examples, Reader(options, examples.columns).labelled(options.valid)
+        valid.check_like(train.channels, "the validation data")
+    else:
+        sides = stratified_split(examples.numbered(), options.valid_fraction, options.seed)
+        train, valid = map(examples.take, sides)
+
+    from elman.tasks.classify.job import ClassifyJob
+
+    return ClassifyJob(train, valid, options, deadline)
+
+
+def evaluate(
+    bundle: Bundle, data: Any, encoding: str, *, decimal: str | None = None, date_format: str | None = None
+) -> dict[str, Any]:
+    saved = SavedClassifier.of(bundle)
+    options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
+    examples = Reader(options, saved.columns).labelled(data)
+    examples.check_like(saved.channels, "the data")
+    if unseen := set(examples.labels) - set(saved.classes):
+        log.warning(f"Labels unseen in training count as errors: {list_columns(sorted(unseen))}.")
+    return saved.score(examples)
+
+
+def predict(
+    bundle: Bundle,
+    runtime: Runtime,
+    data: Any,
+    encoding: str,
+    *,
+    decimal: str | None = None,
+    date_format: str | None = None,
+) -> Any:
+    """A DataFrame with each input's label and probability, after its id or file if it has one."""
+    import pandas as pd
+
+    saved = SavedClassifier.of(bundle)
+    options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
+    examples = Reader(options, saved.columns).unlabelled(data, saved.channels)
+    examples.check_like(saved.channels, "the data")
+    scores = saved.log_probabilities(examples.inputs, runtime)
+    answers = {
+        "label": [saved.classes[best] for best in scores.argmax(1)],
+        "probability": np.exp(scores.max(1)),
+    }
+    names = {f"{name}_id" if name in answers else name: cells for name, cells in examples.names.items()}
+    is_row_for_row = isinstance(data, pd.DataFrame | pd.Series) and not names
+    return pd.DataFrame(names | answers, index=data.index if is_row_for_row else None)
+
+
+def predict_text(
+    bundle: Bundle,
+    runtime: Runtime,
+    data: Any,
+    encoding: str,
+    *,
+    decimal: str | None = None,
+    date_format: str | None = None,
+) -> str:
+    return frame_to_csv(predict(bundle, runtime, data, encoding, decimal=decimal, date_format=date_format))
+
+
+def facts(bundle: Bundle) -> dict[str, Any]:
+    saved = SavedClassifier.of(bundle)
+    parameters = saved.reader.parameter_count + saved.head.parameter_count
+    parameters += 0 if saved.embedding is None else saved.embedding.size
+    return {
+        "parameters": parameters,
+        "input_size": saved.channels or "text",
+        "output_size": len(saved.classes),
+    }
+
+
+def _check_classes(examples: Examples) -> None:
+    labels = set(examples.labels)
+    if len(labels) > _MAX_CLASSES or len(labels) > max(20, 0.9 * len(examples)):
+        raise ElmanError(
+            f"There are {len(labels):,} different labels among {len(examples):,} examples, but a classifier takes "
+            f"up to {_MAX_CLASSES:,} that come more than once. See --target; to predict a number, use regress."
+        )
+    spellings: dict[str, list[str]] = {}
+    for label in sorted(labels):
+        spellings.setdefault(label.strip().casefold(), []).append(label)
+    if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
+        log.warning(
+            f"These labels differ only in case or blanks, and stay separate classes: {list_columns(alike)}."
+        )

@@ -1,0 +1,22 @@
+"""The options of the classify task."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from elman.encoding.tokenizers import find_tokenizer
+from elman.errors import ElmanError
+from elman.training.folds import FoldOptions
+from elman.training.table_options import TableOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifyOptions(TableOptions, FoldOptions):
+    tokens: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tokens is not None:
+            find_tokenizer(self.tokens)
+        if len(self.target) > 1:
+            raise ElmanError(f"A classifier has one --target, but {len(self.target)} were given.")

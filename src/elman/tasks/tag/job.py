@@ -1,0 +1,140 @@
+"""Trains a tagger."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from elman.bundle.file import Bundle
+from elman.encoding.lexicon import Lexicon, Words
+from elman.encoding.ragged import Ragged
+from elman.encoding.vocabulary import UNKNOWN
+from elman.errors import ElmanError
+from elman.formats.conll import BLANK, Sentence
+from elman.formats.table import list_columns
+from elman.models.backbone import State
+from elman.models.cell_choice import find_cell
+from elman.models.encoder import to_array, to_tensor
+from elman.models.shape import Shape
+from elman.models.tagger import Tagger
+from elman.tasks.baselines.frequent_tag import FrequentTag
+from elman.tasks.tag.saved import SavedTagger
+from elman.training.batches import Batches
+from elman.training.device import find_device
+from elman.training.folds import FoldOptions
+from elman.training.splits import stratified_fold
+
+_UNSCORED = -1
+_MAX_TAGS = 5000
+_LONGEST = 200  # words; a file without empty lines is one sentence, and is learned from in pieces
+_WORDS_A_SECOND = 10_000  # at the least, when the finished model is scored
+
+
+class TagJob:
+    def __init__(
+        self,
+        train: list[Sentence],
+        valid: list[Sentence],
+        options: FoldOptions,
+        target: str | None,
+        deadline: float,
+    ) -> None:
+        self.train, self.valid, self.options, self.target = train, valid, options, target
+        self.title = ""
+        counts = Counter(tag for one in train for tag in one.tags if tag != BLANK)
+        self.tags = [tag for tag, _ in counts.most_common()]
+        if not 2 <= len(self.tags) <= _MAX_TAGS:
+            raise ElmanError(
+                f"Training needs 2 to {_MAX_TAGS:,} different tags, but has {len(self.tags):,}: "
+                f"{list_columns(self.tags, 5)}. Name the column of tags with --target."
+            )
+        self.lexicon = Lexicon.of(one.words for one in train)
+        self.words, self.answers = self._encode(train)
+        self.valid_words, self.valid_answers = self._encode(valid)
+        if (self.valid_answers.values == _UNSCORED).all():
+            raise ElmanError("The validation data has none of the training data's tags. See --target.")
+        self.counts = np.bincount(self.words.numbers[self.words.sentences.values])
+
+        size = len(self.answers.values)
+        dropout = 0.3 if options.dropout is None else options.dropout
+        hidden, layers = (128, 2) if size > 50_000 else (96, 1)
+        self.shape = Shape(options.hidden or hidden, options.layers or layers, dropout)
+        self.cell, self.device = find_cell(options.cell), find_device(options.device)
+        self.network = Tagger(self.cell, self.lexicon, len(self.tags), self.shape).to(self.device)
+
+        self.batches = Batches(
+            self.answers.lengths, options.batch or (32 if size > 20_000 else 16), options.seed
+        )
+        self.words_a_batch = size / self.batches.count
+        answers = len(self.valid_answers.values)
+        deadline -= answers / _WORDS_A_SECOND
+        self.plan = self.batches.plan(options, deadline, "sentences", epochs=30, rate=0.004, answers=answers)
+
+    def fold(self, number: int, deadline: float) -> TagJob:
+        sentences, folds = self.train + self.valid, self.options.folds or 1
+        sides = stratified_fold(np.zeros(len(sentences), np.int64), number, folds, self.options.seed)
+        train, valid = ([sentences[row] for row in rows] for rows in sides)
+        job = TagJob(train, valid, self.options, self.target, deadline)
+        job.plan, job.title = replace(job.plan, checks=1), f"Fold {number + 1} of {folds}."
+        return job
+
+    def describe(self) -> list[str]:
+        if self.title:
+            return [self.title]
+        different = {tuple(one.words) for one in self.train}
+        overlap = sum(tuple(one.words) in different for one in self.valid)
+        untagged = sum(one.tags.count(BLANK) for one in self.train)
+        unseen = np.mean(self.valid_words.numbers[self.valid_words.sentences.values] == UNKNOWN)
+        parameters = sum(weight.numel() for weight in self.network.parameters())
+        return [
+            f"Read {len(self.train):,} sentences ({len(self.answers.values):,} words) to train on "
+            f"and {len(self.valid):,} to validate on.",
+            f"{len(self.tags):,} tags: {list_columns(self.tags, 8)}."
+            + f" {untagged:,} words have none, and are not scored." * bool(untagged),
+            f"{len(self.train) - len(different):,} training sentences repeat another. Of the validation "
+            f"sentences, {overlap:,} are in the training data too, and {unseen:.0%} of their words are not.",
+            f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units each way "
+            f"({parameters:,} parameters), on {self.device}.",
+        ]
+
+    def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
+        rows = self.batches[step]
+        words = self.words.take(rows)
+        # Hiding words, and rare ones most, teaches the network to go by spelling when it meets a new one.
+        chance = 0.05 + 0.7 / (1 + self.counts[words.numbers])
+        hidden = np.random.default_rng([self.options.seed, step]).random(len(chance)) < chance
+        words = replace(words, numbers=np.where(hidden, UNKNOWN, words.numbers))
+        # Not the batch's own mean, which would make each word of a short sentence count for more.
+        return self._total_loss(words, self.answers.take(rows)) / self.words_a_batch, None
+
+    def validate(self) -> float:
+        total = sum(
+            self._total_loss(self.valid_words.take(rows), self.valid_answers.take(rows)).item()
+            for rows in self.valid_answers.groups()
+        )
+        return total / int((self.valid_answers.values != _UNSCORED).sum())
+
+    def sample(self) -> str:
+        return ""
+
+    def bundle(self) -> Bundle:
+        networks = *self.network.to_stacks(), to_array(self.network.words.weight)
+        tagger = SavedTagger(*networks, self.lexicon, self.tags, self.target, FrequentTag.fit(self.train))
+        record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}
+        return tagger.bundle(record | {"figures": tagger.score(self.valid)})
+
+    def _encode(self, sentences: list[Sentence]) -> tuple[Words, Ragged]:
+        cuts = [
+            (one, slice(at, at + _LONGEST)) for one in sentences for at in range(0, len(one.words), _LONGEST)
+        ]
+        numbers = {tag: number for number, tag in enumerate(self.tags)}
+        answers = Ragged.of([numbers.get(tag, _UNSCORED) for tag in one.tags[cut]] for one, cut in cuts)
+        return self.lexicon.encode(one.words[cut] for one, cut in cuts), answers
+
+    def _total_loss(self, words: Words, answers: Ragged) -> Tensor:
+        wanted = to_tensor(answers.values, self.network)
+        return cross_entropy(self.network(words), wanted, ignore_index=_UNSCORED, reduction="sum")

@@ -1,0 +1,90 @@
+"""A tagger as its model file holds it, run without torch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from elman.bundle.file import Bundle
+from elman.bundle.stack import Array, Stack
+from elman.encoding.lexicon import Lexicon
+from elman.encoding.ragged import Ragged
+from elman.errors import ElmanError
+from elman.formats.conll import BLANK, Sentence
+from elman.runtime import Runtime
+from elman.tasks.baselines.frequent_tag import FrequentTag
+from elman.tasks.tag.scores import marks_spans, score_tags
+
+
+@dataclass(frozen=True, eq=False)
+class SavedTagger:
+    sentences: Stack
+    speller: Stack
+    embedding: Array  # of the lexicon's words
+    lexicon: Lexicon
+    tags: list[str]
+    target: str | None
+    baseline: FrequentTag
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> SavedTagger:
+        try:
+            settings = bundle.settings
+            networks = bundle.stack, bundle.stacks["speller"], bundle.arrays["embedding"]
+            lexicon, baseline = Lexicon(**settings["lexicon"]), FrequentTag(**settings["baseline"])
+            return cls(*networks, lexicon, settings["tags"], settings["target"], baseline)
+        except (KeyError, TypeError) as error:
+            raise ElmanError(f"This is not a usable tag model: a part is missing ({error}).") from error
+
+    def bundle(self, training: dict[str, Any]) -> Bundle:
+        settings = {
+            "tags": self.tags,
+            "target": self.target,
+            "lexicon": asdict(self.lexicon),
+            "baseline": asdict(self.baseline),
+            "training": training,
+        }
+        arrays, stacks = {"embedding": self.embedding}, {"speller": self.speller}
+        return Bundle("tag", self.sentences, None, settings, arrays, stacks)
+
+    def log_probabilities(self, sentences: Sequence[Sequence[str]]) -> Ragged:
+        """[words, tags] for each sentence."""
+        speller, reader = self._runtimes
+        words = self.lexicon.encode(sentences)
+        half = self.speller.output_size // 2
+        spelled = np.empty((len(words.numbers), 2 * half), np.float32)
+        for rows in words.spellings.groups():
+            group = words.spellings.take(rows)
+            y = speller.run(group.padded(), group.lengths)
+            spelled[rows] = np.hstack([y[np.arange(len(y)), group.lengths - 1, :half], y[:, 0, half:]])
+        table = np.hstack([self.embedding[words.numbers], spelled])
+        scores = np.empty((len(words.sentences.values), len(self.tags)), np.float32)
+        for rows in words.sentences.groups() if len(table) else ():
+            group = words.sentences.take(rows)
+            y = reader.run(table[group.padded()], group.lengths)
+            scores[words.sentences.places(rows)] = y[group.mask]
+        return Ragged(scores, words.sentences.lengths)
+
+    def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
+        scores = self.log_probabilities(sentences)
+        tags = [self.tags[best] for best in scores.values.argmax(-1)]
+        return [tags[at : at + count] for at, count in zip(scores.starts, scores.lengths, strict=True)]
+
+    def score(self, sentences: Sequence[Sentence]) -> dict[str, Any]:
+        words, wanted = [one.words for one in sentences], [one.tags for one in sentences]
+        by_span = marks_spans(self.tags)
+        baseline = score_tags(wanted, list(map(self.baseline.tag, words)), by_span)
+        return {
+            **score_tags(wanted, self.tag(words), by_span),
+            "count": sum(tag != BLANK for tags in wanted for tag in tags),
+            "unit": "words",
+            "baseline": {"name": self.baseline.name, **baseline},
+        }
+
+    @cached_property
+    def _runtimes(self) -> tuple[Runtime, Runtime]:
+        return Runtime(self.speller), Runtime(self.sentences)

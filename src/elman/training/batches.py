@@ -1,0 +1,51 @@
+"""Separate examples as shuffled batches, and a plan for training on them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from elman.encoding.ragged import Places
+from elman.training.budget import Budget
+from elman.training.job import Plan
+from elman.training.options import Options
+
+MIN_STEPS = 400  # a tiny set goes round until it has had this many updates
+_POOL = 8  # batches sorted by length together: less padding, and still a mix that changes every epoch
+_FEW_TO_CHOOSE_BY = 200  # with fewer answers to validate on, the best check is luck and the last is better
+
+
+class Batches:
+    """`batches[step]` are the examples for that step. Each comes once an epoch."""
+
+    def __init__(self, lengths: Places, size: int, seed: int) -> None:
+        self.lengths, self.seed = lengths, seed
+        self.count = math.ceil(len(lengths) / size)  # an epoch
+        self._epoch = -1
+        self._batches: list[Places] = []
+
+    def __getitem__(self, step: int) -> Places:
+        epoch, at = divmod(step, self.count)
+        if epoch != self._epoch:
+            random = np.random.default_rng([self.seed, epoch])
+            order = random.permutation(len(self.lengths))
+            # Sorting a small set would put the same examples together every time.
+            if self.count >= 4 * _POOL:
+                pools = np.arange(len(order)) * (self.count // _POOL) // len(order)
+                order = order[np.lexsort((self.lengths[order], pools))]
+            batches = np.array_split(order, self.count)
+            self._epoch, self._batches = epoch, [batches[n] for n in random.permutation(self.count)]
+        return self._batches[at]
+
+    def plan(
+        self, options: Options, deadline: float, unit: str, epochs: float, rate: float, answers: int
+    ) -> Plan:
+        """`epochs` and `rate` are the task's defaults. `answers` is how many a check can choose weights by."""
+        steps = options.steps or math.ceil((options.epochs or epochs) * self.count)
+        if not (options.steps or options.epochs):
+            steps = max(steps, MIN_STEPS)
+        checks = 10 if answers >= _FEW_TO_CHOOSE_BY else 1
+        size = len(self.lengths) / self.count
+        budget, rate = Budget(steps, deadline), options.learning_rate or rate
+        return Plan(budget, rate, 0.05, checks, unit, round(size), round(size) * self.count)

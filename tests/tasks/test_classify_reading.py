@@ -1,0 +1,120 @@
+import io
+import json
+
+import numpy as np
+import pytest
+
+import elman
+from elman.tasks.classify.options import ClassifyOptions
+from elman.tasks.classify.reading import Reader
+
+PAIRS = [('"Good, very good', "1.10"), ("it is\x85bad", "NA"), ("None", "1.10"), ("so; so, it's fine", "NA")]
+
+
+def read(data, **options):
+    return Reader(ClassifyOptions(**options)).labelled(io.StringIO(data) if isinstance(data, str) else data)
+
+
+def pairs(examples):
+    inputs = [one if isinstance(one, str) else one.tolist() for one in examples.inputs]
+    return list(zip(inputs, examples.labels, strict=True))
+
+
+def quoted(text):
+    return '"' + text.replace('"', '""') + '"'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"{a}\t{b}\n" for a, b in PAIRS),
+        "".join(f"{b}\t{a}\n" for a, b in PAIRS),
+        "text,mood\n" + "".join(f"{quoted(a)},{b}\n" for a, b in PAIRS),
+        "\ufeffid;Label;text\r\n" + "".join(f"{n};{b};{quoted(a)}\r\n" for n, (a, b) in enumerate(PAIRS)),
+        "".join(json.dumps({"text": a, "label": b}) + "\n" for a, b in PAIRS),
+    ],
+)
+def test_texts_and_labels_stay_as_written(text):
+    assert pairs(read(text)) == PAIRS
+
+
+def test_named_columns_and_rows_without_a_label(caplog):
+    text = "title,body,stars,shop\na,b c,1,x\nd,e f,,x\ng,h i,2,y\n"
+    assert pairs(read(text, target="stars", inputs="title,body")) == [("a\nb c", "1"), ("g\nh i", "2")]
+    assert "Left out 1 " in caplog.text
+
+
+def test_a_long_table_is_sorted_and_keeps_its_categories_at_prediction():
+    text = "unit;date;flow;mode;class\nb;13/03/2024;4,5;on;x\na;12/03/2024;1;on;y\nb;11/03/2024;4,25;off;\n"
+    examples = read(text, id="unit")
+    assert pairs(examples) == [([[4.25, 1, 0], [4.5, 0, 1]], "x"), ([[1, 0, 1]], "y")]
+    later = io.StringIO("mode,flow,unit,date\nnew,2.5,c,2024-05-01\n")
+    found = Reader(ClassifyOptions(), examples.columns).unlabelled(later, 3)
+    assert (pairs(found), found.names) == ([([[2.5, 0, 0]], "")], {"unit": ["c"]})
+
+
+def test_a_series_in_each_row():
+    wide = "label,x1,x2,x3,x4\na,1,2,3,4\nb,5,6,,\n"
+    assert pairs(read(wide)) == [([[1], [2], [3], [4]], "a"), ([[5], [6]], "b")]
+    examples = read('{"a": [1, null], "b": [[2, 3], [4, 5]], "label": 0}\n')
+    np.testing.assert_array_equal(examples.inputs, [[[1, 2, 3], [np.nan, 4, 5]]])
+
+
+def test_a_table_without_a_header_or_labels_is_read_whole(tmp_path):
+    columns = read("1\tgood day\n0\tbad day\n1\tfine\n0\tpoor\n").columns
+    (tmp_path / "new.tsv").write_text("nice\nawful\n")
+    assert Reader(ClassifyOptions(), columns).unlabelled(tmp_path / "new.tsv", 0).inputs == ["nice", "awful"]
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        (
+            {"a.txt": "x\n\ny\r\n", "b.txt": "z", "README.md": "hi", ".hid": "q"},
+            [("x", "a"), ("y", "a"), ("z", "b")],
+        ),
+        ({"a/1.txt": "x\ny", "b/1.txt": "z", "notes.txt": "hi"}, [("x\ny", "a"), ("z", "b")]),
+        (
+            {"a/1.csv": "time,u,v\n0,1,2\n1,3,4\n", "b/1.csv": "v,u\n6,5\n"},
+            [([[1, 2], [3, 4]], "a"), ([[5, 6]], "b")],
+        ),
+    ],
+)
+def test_class_folders(tmp_path, files, wanted):
+    assert pairs(read(write(tmp_path, files))) == wanted
+
+
+def test_a_folder_of_tables_is_not_taken_for_classes(tmp_path):
+    with pytest.raises(elman.ElmanError, match="name the files rather than their folder"):
+        read(write(tmp_path, {"a.txt": "good\t1\nbad\t0\n", "b.txt": "fine\t1\n"}))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("text,a,b\nu v,1,x\nw x,2,y\ny z,1,y\nq r,2,x\n", {}, "Name it with --target, out of 'a', 'b'"),
+        ("run,ax,ay,label\n1,0.5,2,a\n1,0.7,3,a\n", {}, "with --id"),
+        ("run,ax,label\n1,0.5,a\n1,0.7,b\n", {"id": "run"}, "line 3: a series has one label"),
+        ("run,ax,label\n1,0.5,a\n,0.7,a\n", {"id": "run"}, "line 3: the --id column is empty"),
+        ("text,label\na,x\n", {"target": "kind"}, "--target needs the column 'kind'"),
+        ("text,label\na,x\n", {"inputs": "label", "target": "label"}, "cannot be both"),
+        ("text,label\na,x\nb,x\nc,x\n", {}, "two classes or more"),
+        ("text,label\n" + "".join(f"a b,{n}.5\n" for n in range(30)), {}, "use regress"),
+        ("text,label\na,x\nb,y\n", {"folds": 2, "valid": "v.csv"}, "only one of --folds and --valid"),
+    ],
+)
+def test_what_is_in_doubt_is_refused_with_the_option_to_give(text, options, message):
+    with pytest.raises(elman.ElmanError, match=message):
+        elman.train("classify", io.StringIO(text), steps=1, **options)
+
+
+def test_every_review_is_read(data_dir):
+    examples = read(sorted((data_dir / "sentiment").glob("*_labelled.txt")))
+    assert (len(examples), examples.labels.count("1")) == (3000, 1500)

@@ -1,0 +1,167 @@
+import io
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import elman
+from elman.cli import main
+from elman.ops import sigmoid, vector
+from elman.tasks import tag
+from elman.tasks.tag.saved import SavedTagger
+from elman.tasks.tag.scores import marks_spans, score_tags, spans
+
+QUICK = {"hidden": 16, "threads": 1, "progress": False}
+
+
+def sentences(count, seed):
+    """A name shows by its capital, and its kind only by a later word. No name comes twice."""
+    draw = random.Random(seed)
+    for _ in range(count):
+        verb, kind = draw.choice([("sings", "PER"), ("floods", "LOC")])
+        words = ["".join(draw.choices("abcdefgh", k=6)) for _ in range(4)]
+        name = [
+            (word.title(), f"{mark}-{kind}")
+            for word, mark in zip(words, "BI"[: draw.randint(1, 2)], strict=False)
+        ]
+        yield [*((word, "O") for word in words[2 : draw.randint(2, 4)]), *name, (verb, "O")]
+
+
+def conll(count, seed):
+    return "".join("".join(f"{word}\t{tag}\n" for word, tag in one) + "\n" for one in sentences(count, seed))
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tag") / "names.elman"
+    elman.train("tag", io.StringIO(conll(300, 0)), output=path, steps=150, learning_rate=0.01, **QUICK)
+    return path
+
+
+def command(capsys, *arguments, status=0):
+    with pytest.raises(SystemExit) as ended:
+        main(list(map(str, arguments)))
+    captured = capsys.readouterr()
+    assert ended.value.code == status, captured.err
+    return captured
+
+
+def test_unseen_words_are_tagged_by_spelling_and_by_what_follows(saved):
+    figures = elman.load(saved).evaluate(io.StringIO(conll(100, 1)))
+    assert figures["span_f1"] > 0.95
+    assert figures["baseline"]["span_f1"] == 0
+
+
+def test_frames_and_lists_score_as_files_do(saved):
+    model, listed = elman.load(saved), list(sentences(20, 1))
+    frame = pd.DataFrame(
+        [(at, *pair) for at, one in enumerate(listed) for pair in one], columns=["sentence", "word", "tag"]
+    )
+    assert model.evaluate(frame) == model.evaluate(listed) == model.evaluate(io.StringIO(conll(20, 1)))
+    assert model.predict(frame).equals(model.predict([[word for word, _ in one] for one in listed]))
+    found = model.predict(["", "Abcdef floods"])
+    assert found.iloc[:, :3].to_numpy().tolist() == [[1, "Abcdef", "B-LOC"], [1, "floods", "O"]]
+    assert model.predict([""]).empty
+
+
+def test_predict_keeps_the_form_of_its_input(saved, tmp_path, capsys):
+    (tmp_path / "a.txt").write_text("one two\n\nthree\n")
+    lines = command(capsys, "predict", saved, tmp_path / "a.txt").out.splitlines()
+    assert [[pair.split("/")[0] for pair in line.split()] for line in lines] == [
+        ["one", "two"],
+        [],
+        ["three"],
+    ]
+    (tmp_path / "a.txt").write_text("Abcdef\t_\nsings\t_\n\n")
+    assert command(capsys, "predict", saved, tmp_path / "a.txt").out == "Abcdef\tB-PER\nsings\tO\n\n"
+
+
+def test_predicting_and_scoring_import_no_torch(saved):
+    code = (
+        "import sys, elman; model = elman.load(sys.argv[1]); model.predict(['a b']);"
+        "model.evaluate([[('a', 'O')]]); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code, saved], check=True)
+
+
+@elman.cell
+def leaky(x, h):
+    keep = sigmoid(vector("keep", 0.0))
+    return keep * h + (1 - keep) * x
+
+
+@pytest.mark.parametrize("cell", ["lstm", leaky])
+def test_the_model_file_computes_what_torch_did(cell):
+    job = tag.prepare(list(sentences(30, 0)), tag.OPTIONS(cell=cell, hidden=16, layers=2), np.inf)
+    with torch.no_grad(), elman.backend("reference"):
+        wanted = job.network.eval()(job.valid_words).log_softmax(-1)
+    got = SavedTagger.of(job.bundle()).log_probabilities([one.words for one in job.valid])
+    np.testing.assert_allclose(got.values, wanted, atol=1e-5)
+
+
+def test_the_lexicon_and_the_baseline_know_training_words_only():
+    train = [[("can", "AUX"), ("go", "VERB"), ("can", "NOUN"), ("can", "AUX"), ("run", "VERB"), ("x", None)]]
+    model = elman.train("tag", train, valid=[[("can", "NOUN"), ("swim", "VERB")]], steps=1, **QUICK)
+    tagger = SavedTagger.of(model.bundle)
+    assert sorted(tagger.lexicon.words) == ["can", "go", "run", "x"]
+    assert tagger.baseline.tag(["can", "swim"]) == ["AUX", "VERB"]
+    assert model.training["figures"]["baseline"]["accuracy"] == 0.5
+    assert model.evaluate(train)["count"] == 5
+
+
+def test_the_command_cross_validates_and_says_what_it_read(tmp_path, capsys):
+    (tmp_path / "a.conll").write_text(conll(15, 0) * 2)
+    options = ["-o", tmp_path / "a.elman", "--steps", 1, "--hidden", 16, "--folds", 3]
+    said = command(capsys, "train", "tag", tmp_path / "a.conll", *options)
+    assert "Read 27 sentences" in said.err
+    assert "12 training sentences repeat another. Of the validation sentences, 3 are in" in said.err
+    assert "The most frequent tag baseline beats this model" in said.err
+    assert "The mean of 3 folds" in said.out
+    folds = json.loads(command(capsys, "info", tmp_path / "a.elman", "--json").out)["training"]["folds"]
+    assert folds["count"] == 2 * sum(map(len, sentences(15, 0)))
+    assert folds["accuracy"] == pytest.approx(np.mean([fold["accuracy"] for fold in folds["each"]]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a X\n\nb X\n", "needs 2 to"),
+        ("a _\n\nb _\n", "every tag is _"),
+        ("a X\nb Y\n", "nothing to validate"),
+    ],
+)
+def test_data_that_cannot_train_a_tagger(text, message):
+    with pytest.raises(elman.ElmanError, match=message):
+        elman.train("tag", io.StringIO(text), steps=1, **QUICK)
+
+
+def test_a_tagger_is_not_exported_in_part(saved, tmp_path):
+    with pytest.raises(elman.ElmanError, match="several networks"):
+        elman.load(saved).export(tmp_path / "a.onnx")
+
+
+def test_spans():
+    tags = ["B-A", "I-A", "B-A", "I-B", "O", "I-A", "E-A", "I-A", "S-B"]
+    assert spans(tags) == {(0, 2, "A"), (2, 3, "A"), (3, 4, "B"), (5, 7, "A"), (7, 8, "A"), (8, 9, "B")}
+    figures = score_tags([["B-A", "I-A", "O", "B-B"]], [["B-A", "O", "B-A", "B-B"]], by_span=True)
+    assert figures == {"accuracy": 0.5, "span_precision": 1 / 3, "span_recall": 0.5, "span_f1": 0.4}
+    assert [marks_spans(tags) for tags in (["O", "B-X"], "BIO", ["NOUN", "B-X"], "O")] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_file_of_format_1_still_gives_its_answers():
+    folder = Path(__file__).parent / "version1"
+    wanted = json.loads((folder / "tag.json").read_text())
+    got = elman.load(folder / "tag.elman").predict(wanted["inputs"])
+    assert got["tag"].tolist() == wanted["tag"]
+    np.testing.assert_allclose(got["probability"], wanted["probability"], atol=1e-4)
