@@ -125,6 +125,10 @@ class Model:
         """Write FILE.onnx, FILE.c or FILE.h, and say what it holds. `prefix` starts every name in C."""
         from elman.export import export
 
+        if self.task in TASKS and (reason := getattr(find_task(self.task), "NOT_EXPORTED", None)):
+            raise ElmanError(
+                f"A {self.task} model cannot be exported: {reason}. elman.load() runs it without torch."
+            )
         return export(self.bundle, path, prefix=prefix)
 
     def stream(self) -> Any:

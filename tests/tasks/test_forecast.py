@@ -111,8 +111,9 @@ def test_a_stream_gives_what_predict_would(gappy):
         stream.step({"sold": 1})
 
 
-def test_a_forecast_follows_its_series_into_other_units(gappy):
-    frame, model = gappy
+def test_a_series_that_grows_is_followed_into_any_units():
+    frame = daily(80).assign(sold=lambda rows: rows.sold * np.linspace(1, 9, 80))
+    model = elman.train("forecast", frame, horizon=4, **QUICK)
     moved = model.predict(frame.assign(sold=frame.sold * 1e3 + 1e9))
     assert_allclose((moved.sold - 1e9) / 1e3, model.predict(frame).sold, atol=1e-2)
 
@@ -194,6 +195,20 @@ def test_a_validation_table_goes_on_from_training_and_overlap_is_left_out(caplog
 def test_mistakes(options, message):
     with pytest.raises(ElmanError, match=message):
         elman.train("forecast", daily(30), **options, **QUICK)
+
+
+def test_folds_go_forward_in_time():
+    frame = daily(200)
+    folds = elman.train("forecast", frame, horizon=2, folds=2, **QUICK | {"steps": 1}).training["folds"]
+    first = elman.train("forecast", frame[:150], horizon=2, valid_fraction=1 / 3, **QUICK).training["figures"]
+    last = elman.train("forecast", frame, horizon=2, valid_fraction=1 / 4, **QUICK).training["figures"]
+    assert (folds["count"], len(folds["each"])) == (2 * 49, 2)
+    assert folds["baseline"]["mae"] == pytest.approx((first["baseline"]["mae"] + last["baseline"]["mae"]) / 2)
+
+
+def test_export_is_refused(shop, tmp_path):
+    with pytest.raises(ElmanError, match="cannot be exported"):
+        shop.export(tmp_path / "shop.c")
 
 
 def test_a_constant_series_stays_constant():

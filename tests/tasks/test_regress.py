@@ -82,7 +82,8 @@ def test_the_exported_model_works_in_the_table_s_units(model, tmp_path):
 
 def test_many_series_are_held_out_whole_and_start_afresh():
     frame = pd.concat([tank(20).assign(unit=unit) for unit in range(20)], ignore_index=True)
-    model = elman.train("regress", frame, target="level", id="unit", **QUICK)
+    model = elman.train("regress", frame, target="level", id="unit", folds=2, **QUICK)
+    assert model.training["folds"]["count"] == 10 * 20
     assert model.training["figures"]["count"] == 2 * 20
     assert model.bundle.settings["seen"]["train"].keys() == {*map(str, range(18))}
     levels = model.predict(frame).level.to_numpy().reshape(20, 20)

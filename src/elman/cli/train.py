@@ -56,14 +56,18 @@ def command(
     cell: Annotated[
         str | None,
         _option(
-            "Model", "NAME", "lstm (default), gru, rnn, another built-in cell, or yours as FILE.py:NAME."
+            "Model",
+            "NAME",
+            "lstm, gru, rnn, another built-in cell, or yours as FILE.py:NAME. Default: by task.",
         ),
     ] = None,
     hidden: Annotated[
         int | None, _option("Model", "N", "Units a layer. Default: fits data and budget.")
     ] = None,
     layers: Annotated[int | None, _option("Model", "N", "Recurrent layers. Default: likewise.")] = None,
-    tokens: Annotated[str | None, _option("Model", "KIND", "char or word. Default: char; classify chooses.")] = None,
+    tokens: Annotated[
+        str | None, _option("Model", "KIND", "char or word. Default: char; classify chooses.")
+    ] = None,
     valid: Annotated[
         list[Path] | None, _option("Validation", "FILE", "Data to validate on. Repeat it for more files.")
     ] = None,
@@ -71,7 +75,7 @@ def command(
         float | None, _option("Validation", "F", "Or: the share of the data to hold out. Default: 0.1.")
     ] = None,
     folds: Annotated[
-        int | None, _option("Validation", "K", "Cross-validate on K folds first (classify, tag).")
+        int | None, _option("Validation", "K", "Cross-validate on K folds first (not for text).")
     ] = None,
     batch: Annotated[int | None, _option("Tuning", "N", "Rows in a batch.")] = None,
     window: Annotated[

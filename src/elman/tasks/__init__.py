@@ -9,6 +9,7 @@ Beside what `Task` lists, a module holds whichever of these it can offer:
     watcher(bundle, runtime)                         answers the lines of `elman stream`
     details(figures) -> rows of strings              printed under the scores, as a confusion matrix is
     facts(bundle) -> dict                            adds to what `Model.info` says
+    NOT_EXPORTED                                     why the network is of no use on its own
 
 Any of them, and `evaluate`, may take options of its own as keyword-only arguments.
 """

@@ -10,21 +10,25 @@ from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 from elman.formats.table import list_columns
 from elman.formats.table_writer import frame_to_csv
+from elman.graph.trace import Cell
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import RANKED_BY as RANKED_BY
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.future import Chart, Future
 from elman.tasks.forecast.origins import scoring_origins
 from elman.tasks.forecast.streaming import ForecastStream
+from elman.tasks.series.folds import SeriesOptions
+from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details as details
 from elman.tasks.series.seen import first_to_score
 from elman.tasks.series.watching import TableWatcher
 from elman.training.job import Job
-from elman.training.table_options import Names, TableOptions
+from elman.training.table_options import Names
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForecastOptions(TableOptions):
+class ForecastOptions(SeriesOptions):
+    cell: str | Cell = "gru"
     horizon: int | None = None
     known: Names = ()
     quantiles: Names = ()
@@ -56,12 +60,13 @@ class ForecastOptions(TableOptions):
 
 
 OPTIONS = ForecastOptions
+NOT_EXPORTED = "its history is cut into segments and scaled outside its network"
 
 
 def prepare(data: Any, options: ForecastOptions, deadline: float) -> Job:
     from elman.tasks.forecast.job import ForecastJob
 
-    return ForecastJob(data, options, deadline)
+    return ForecastJob(read_for_training(data, options, one_target=False), options, deadline)
 
 
 def evaluate(

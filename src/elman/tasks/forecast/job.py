@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -14,8 +14,18 @@ from torch import Tensor
 
 from elman.bundle.file import Bundle
 from elman.bundle.stack import Array, Stack
-from elman.encoding.series import Rows, counted, evenly_spaced, mean_and_scale, places_between, thinned
+from elman.encoding.columns import Columns
+from elman.encoding.series import (
+    Rows,
+    Timeline,
+    counted,
+    evenly_spaced,
+    mean_and_scale,
+    places_between,
+    thinned,
+)
 from elman.errors import ElmanError
+from elman.formats.table import Table
 from elman.models.backbone import State
 from elman.models.cell_choice import find_cell
 from elman.models.series import SeriesModel
@@ -24,9 +34,10 @@ from elman.runtime import Runtime
 from elman.tasks.baselines.ridge import fit_ridge
 from elman.tasks.forecast.forecaster import Data, Forecaster, recorded_until
 from elman.tasks.forecast.origins import after_history, scoring_origins, split_in_time, training_origins
-from elman.tasks.forecast.season import choose_geometry, find_season
+from elman.tasks.forecast.season import choose_geometry, find_season, steady_units
 from elman.tasks.forecast.windows import Windows
-from elman.tasks.series.reading import describe_table, read_for_training
+from elman.tasks.series.folds import up_to_fold
+from elman.tasks.series.reading import Reading, describe_table
 from elman.tasks.series.recipe import choose_width
 from elman.tasks.series.seen import first_unseen, mark, note_overlap
 from elman.training.budget import Budget
@@ -45,9 +56,12 @@ _SEASON_SERIES = 200
 
 
 class ForecastJob:
-    def __init__(self, data: Any, options: ForecastOptions, deadline: float) -> None:
+    def __init__(self, reading: Reading, options: ForecastOptions, deadline: float) -> None:
         self.options, self.cell, self.device = options, find_cell(options.cell), find_device(options.device)
-        self._read(data)
+        self.reading = (
+            reading if options.folds else None
+        )  # a table's text is large, and only folds need it again
+        self._read(*reading)
         self._hold_out()
         geometry, targets = self.forecaster.geometry, len(self.forecaster.columns.targets)
         self.ridge = fit_ridge(
@@ -74,6 +88,12 @@ class ForecastJob:
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
             f"({sum(weight.numel() for weight in self.network.parameters()):,} parameters), on {self.device}.",
         ]
+
+    def fold(self, number: int, deadline: float) -> ForecastJob:
+        assert self.reading
+        job = ForecastJob(*up_to_fold(self.reading, self.options, number), deadline)
+        job.plan = replace(job.plan, checks=1)
+        return job
 
     def describe(self) -> list[str]:
         return self.lines
@@ -104,10 +124,9 @@ class ForecastJob:
         arrays = {"mean": forecaster.mean, "scale": forecaster.scale, "ridge": self.ridge}
         return Bundle("forecast", stack, None, settings | more, arrays)
 
-    def _read(self, data: Any) -> None:
+    def _read(self, table: Table, columns: Columns, line: Timeline) -> None:
         options = self.options
         assert options.horizon
-        table, columns, line = read_for_training(data, options, one_target=False)
         line = evenly_spaced(line, table)
         actual = line.arrange(columns.encode(table, columns.targets, np.float64))
         fraction = 0.0 if options.valid is not None else options.valid_fraction or 0.1
@@ -134,7 +153,8 @@ class ForecastJob:
         lengths = self.stops - line.starts
         usual = int(np.median(lengths.repeat(lengths)))
         levels = sorted({0.5, *options.levels})
-        geometry = choose_geometry(options.horizon, season, usual, options.window, levels)
+        units = steady_units(series) if len(line.ids) == 1 else []
+        geometry = choose_geometry(options.horizon, season, usual, options.window, levels, units)
         self.forecaster = Forecaster(columns, line.frequency, geometry, mean, scale)
         self.train = self.forecaster.lay_out(table, line)
         self.lines = describe_table(table, columns, line)
@@ -163,7 +183,11 @@ class ForecastJob:
         origins = scoring_origins(self.valid, geometry, firsts)
         self.valid_origins = thinned(origins, _VALID_WINDOWS // train.actual.shape[1])
         self.seen = {"train": trained, "valid": mark(self.valid.line, self.valid.actual, ends)}
-        which = "from the end of each series" if options.valid is None else "from --valid"
+        which = (
+            "from --valid"
+            if options.valid is not None
+            else "from the end" + " of each series" * (len(ends) > 1)
+        )
         sampled = f" (of which {len(self.valid_origins):,} are scored)" * (
             len(self.valid_origins) < len(origins)
         )
@@ -198,8 +222,8 @@ class ForecastJob:
         real = ~np.isnan(wanted)
         outputs = self.network(tensor(windows.steps()), first=geometry.past_steps)[0]
         outputs = outputs.reshape(len(real), -1, len(geometry.levels))[:, : geometry.horizon]
-        spread = tensor((windows.spread / scale).astype(np.float32))[..., None]
-        errors = (tensor(np.where(real, wanted, 0))[..., None] - outputs * spread) * tensor(real)[..., None]
+        unit = tensor((windows.unit / scale).astype(np.float32))[..., None]
+        errors = (tensor(np.where(real, wanted, 0))[..., None] - outputs * unit) * tensor(real)[..., None]
         levels = tensor(geometry.levels)
         return 2 * torch.maximum(levels * errors, (levels - 1) * errors).mean(2).sum(), int(real.sum())
 

@@ -39,8 +39,16 @@ def find_season(series: Sequence[np.ndarray], by_calendar: Sequence[int]) -> int
     return int(peaks[levels[peaks].argmax()]) if len(peaks) else 1
 
 
+def steady_units(series: Sequence[np.ndarray]) -> list[float]:
+    """The deviation of each of one series' targets [T], unless they trend and so will outgrow it."""
+    if not all(np.ptp(one) for one in series):
+        return []
+    trends = [np.corrcoef(one, np.arange(len(one)))[0, 1] ** 2 for one in series]
+    return [float(one.std()) for one in series] if np.median(trends) < 0.5 else []
+
+
 def choose_geometry(
-    horizon: int, season: int, rows: int, window: int | None, levels: list[float]
+    horizon: int, season: int, rows: int, window: int | None, levels: list[float], units: list[float]
 ) -> Geometry:
     """`rows` is the usual length of a series' training part. `window` is the user's lookback."""
     if season == 1:
@@ -51,10 +59,10 @@ def choose_geometry(
     segment *= math.ceil(horizon / segment / _FUTURE_STEPS)
     if window:
         segment = min(segment, window)
-        return Geometry(horizon, season, segment, math.ceil(window / segment) * segment, levels)
+        return Geometry(horizon, season, segment, math.ceil(window / segment) * segment, levels, units)
     # A third of a series at most, or few windows would be whole; but a season in any case.
     steps = max(min(_PAST_STEPS, max(2, rows // (3 * segment))), math.ceil(season / segment))
-    return Geometry(horizon, season, segment, steps * segment, levels)
+    return Geometry(horizon, season, segment, steps * segment, levels, units)
 
 
 def _correlation(series: Sequence[np.ndarray], lags: int) -> np.ndarray:

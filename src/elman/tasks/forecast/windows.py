@@ -2,7 +2,7 @@
 
 Each target is forecast on its own, by the same network. A step of the network is a segment of rows: first
 those of the history, then those of the future, in which only the known columns are filled. Targets are
-relative to the last value and to the history's spread, so a level never seen in training is no harder.
+relative to the last value, so a level never seen in training is no harder.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ class Geometry:
     segment: int
     lookback: int  # a whole number of segments
     levels: list[float]  # the quantiles that the network gives, in order; 0.5 is one of them
+    units: list[float]  # what each target is divided by; if there are none, it is each history's own spread
 
     @property
     def past_steps(self) -> int:
@@ -64,6 +65,7 @@ class Windows:
         history = history - self.last
         self.spread = history.std(1, keepdims=True, where=self.real)
         self.history = (history / np.where(self.spread > 0, self.spread, 1)).astype(np.float32)
+        self.unit = np.array(geometry.units)[channels, None] if geometry.units else self.spread
 
     def steps(self) -> Array:
         """[B, past_steps + future_steps, D]."""
@@ -74,7 +76,7 @@ class Windows:
         values = np.zeros(
             (B, (past + future) * geometry.segment, 1 + inputs.shape[2] + known.shape[2]), np.float32
         )
-        values[:, :lookback, 0] = self.history
+        values[:, :lookback, 0] = self.history * (self.spread / self.unit if geometry.units else 1)
         values[:, :lookback, 1 : 1 + inputs.shape[2]] = inputs
         values[:, : known.shape[1], 1 + inputs.shape[2] :] = known
         marks = np.zeros((B, past + future, 1 + future + names), np.float32)
@@ -100,15 +102,14 @@ class Windows:
         return inputs.clip(-_FARTHEST, _FARTHEST), known.clip(-_FARTHEST, _FARTHEST)
 
     def restore(self, relative: np.ndarray) -> np.ndarray:
-        """[B, horizon, ...] in the targets' own units."""
-        shape = (-1, *[1] * (relative.ndim - 1))
-        return relative * self.spread.reshape(shape) + self.last.reshape(shape)
+        """[B, horizon] from the units of `history` into the targets' own."""
+        return relative * self.spread + self.last
 
     def forecasts(self, outputs: Array) -> np.ndarray:
         """[B, horizon, levels] from the network's outputs at every step. Sorted, so that quantiles never cross."""
         geometry = self.geometry
         future = outputs[:, geometry.past_steps :].reshape(len(outputs), -1, len(geometry.levels))
-        return self.restore(np.sort(future[:, : geometry.horizon], 2))
+        return np.sort(future[:, : geometry.horizon], 2) * self.unit[..., None] + self.last[..., None]
 
     def seasonal_naive(self) -> np.ndarray:
         """[B, horizon]: the last season again, or the last value."""

@@ -13,15 +13,16 @@ from elman.runtime import Runtime
 from elman.tasks.regress.regressor import RANKED_BY as RANKED_BY
 from elman.tasks.regress.regressor import Regressor
 from elman.tasks.regress.streaming import RegressStream
+from elman.tasks.series.folds import SeriesOptions
+from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details as details
 from elman.tasks.series.seen import first_to_score
 from elman.tasks.series.watching import TableWatcher
 from elman.training.job import Job
-from elman.training.table_options import TableOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegressOptions(TableOptions):
+class RegressOptions(SeriesOptions):
     window: int | None = None
 
     def __post_init__(self) -> None:
@@ -35,7 +36,7 @@ OPTIONS = RegressOptions
 def prepare(data: Any, options: RegressOptions, deadline: float) -> Job:
     from elman.tasks.regress.job import RegressJob
 
-    return RegressJob(data, options, deadline)
+    return RegressJob(read_for_training(data, options, one_target=True), options, deadline)
 
 
 def evaluate(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +12,10 @@ from torch import Tensor
 
 from elman.bundle.file import Bundle
 from elman.bundle.stack import Array, LinearLayer, Scaler, Stack
+from elman.encoding.columns import Columns
 from elman.encoding.series import Rows, Timeline, counted, mean_and_scale, places_between, thinned
 from elman.errors import ElmanError
+from elman.formats.table import Table
 from elman.models.backbone import State
 from elman.models.cell_choice import find_cell
 from elman.models.series import SeriesModel
@@ -21,7 +23,8 @@ from elman.models.shape import Shape
 from elman.runtime import Runtime
 from elman.tasks.baselines.ridge import fit_ridge
 from elman.tasks.regress.regressor import Data, Regressor
-from elman.tasks.series.reading import describe_table, read_for_training
+from elman.tasks.series.folds import up_to_fold
+from elman.tasks.series.reading import Reading, describe_table
 from elman.tasks.series.recipe import choose_width
 from elman.tasks.series.seen import first_unseen, mark, note_overlap
 from elman.training.budget import Budget
@@ -43,9 +46,12 @@ _PIECE, _WARM_UP, _PIECES = 1_024, 256, 48  # validation runs side by side on pi
 
 
 class RegressJob:
-    def __init__(self, data: Any, options: RegressOptions, deadline: float) -> None:
+    def __init__(self, reading: Reading, options: RegressOptions, deadline: float) -> None:
         self.options, self.cell, self.device = options, find_cell(options.cell), find_device(options.device)
-        self._read(data)
+        self.reading = (
+            reading if options.folds else None
+        )  # a table's text is large, and only folds need it again
+        self._read(*reading)
         self._hold_out()
         self._fit_ridge()
         rows = len(self.places)
@@ -67,6 +73,13 @@ class RegressJob:
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
             f"({sum(weight.numel() for weight in self.network.parameters()):,} parameters), on {self.device}."
         )
+
+    def fold(self, number: int, deadline: float) -> RegressJob:
+        assert self.reading
+        whole_series = len(self.train.line.ids) >= 2 * _MANY_SERIES
+        job = RegressJob(*up_to_fold(self.reading, self.options, number, whole_series), deadline)
+        job.plan = replace(job.plan, checks=1)
+        return job
 
     def describe(self) -> list[str]:
         return self.lines
@@ -111,8 +124,7 @@ class RegressJob:
         arrays = {"mean": regressor.mean, "scale": regressor.scale, "ridge": self.ridge}
         return Bundle("regress", stack, None, settings | {"seen": self.seen, "training": record}, arrays)
 
-    def _read(self, data: Any) -> None:
-        table, columns, line = read_for_training(data, self.options, one_target=True)
+    def _read(self, table: Table, columns: Columns, line: Timeline) -> None:
         if not columns.inputs:
             raise ElmanError(
                 f"{table.source} has no column to predict {columns.targets[0]!r:.80} from. Name some with "

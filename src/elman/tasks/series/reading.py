@@ -16,9 +16,10 @@ from elman.formats.table_reader import read_table
 from elman.training.table_options import TableOptions
 
 log = logging.getLogger("elman")
+Reading = tuple[Table, Columns, Timeline]
 
 
-def read_for_training(data: Any, options: TableOptions, one_target: bool) -> tuple[Table, Columns, Timeline]:
+def read_for_training(data: Any, options: TableOptions, one_target: bool) -> Reading:
     given = {name: getattr(options, name, ()) for name in ("target", "inputs", "known", "id", "time")}
     names = [name for option, names in given.items() for name in names if (option, name) != ("time", "none")]
     table = read_table(data, options.encoding, header=options.header, names=names, decimal=options.decimal)
