@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from elman.cli.figures import print_figures
 from elman.cli.info import training_rows
@@ -13,6 +14,21 @@ from elman.model import Model, train
 from elman.tasks import TASKS, baseline_wins, find_task
 
 _STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
+
+
+class Command(TyperCommand):
+    """Reads `--valid a b` as `--valid a --valid b`. Otherwise `b` would silently join the training data."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        flag = ""
+        for argument in args:
+            if argument.startswith("-"):
+                flag = argument.partition("=")[0]
+            elif flag == "--valid" and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
 
 
 def _option(panel: str, metavar: str, help: str) -> Any:
@@ -69,7 +85,7 @@ def command(
         str | None, _option("Model", "KIND", "char or word. Default: char; classify chooses.")
     ] = None,
     valid: Annotated[
-        list[Path] | None, _option("Validation", "FILE", "Data to validate on. Repeat it for more files.")
+        list[Path] | None, _option("Validation", "FILE...", "Files or folders to validate on.")
     ] = None,
     valid_fraction: Annotated[
         float | None, _option("Validation", "F", "Or: the share of the data to hold out. Default: 0.1.")
