@@ -109,7 +109,7 @@ def _read_columns(lines: list[str], source: Source, target: str | None, tagged: 
         if len(fields) != width or (conllu and not _CONLLU_ID.fullmatch(fields[0])):
             wanted = "a word's number and 9 more columns" if conllu else f"{width} columns, as in most lines"
             raise ElmanError(
-                f"{source}, line {number + 1}: expected {wanted}, but got {len(fields)}: {line!r:.60}. "
+                f"{source}, line {number + 1}: expected {wanted}, but got {line!r:.80}. "
                 "Give one word a line with its tag, and an empty line between sentences."
             )
         if conllu and not fields[0].isdecimal():  # a token of several words, or an empty node

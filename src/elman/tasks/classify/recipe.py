@@ -26,4 +26,4 @@ def choose(encoder: Pieces | Channels) -> Recipe:
     if encoder.tokens == "word":
         return Recipe()
     # One character can decide the class, so they bear less noise than words do.
-    return Recipe(dropout=0.2, piece_drop=0.1, push=0.05, rate=0.01, batch=64)
+    return Recipe(dropout=0.2, piece_drop=0.1, push=0.09, epochs=10, rate=0.01, batch=64)
