@@ -68,6 +68,10 @@ def test_a_time_in_several_columns():
     assert following(["2024;3;13;22", "2024;3;13;23"], "year;month;day;hour") == expected
 
 
+def test_a_spreadsheet_s_day_numbers_are_the_time():
+    assert following(["45292", "45293", "45294"], "day") == ["45295", "45296"]
+
+
 def test_two_readings_that_fit_equally_need_the_option():
     times = ["01/03/2024", "02/03/2024", "03/03/2024"]
     with pytest.raises(ElmanError, match=r"01/03/2024.*equally.*--date-format day-first"):

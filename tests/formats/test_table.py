@@ -32,6 +32,7 @@ def cells(table):
         "day   flow\n2024-03-01  4.25\n2024-03-02  4.5\n",
         "River report\n\nday,flow\n2024-03-01,4.25\n\n2024-03-02,4.5\n\nSource: the agency\n",
         "River report,,,\n,,,\n,day,flow,\n,2024-03-01,4.25,\n,,,\n,2024-03-02,4.5,\n,Total,8.75,\n",
+        "day,flow\n2024-03-01,4.25\n   \n2024-03-02,4.5\n",
         "Exported:,2024-05-01\nday,flow\n2024-03-01,4.25\n2024-03-02,4.5\n",
         "day,flow\nUTC+1,m3/s\n2024-03-01,4.25\n2024-03-02,4.5\n",
         "day,flow\n2024-03-01,4.25\nday,flow\n2024-03-02,4.5\n",

@@ -17,6 +17,7 @@ log = logging.getLogger("elman")
 _TIME_NAMES = re.compile(
     r"(date|time|datetime|timestamp|ds|t|year|step|period|epoch)([ _(\[].*)?", re.IGNORECASE
 )
+_LONGEST_CYCLE = {"day": 366, "week": 53, "month": 12}  # a count that goes higher does not come round
 _TARGET_NAMES = ("target", "y")
 
 
@@ -82,8 +83,11 @@ def _find_time(table: Table, free: list[str], spare: bool) -> list[str]:
         return [lower[part] for part in PARTS[:count]]
     for name in free if spare or len(free) > 1 else []:
         # "T" may be a temperature, so a number must also move one way to count as the time.
-        if _TIME_NAMES.fullmatch(name) and table.is_numeric(name):
+        cyclic = name.casefold() in _LONGEST_CYCLE
+        if (cyclic or _TIME_NAMES.fullmatch(name)) and table.is_numeric(name):
             values = table.numbers(name)
+            if cyclic and not values.max() > _LONGEST_CYCLE[name.casefold()]:
+                continue
             moves = np.diff(values)
             steady = max((moves > 0).sum(), (moves < 0).sum()) >= 0.9 * np.count_nonzero(moves) > 0
             if steady or name.casefold() in ("date", "timestamp", "year") or _is_counter(np.sort(values)):

@@ -41,7 +41,7 @@ def records(text: str, dialect: Dialect, source: str, strict: bool = True) -> It
     line = 1
     try:
         for cells in reader:
-            if cells == [""] or "".join(cells).strip():
+            if (cells == [""] and dialect.delimiter == "\0") or "".join(cells).strip():
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

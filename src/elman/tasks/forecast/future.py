@@ -139,5 +139,5 @@ class Future:
             if given < horizon:
                 raise ElmanError(
                     f"The model needs {list_columns(known)} for the {counted(horizon, 'row')} that it forecasts, "
-                    f"but {line.name(series)} has {given}. Add those rows, with the targets left empty."
+                    f"but {line.name(int(series))} has {given}. Add those rows, with the targets left empty."
                 )

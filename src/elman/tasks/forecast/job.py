@@ -32,6 +32,7 @@ from elman.models.series import SeriesModel
 from elman.models.shape import Shape
 from elman.runtime import Runtime
 from elman.tasks.baselines.ridge import fit_ridge
+from elman.tasks.forecast.calibration import fit_widths
 from elman.tasks.forecast.forecaster import Data, Forecaster, recorded_until
 from elman.tasks.forecast.origins import after_history, scoring_origins, split_in_time, training_origins
 from elman.tasks.forecast.season import choose_geometry, find_season, steady_units
@@ -48,7 +49,8 @@ if TYPE_CHECKING:
     from elman.tasks.forecast import ForecastOptions
 
 log = logging.getLogger("elman")
-_EPOCHS = 8  # neighbouring windows are nearly the same, so each pass repeats the data many times
+_EPOCHS = 8
+_REPEATS = 120  # a pass has each value in `horizon` windows' futures; far more showings than this memorise it
 _MIN_STEPS = 800
 _VALID_WINDOWS = 3_000  # each of one target
 _RIDGE_WINDOWS = 30_000
@@ -70,14 +72,18 @@ class ForecastJob:
         )[0]
         examples = len(self.origins) * targets
         self.batch = min(options.batch or 64, examples)
-        epochs = options.epochs or max(_EPOCHS, _MIN_STEPS * self.batch / examples)
+        epochs = options.epochs or max(
+            min(_EPOCHS, max(1, _REPEATS / geometry.horizon)), _MIN_STEPS * self.batch / examples
+        )
         steps = options.steps or math.ceil(epochs * examples / self.batch)
 
         def step_seconds(hidden: int) -> float:
             self._build(hidden)
             return time_step(lambda: self.loss(0, None)[0], self.device)
 
-        self._build(choose_width(options, 2 * math.sqrt(examples), min(steps, 3000), deadline, step_seconds))
+        self._build(
+            choose_width(options, 0.6 * math.sqrt(examples), min(steps, 3000), deadline, step_seconds)
+        )
         rate = options.learning_rate or 0.003 * math.sqrt(64 / self.shape.hidden)
         checks = 20 if len(self.valid_origins) * targets < 500 else 10
         self.plan = Plan(Budget(steps, deadline), rate, 0.1, checks, "windows", self.batch, examples)
@@ -117,7 +123,11 @@ class ForecastJob:
 
     def bundle(self) -> Bundle:
         forecaster, stack = self.forecaster, Stack(self.network.to_layers())
-        figures = forecaster.backtest(Runtime(stack), self.ridge, self.valid, self.valid_origins)
+        runtime, geometry = Runtime(stack), forecaster.geometry
+        if len(geometry.levels) > 1:
+            widths = fit_widths(runtime, geometry, self.valid, self.valid_origins)
+            forecaster = replace(forecaster, geometry=replace(geometry, widths=widths))
+        figures = forecaster.backtest(runtime, self.ridge, self.valid, self.valid_origins)
         settings = {name: asdict(getattr(forecaster, name)) for name in ("columns", "frequency", "geometry")}
         record = {"batch": self.batch, "dropout": self.shape.dropout, "figures": figures}
         more = {"quantiles": list(self.options.levels), "seen": self.seen, "training": record}

@@ -7,7 +7,7 @@ relative to the last value, so a level never seen in training is no harder.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class Geometry:
     lookback: int  # a whole number of segments
     levels: list[float]  # the quantiles that the network gives, in order; 0.5 is one of them
     units: list[float]  # what each target is divided by; if there are none, it is each history's own spread
+    widths: list[float] = field(default_factory=list)  # stretch each level's distance from the median
 
     @property
     def past_steps(self) -> int:
@@ -109,7 +110,11 @@ class Windows:
         """[B, horizon, levels] from the network's outputs at every step. Sorted, so that quantiles never cross."""
         geometry = self.geometry
         future = outputs[:, geometry.past_steps :].reshape(len(outputs), -1, len(geometry.levels))
-        return np.sort(future[:, : geometry.horizon], 2) * self.unit[..., None] + self.last[..., None]
+        future = np.sort(future[:, : geometry.horizon], 2)
+        if geometry.widths:
+            median = future[..., geometry.levels.index(0.5), None]
+            future = np.sort(median + (future - median) * np.array(geometry.widths), 2)
+        return future * self.unit[..., None] + self.last[..., None]
 
     def seasonal_naive(self) -> np.ndarray:
         """[B, horizon]: the last season again, or the last value."""
