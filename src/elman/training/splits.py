@@ -16,7 +16,7 @@ def stratified_split(classes: Places, fraction: float | None, seed: int) -> tupl
     spare = order[1:][np.diff(classes[order]) == 0]
     if not len(spare):
         raise ElmanError(
-            "There is nothing to validate on: that takes a second example of some class. "
+            "There is nothing to validate on: that takes two sentences, or two examples of one class. "
             "Give more data, or --valid."
         )
     wanted = fraction * len(classes) if fraction else min(len(classes) / 10, _MOST_HELD_OUT)
