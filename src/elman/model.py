@@ -9,18 +9,18 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from elman.bundle.file import Bundle, read, write
-from elman.bundle.stack import Array, RecurrentLayer, Stack
+from elman.bundle.stack import RecurrentLayer, Stack
 from elman.decoding.sampling import Sampler
 from elman.encoding.tokenizers import find_tokenizer
 from elman.encoding.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
 from elman.formats.text import plain_line_ends
-from elman.tasks import TASKS, find_task
+from elman.tasks import TASKS, ask, find_task
 from elman.training.budget import deadline_for
 from elman.training.destination import check_destination, spare_name
 
@@ -48,11 +48,15 @@ def train(
         check_destination(Path(output), data, settings.valid)
 
     from elman.training.device import seeded_session
+    from elman.training.folds import Foldable, fit_folds
     from elman.training.loop import fit
 
     with seeded_session(settings):
         job = module.prepare(data, settings, deadline)
-        outcome = fit(job, progress)
+        if folds := getattr(settings, "folds", None):
+            job, outcome = fit_folds(cast(Foldable, job), folds, lambda one: fit(one, progress))
+        else:
+            outcome = fit(job, progress)
     bundle = job.bundle()
     record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
     model = Model(replace(bundle, settings=bundle.settings | {"training": record}))
@@ -121,35 +125,34 @@ class Model:
         """Write FILE.onnx, FILE.c or FILE.h, and say what it holds. `prefix` starts every name in C."""
         from elman.export import export
 
+        if self.task in TASKS and (reason := getattr(find_task(self.task), "NOT_EXPORTED", None)):
+            raise ElmanError(
+                f"A {self.task} model cannot be exported: {reason}. elman.load() runs it without torch."
+            )
         return export(self.bundle, path, prefix=prefix)
 
     def stream(self) -> Any:
-        """A new stream, with an empty state. A text model's takes strings."""
-        from elman.runtime.text import TextStream
-
-        stream = self._runtime.stream()
-        return TextStream(stream, self._text_vocabulary) if self.task == "text" else stream
+        """A new stream, with an empty state. A text model's takes strings, and a table's takes rows."""
+        return ask(self.task, "stream", self.bundle, self.runtime)
 
     def streams(self, count: int) -> Any:
         """New streams that advance together as a batch, and can be reset one by one."""
-        from elman.runtime.text import TextStreams
+        return ask(self.task, "streams", self.bundle, self.runtime, count)
 
-        streams = self._runtime.streams(count)
-        return TextStreams(streams, self._text_vocabulary) if self.task == "text" else streams
+    def predict(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> Any:
+        """The task's predictions for a path, a DataFrame or a list. The options are those of `elman predict`.
 
-    def predict(self, data: Any, *, lengths: Any = None, encoding: str = "utf-8") -> Array:
-        """A layer's output at every step of whole sequences: a CSV file, [T, D], or [B, T, D] with `lengths`."""
-        from elman.runtime.whole import predict
+        A bare layer gives its output at every step of a CSV file, of [T, D], or of [B, T, D] with `lengths`.
+        """
+        if options.get("plot"):
+            from elman.report.forecast import drawing
 
-        if self.task == "text":
-            raise ElmanError("A text model predicts through stream().feed(text), generate() or evaluate().")
-        return predict(self._runtime, data, lengths, encoding)
+            options["plot"] = drawing(options["plot"])
+        return ask(self.task, "predict", self.bundle, self.runtime, data, encoding, **options)
 
-    def evaluate(self, data: Any, *, encoding: str = "utf-8") -> dict[str, Any]:
+    def evaluate(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> dict[str, Any]:
         """The model's figures on the data, with a baseline's under "baseline"."""
-        if self.task not in TASKS:
-            raise ElmanError(f"Only a model from `elman train` can be scored, and this is a {self.task}.")
-        return find_task(self.task).evaluate(self.bundle, data, encoding)
+        return ask(self.task, "evaluate", self.bundle, data, encoding, **options)
 
     def generate(
         self,
@@ -185,7 +188,7 @@ class Model:
         prompt = plain_line_ends(prompt)
         if unseen := vocabulary.unseen(prompt):
             log.warning(vocabulary.describe_unseen(unseen, "The prompt"))
-        stream = self._runtime.stream()
+        stream = self.runtime.stream()
         *earlier, last = vocabulary.encode(prompt).tolist() or [vocabulary.opening]
         for token in earlier:
             stream.step(token)
@@ -208,6 +211,9 @@ class Model:
         }
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
+        facts |= (
+            getattr(find_task(self.task), "facts", lambda _: {})(self.bundle) if self.task in TASKS else {}
+        )
         return facts | ({"training": self.training} if self.training else {})
 
     def __repr__(self) -> str:
@@ -215,7 +221,8 @@ class Model:
         return f"<elman.Model {summary.format(**self.info())}>"
 
     @cached_property
-    def _runtime(self) -> Runtime:
+    def runtime(self) -> Runtime:
+        """The network alone, compiled: it takes and gives numbers, whatever the task."""
         from elman.runtime import Runtime
 
         return Runtime(self.bundle.stack)
