@@ -115,7 +115,8 @@ class Model:
     @property
     def training(self) -> dict[str, Any]:
         """How the model was trained and how that went. It is empty for a model made elsewhere."""
-        return self.bundle.settings.get("training", {})
+        record = self.bundle.settings.get("training")
+        return record if isinstance(record, dict) else {}
 
     def save(self, path: PathLike) -> None:
         write(path, self.bundle)

@@ -7,7 +7,10 @@ from importlib import import_module
 import pytest
 
 import elman
+from elman.bundle.file import Bundle
+from elman.bundle.stack import Stack
 from elman.cli import COMMANDS, main
+from elman.nn.saving import to_layers
 
 FOX = "red fox ran\n" * 40
 SMALL = ["--hidden", "16", "--threads", "1"]
@@ -158,3 +161,12 @@ def test_every_file_after_valid_is_held_out(run, tmp_path):
     (tmp_path / "b.txt").write_text("fox ran\n")
     done = run("train", "text", "fox.txt", "--valid", "a.txt", "b.txt", "--steps", 1, *SMALL, "--json")
     assert json.loads(done.out).items() >= {"train_tokens": len(FOX), "valid_tokens": 15}.items()
+
+
+@pytest.mark.parametrize("record", [5, {"a": 1}])
+def test_info_bears_a_training_record_from_elsewhere(tmp_path, capsys, record):
+    stack = Stack(to_layers(elman.nn.GRU(2, 3)))
+    elman.Model(Bundle("layer", stack, settings={"training": record})).save(tmp_path / "other.elman")
+    with pytest.raises(SystemExit, match="0"):
+        main(["info", str(tmp_path / "other.elman")])
+    assert "gru" in capsys.readouterr().out

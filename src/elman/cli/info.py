@@ -14,7 +14,11 @@ def command(model: ModelFile, json: Json = False) -> None:
         return
     training = facts.pop("training", None)
     rows = [(name.replace("_", " "), _show(value)) for name, value in facts.items()]
-    print_rows(rows + (training_rows(training) if training else []))
+    try:
+        rows += training_rows(training) if training else []
+    except (KeyError, TypeError, ValueError):  # another program's record, in a shape of its own
+        rows.append(("training", "not in elman's form: see --json"))
+    print_rows(rows)
 
 
 def training_rows(training: dict[str, Any]) -> list[tuple[str, str]]:
