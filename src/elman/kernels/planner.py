@@ -78,9 +78,8 @@ class _Work:
 class _Planner:
     def __init__(self, graph: Graph, lanes: int, forward: Plan | None = None) -> None:
         self.graph, self.lanes, self.forward = graph, lanes, forward
-        self.homes: dict[int, Slot] = (
-            dict(forward.tape) if forward else {}
-        )  # where stored nodes are read from
+        # Where stored nodes are read from.
+        self.homes: dict[int, Slot] = dict(forward.tape) if forward else {}
         self.ready: dict[int, Moment] = dict.fromkeys(
             self.homes, (BEFORE, 0)
         )  # when a map can first use a node

@@ -23,9 +23,8 @@ RUN_SCHEMA = (
     "str step, Tensor[] inputs, Tensor[] states, Tensor[] weights, Tensor? lengths, Tensor? batch_sizes, "
     "bool time_major, bool reverse"
 )
-_TAGS = (
-    torch.Tag.cudagraph_unsafe,
-)  # on a GPU they keep memory between calls, and replay graphs of their own
+# On a GPU they keep memory between calls, and replay graphs of their own.
+_TAGS = (torch.Tag.cudagraph_unsafe,)
 LIBRARY.define(f"forward({RUN_SCHEMA}, bool[] needs) -> Tensor[]", tags=_TAGS)
 LIBRARY.define(f"backward({RUN_SCHEMA}, bool[] needs, Tensor tape, Tensor[] grads) -> Tensor[]", tags=_TAGS)
 

@@ -60,9 +60,8 @@ _SEASON_SERIES = 200
 class ForecastJob:
     def __init__(self, reading: Reading, options: ForecastOptions, deadline: float) -> None:
         self.options, self.cell, self.device = options, find_cell(options.cell), find_device(options.device)
-        self.reading = (
-            reading if options.folds else None
-        )  # a table's text is large, and only folds need it again
+        # A table's text is large, and only folds need it again.
+        self.reading = reading if options.folds else None
         self._read(*reading)
         self._hold_out()
         geometry, targets = self.forecaster.geometry, len(self.forecaster.columns.targets)

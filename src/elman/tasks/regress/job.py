@@ -48,9 +48,8 @@ _PIECE, _WARM_UP, _PIECES = 1_024, 256, 48  # validation runs side by side on pi
 class RegressJob:
     def __init__(self, reading: Reading, options: RegressOptions, deadline: float) -> None:
         self.options, self.cell, self.device = options, find_cell(options.cell), find_device(options.device)
-        self.reading = (
-            reading if options.folds else None
-        )  # a table's text is large, and only folds need it again
+        # A table's text is large, and only folds need it again.
+        self.reading = reading if options.folds else None
         self._read(*reading)
         self._hold_out()
         self._fit_ridge()
