@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commands import command
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.pipeline import make_pipeline
 
 import elman
-from elman.cli import main
 from elman.encoding.channels import Channels
 from elman.runtime import Runtime
 from elman.tasks import classify
@@ -47,14 +47,6 @@ def saved(tmp_path_factory):
     frame = pd.DataFrame(texts(300, 0), columns=["review", "first"])
     elman.train("classify", frame, output=path, steps=150, learning_rate=0.01, **QUICK)
     return path
-
-
-def command(capsys, *arguments, status=0):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, arguments)))
-    captured = capsys.readouterr()
-    assert ended.value.code == status, captured.err
-    return captured
 
 
 def test_it_learns_word_order_where_the_baseline_cannot(saved):

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from commands import command
 
 import elman
-from elman.cli import main
 from elman.ops import sigmoid, vector
 from elman.tasks import tag
 from elman.tasks.tag.saved import SavedTagger
@@ -42,14 +42,6 @@ def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("tag") / "names.elman"
     elman.train("tag", io.StringIO(conll(300, 0)), output=path, steps=150, learning_rate=0.01, **QUICK)
     return path
-
-
-def command(capsys, *arguments, status=0):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, arguments)))
-    captured = capsys.readouterr()
-    assert ended.value.code == status, captured.err
-    return captured
 
 
 def test_unseen_words_are_tagged_by_spelling_and_by_what_follows(saved):

@@ -173,10 +173,8 @@ def _new_rows(run: Run, sequences: Sequences, width: int) -> Tensor:
 
 
 def _new_gradients(step: Step, weights: Sequence[Tensor], kernel: Kernel) -> list[Tensor]:
-    written = [0] * len(weights)
-    for name in kernel.layout.gradients:
-        written[step.sources[name][0]] += step.shapes[name][0]
-    return [_new(w, w.shape, zero=rows < w.shape[0]) for w, rows in zip(weights, written, strict=True)]
+    covered = step.covered(kernel.layout.gradients, weights)
+    return [_new(w, w.shape, zero=not whole) for w, whole in zip(weights, covered, strict=True)]
 
 
 def _new(like: Tensor, shape: Sequence[int], zero: bool) -> Tensor:

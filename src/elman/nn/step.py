@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -40,6 +40,13 @@ class Step:
     @staticmethod
     def describe(graph: Graph, sources: Mapping[str, tuple[int, int]]) -> str:
         return json.dumps({"graph": to_json(graph), "sources": [[name, *at] for name, at in sources.items()]})
+
+    def covered(self, names: Iterable[str], tensors: Sequence[Tensor]) -> list[bool]:
+        """For each tensor, whether the named weights fill all its rows."""
+        filled = [0] * len(tensors)
+        for name in names:
+            filled[self.sources[name][0]] += self.shapes[name][0]
+        return [rows == tensor.shape[0] for tensor, rows in zip(tensors, filled, strict=True)]
 
     def weights(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Each of the graph's weights, as a view."""

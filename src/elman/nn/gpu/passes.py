@@ -78,12 +78,10 @@ def _taped(plan: Plan) -> Iterator[tuple[Slot, int]]:
 
 
 def _weight_gradients(run: Run, found: Mapping[str, Tensor]) -> list[Tensor]:
-    step, filled = run.step, [0] * len(run.weights)
-    for name, gradient in found.items():
-        filled[step.sources[name][0]] += len(gradient)
+    step = run.step
     tensors = [
-        (weight.new_empty if rows == len(weight) else weight.new_zeros)(weight.shape)
-        for weight, rows in zip(run.weights, filled, strict=True)
+        (weight.new_empty if whole else weight.new_zeros)(weight.shape)
+        for weight, whole in zip(run.weights, step.covered(found, run.weights), strict=True)
     ]
     if found:
         views = step.weights(tensors)

@@ -10,7 +10,7 @@ import numpy as np
 from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 from elman.formats.table import list_columns
-from elman.formats.table_writer import frame_to_csv
+from elman.formats.table_writer import as_csv
 from elman.runtime import Runtime
 from elman.tasks.classify.describe import confusion_rows
 from elman.tasks.classify.examples import Examples
@@ -82,16 +82,7 @@ def predict(
     return pd.DataFrame(names | answers, index=data.index if is_row_for_row else None)
 
 
-def predict_text(
-    bundle: Bundle,
-    runtime: Runtime,
-    data: Any,
-    encoding: str,
-    *,
-    decimal: str | None = None,
-    date_format: str | None = None,
-) -> str:
-    return frame_to_csv(predict(bundle, runtime, data, encoding, decimal=decimal, date_format=date_format))
+predict_text = as_csv(predict)
 
 
 def facts(bundle: Bundle) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 from elman.formats.table import list_columns
-from elman.formats.table_writer import frame_to_csv
+from elman.formats.table_writer import as_csv
 from elman.graph.trace import Cell
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import RANKED_BY as RANKED_BY
@@ -99,19 +99,7 @@ def predict(
     return future.frame()
 
 
-def predict_text(
-    bundle: Bundle,
-    runtime: Runtime,
-    data: Any,
-    encoding: str,
-    *,
-    plot: Callable[[list[Chart]], None] | None = None,
-    decimal: str | None = None,
-    date_format: str | None = None,
-) -> str:
-    return frame_to_csv(
-        predict(bundle, runtime, data, encoding, plot=plot, decimal=decimal, date_format=date_format)
-    )
+predict_text = as_csv(predict)
 
 
 def stream(bundle: Bundle, runtime: Runtime) -> ForecastStream:

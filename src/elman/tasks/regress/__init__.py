@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elman.bundle.file import Bundle
-from elman.formats.table_writer import frame_to_csv
+from elman.formats.table_writer import as_csv
 from elman.runtime import Runtime
 from elman.tasks.regress.regressor import RANKED_BY as RANKED_BY
 from elman.tasks.regress.regressor import Regressor
@@ -71,16 +71,7 @@ def predict(
     return pd.DataFrame(labels | dict(zip(columns.targets, outputs.T, strict=True)), index)
 
 
-def predict_text(
-    bundle: Bundle,
-    runtime: Runtime,
-    data: Any,
-    encoding: str,
-    *,
-    decimal: str | None = None,
-    date_format: str | None = None,
-) -> str:
-    return frame_to_csv(predict(bundle, runtime, data, encoding, decimal=decimal, date_format=date_format))
+predict_text = as_csv(predict)
 
 
 def stream(bundle: Bundle, runtime: Runtime) -> RegressStream:
