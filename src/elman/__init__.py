@@ -9,9 +9,20 @@ if TYPE_CHECKING:
     from elman import nn as nn
     from elman import ops as ops
     from elman import testing as testing
+    from elman.comparison import compare as compare
     from elman.errors import ElmanError as ElmanError
+    from elman.experiments import size as size
+    from elman.experiments import trip as trip
     from elman.graph.trace import Cell as Cell
     from elman.graph.trace import cell as cell
+    from elman.model import Model as Model
+    from elman.model import import_onnx as import_onnx
+    from elman.model import load as load
+    from elman.model import probe as probe
+    from elman.model import save as save
+    from elman.model import train as train
+    from elman.nn import accelerate as accelerate
+    from elman.nn import backend as backend
 
 # Names resolve on first use, so that `elman --help` imports nothing heavy and streaming imports no torch.
 _HOMES = {

@@ -17,7 +17,7 @@ from elman.encoding.vocabulary import Vocabulary
 from elman.errors import ElmanError
 from elman.report.outputs import with_writers
 from elman.report.summary import as_html, backbone_line, summary_rows
-from elman.tasks import TASKS, ask, find_task
+from elman.tasks import ask, find_task, offered
 from elman.training.budget import deadline_for
 from elman.training.destination import Files, place_for
 from elman.training.ranks import launched
@@ -141,7 +141,7 @@ class Model:
         """Write FILE.onnx, FILE.c or FILE.h, and say what it holds. `prefix` starts every name in C."""
         from elman.export import export
 
-        if self.task in TASKS and (reason := getattr(find_task(self.task), "NOT_EXPORTED", None)):
+        if reason := offered(self.task, "NOT_EXPORTED"):
             raise ElmanError(f"A {self.task} model cannot be exported: {reason}. Run it with elman.load().")
         return export(self.bundle, path, prefix=prefix)
 
@@ -230,9 +230,8 @@ class Model:
         }
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
-        facts |= (
-            getattr(find_task(self.task), "facts", lambda _: {})(self.bundle) if self.task in TASKS else {}
-        )
+        if task_facts := offered(self.task, "facts"):
+            facts |= task_facts(self.bundle)
         return facts | ({"training": self.training} if self.training else {})
 
     def __repr__(self) -> str:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from elman.cli.output import Json, notice, print_json, print_rows
+from elman.cli.flags import Json
+from elman.cli.output import notice, print_json, print_rows
 from elman.errors import ElmanError
 
 MAX_FLOATS = 1 << 28  # in the activations or the weights of one shape

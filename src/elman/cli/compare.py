@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from elman.cli.output import Encoding, Json, print_json
+from elman.cli.flags import Encoding, Json
+from elman.cli.output import print_json
 from elman.cli.tables import print_table
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options

@@ -6,8 +6,17 @@ from typing import Annotated
 import typer
 
 from elman.cli.figures import print_figures
-from elman.cli.output import DateFormat, Decimal, Encoding, Json, ModelFile, notice, print_json
-from elman.cli.writing import BeamWidth, LengthPenalty, PictureEncoder
+from elman.cli.flags import (
+    BeamWidth,
+    DateFormat,
+    Decimal,
+    Encoding,
+    Json,
+    LengthPenalty,
+    ModelFile,
+    PictureEncoder,
+)
+from elman.cli.output import notice, print_json
 from elman.model import load
 from elman.tasks import baseline_wins
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from elman.cli.output import ModelFile, notice
+from elman.cli.flags import ModelFile
+from elman.cli.output import notice
 from elman.model import load
 from elman.training.destination import check_destination
 

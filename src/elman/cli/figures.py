@@ -3,12 +3,12 @@
 from typing import Any
 
 from elman.cli.output import print_rows
-from elman.tasks import find_task, score_rows
+from elman.tasks import offered, score_rows
 
 
 def print_figures(task: str, figures: dict[str, Any]) -> None:
     _print_table(score_rows(figures))
-    describe = getattr(find_task(task), "details", None)
+    describe = offered(task, "details")
     if details := describe and describe(figures):
         print()
         _print_table(details)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from elman.cli.output import ModelFile, print_result
+from elman.cli.flags import ModelFile
+from elman.cli.output import print_result
 from elman.model import load
 
 

@@ -1,6 +1,7 @@
 """`elman info`."""
 
-from elman.cli.output import Json, ModelFile, print_json, print_rows
+from elman.cli.flags import Json, ModelFile
+from elman.cli.output import print_json, print_rows
 from elman.model import load
 from elman.report.summary import summary_rows
 

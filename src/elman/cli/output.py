@@ -1,4 +1,4 @@
-"""What every command shares: results on standard output, notices on standard error, and `--json`."""
+"""Results go to standard output, and notices to standard error."""
 
 from __future__ import annotations
 
@@ -8,24 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .elman file.", show_default=False)]
-Encoding = Annotated[str, typer.Option(metavar="NAME", help="The data's encoding, such as cp1252 or utf-16.")]
-Decimal = Annotated[
-    str | None, typer.Option(metavar="MARK", help="A table's decimal mark, . or , where it is in doubt.")
-]
-DateFormat = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FORMAT", help="Where dates are in doubt: day-first, month-first, or such as %d/%m/%y."
-    ),
-]
-
+from typing import Any
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 

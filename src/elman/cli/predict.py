@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from elman.cli.output import DateFormat, Decimal, Encoding, ModelFile, print_result
-from elman.cli.writing import BeamWidth, LengthPenalty, PictureEncoder
+from elman.cli.flags import BeamWidth, DateFormat, Decimal, Encoding, LengthPenalty, ModelFile, PictureEncoder
+from elman.cli.output import print_result
 from elman.errors import ElmanError
 from elman.model import load
 from elman.report.outputs import with_writers
-from elman.tasks import TASKS, ask, find_task
+from elman.tasks import ask, offered
 from elman.training.destination import check_destination
 
 
@@ -44,7 +44,7 @@ def command(
     """Print a model's predictions for a file."""
     loaded = load(model)
     task = loaded.task
-    if len(data) > 1 and not (task in TASKS and getattr(find_task(task), "PREDICTS_SEVERAL", False)):
+    if len(data) > 1 and not offered(task, "PREDICTS_SEVERAL"):
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
     files = {"plot": plot, "report": report}
     for name, path in files.items():

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from elman.cli.output import DateFormat, Decimal, Encoding, Json, ModelFile, notice, print_json, spelled
-from elman.cli.writing import PictureEncoder
+from elman.cli.flags import DateFormat, Decimal, Encoding, Json, ModelFile, PictureEncoder
+from elman.cli.output import notice, print_json, spelled
 from elman.model import load
 
 

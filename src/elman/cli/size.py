@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from elman.cli.output import Json, print_json, print_rows
+from elman.cli.flags import Json
+from elman.cli.output import print_json, print_rows
 from elman.cli.tables import print_table
 from elman.memory.size import PARTS, size, verdict
 from elman.report.page import check_page

@@ -11,7 +11,8 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand
 
-from elman.cli.output import DateFormat, Encoding, ModelFile, notice
+from elman.cli.flags import DateFormat, Encoding, ModelFile
+from elman.cli.output import notice
 from elman.errors import ElmanError
 from elman.formats.arriving import read_pieces
 from elman.formats.rows import BadRow

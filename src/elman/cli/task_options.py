@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer.core import TyperCommand
 
-from elman.cli.output import DateFormat, Decimal
+from elman.cli.flags import DateFormat, Decimal
 from elman.tasks import TASKS
 
 Function = TypeVar("Function", bound=Callable[..., None])

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from elman.cli.figures import print_figures
-from elman.cli.output import Encoding, Json, notice, print_json, print_rows
+from elman.cli.flags import Encoding, Json
+from elman.cli.output import notice, print_json, print_rows
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
 from elman.model import Model, train

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from elman.cli.output import Json, print_json
+from elman.cli.flags import Json
+from elman.cli.output import print_json
 from elman.cli.tables import print_table
 from elman.errors import ElmanError
 from elman.memory.trip import collect

@@ -66,15 +66,19 @@ def find_task(name: str) -> Task:
     return cast(Task, import_module(TASKS[name]))
 
 
+def offered(task: str, name: str) -> Any:
+    """One of the things that a task's module may hold, or None."""
+    return getattr(import_module(TASKS.get(task, _UNTRAINED)), name, None)
+
+
 def ask(task: str, function: str, *arguments: Any, **options: Any) -> Any:
     """Calls one of a task's functions with those options that are set, or says what the task lacks."""
-    module = import_module(TASKS.get(task, _UNTRAINED))
-    if not hasattr(module, function):
-        able = [f"{name}()" for name in ("predict", "evaluate", "stream") if hasattr(module, name)]
+    if not offered(task, function):
+        able = [f"{name}()" for name in ("predict", "evaluate", "stream") if offered(task, name)]
         raise ElmanError(
             f"A {task} model has no {function.replace('watcher', 'stream')}(). Use {' or '.join(able)}."
         )
-    return _call(task, getattr(module, function), arguments, options)
+    return _call(task, offered(task, function), arguments, options)
 
 
 def subject_of(bundle: Bundle, data: Any, encoding: str, **options: Any) -> Any:
