@@ -1,4 +1,4 @@
-"""The command line. A command is one file with a `command` function, and one line in `COMMANDS`."""
+"""The command line. A command is one file with a `command` and an `EXAMPLE`, and one line in `COMMANDS`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import logging
 import os
 import sys
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from elman.cli.output import notice, spell_record
+from elman.cli.usage import Command, hide_types
 from elman.errors import ElmanError
 
 # name: (module, summary). The summary stands here so that `elman --help` imports no command.
@@ -45,12 +46,17 @@ class _Commands(TyperGroup):
             option.default = False  # for None, Typer imports pydantic, which `elman stream` has no time for
         return option
 
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        hide_types(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
             single = typer.Typer(add_completion=False)
             module = import_module(f"elman.cli.{COMMANDS[args[0]][0]}")
-            single.command(args[0], cls=getattr(module, "Command", None))(module.command)
-            self.commands[args[0]] = typer.main.get_command(single)
+            single.command(args[0], cls=getattr(module, "Command", Command))(module.command)
+            command = self.commands[args[0]] = cast(Command, typer.main.get_command(single))
+            command.example = module.EXAMPLE
         return super().resolve_command(ctx, args)
 
 

@@ -9,6 +9,7 @@ from elman.cli.flags import Json
 from elman.cli.output import notice, print_json, print_rows
 from elman.errors import ElmanError
 
+EXAMPLE = "--layer gru"
 MAX_FLOATS = 1 << 28  # in the activations or the weights of one shape
 
 

@@ -13,6 +13,8 @@ from elman.cli.task_options import Data, TaskName, with_task_options
 from elman.comparison import compare
 from elman.report.compare import cost_table, quality_table
 
+EXAMPLE = "text input.txt --report compared.html"
+
 
 @with_task_options("init")
 def command(

@@ -15,6 +15,7 @@ from elman.cli.train import exit_as_ended, print_outcome
 from elman.model import train
 from elman.report.page import check_page
 
+EXAMPLE = "--minutes 1"
 _PROMPTS = ("A function ", "The class ", "If the ")
 
 

@@ -20,6 +20,8 @@ from elman.cli.output import notice, print_json
 from elman.model import load
 from elman.tasks import baseline_wins
 
+EXAMPLE = "plays.elman held-out.txt"
+
 
 def command(
     model: ModelFile,

@@ -10,6 +10,8 @@ from elman.cli.output import notice
 from elman.model import load
 from elman.training.destination import check_destination
 
+EXAMPLE = "plays.elman -o plays.onnx"
+
 
 def command(
     model: ModelFile,

@@ -9,6 +9,8 @@ from elman.cli.flags import ModelFile
 from elman.cli.output import print_result
 from elman.model import load
 
+EXAMPLE = "plays.elman --prompt ROMEO"
+
 
 def command(
     model: ModelFile,

@@ -10,6 +10,8 @@ from elman.bundle.stack import Direction
 from elman.cli.output import notice
 from elman.training.destination import check_destination
 
+EXAMPLE = "plays.onnx -o plays.elman"
+
 
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="An ONNX model.", show_default=False)],

@@ -5,6 +5,8 @@ from elman.cli.output import print_json, print_rows
 from elman.model import load
 from elman.report.summary import summary_rows
 
+EXAMPLE = "plays.elman"
+
 
 def command(model: ModelFile, json: Json = False) -> None:
     """Describe a model file."""

@@ -13,6 +13,8 @@ from elman.report.outputs import with_writers
 from elman.tasks import ask, offered
 from elman.training.destination import check_destination
 
+EXAMPLE = "load.elman load.csv --plot load.png"
+
 
 def command(
     model: ModelFile,

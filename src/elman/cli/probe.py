@@ -11,6 +11,8 @@ from elman.cli.flags import DateFormat, Decimal, Encoding, Json, ModelFile, Pict
 from elman.cli.output import notice, print_json, spelled
 from elman.model import load
 
+EXAMPLE = "plays.elman held-out.txt --report memory.html"
+
 
 def command(
     model: ModelFile,

@@ -14,6 +14,8 @@ from elman.memory.size import PARTS, size, verdict
 from elman.report.page import check_page
 from elman.report.size import label, subtitle, tables, write
 
+EXAMPLE = "--cell gru --hidden 128,256"
+
 
 def command(
     cell: Annotated[

@@ -21,6 +21,8 @@ from elman.runtime.progress_file import resume_from, save_progress
 from elman.runtime.watching import Answer
 from elman.tasks import ask
 
+EXAMPLE = "load.elman < load.csv"
+
 
 class Command(TyperCommand):
     """Takes sound arguments as typed. To convert them Typer would import pydantic, a third of the start-up."""

@@ -1,18 +1,24 @@
 """The flags that stand for a task's options, for each command that trains."""
 
-from collections.abc import Callable
-from inspect import Parameter, signature
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from inspect import Parameter, getdoc, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
-from typer.core import TyperCommand
 
+from elman.cli import usage
 from elman.cli.flags import DateFormat, Decimal
-from elman.tasks import TASKS
+from elman.tasks import TASKS, find_task
 
 Function = TypeVar("Function", bound=Callable[..., None])
-TaskName = Annotated[str, typer.Argument(metavar="TASK", help=f"What to learn: {', '.join(TASKS)}.")]
+TaskName = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASK", help=f"What to learn: {', '.join(TASKS)}. Put --help after it for its own."
+    ),
+]
 Data = Annotated[list[Path], typer.Argument(metavar="DATA", help="Files or folders.")]
 
 # panel: {option: (type, what stands for its value, help)}. For a switch, its two flags stand there.
@@ -87,12 +93,27 @@ _PANELS: dict[str, dict[str, tuple[Any, str, str]]] = {
         "device": (str, "NAME", "auto (default), cpu, cuda or mps."),
     },
 }
+_FLAGS = {"learning_rate": ("--learning-rate", "--lr")}
 
 
-class Command(TyperCommand):
-    """Reads `--valid a b` as `--valid a --valid b`. Otherwise `b` would silently join the training data."""
+class Command(usage.Command):
+    """A command whose first argument is a task."""
+
+    task: str | None = None
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """After a task's name, the help is that task's alone."""
+        if self.task:
+            module = find_task(self.task)
+            self.help = f"{self.help}\n\n{getdoc(module)}"
+            others = _annotations().keys() - {field.name for field in fields(module.OPTIONS)}
+            for parameter in self.params:
+                vars(parameter)["hidden"] = parameter.name in others
+        super().format_help(ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Reads `--valid a b` as `--valid a --valid b`. Otherwise `b` would silently join the training data."""
+        self.task = next((argument for argument in args if argument in TASKS), None)
         spread: list[str] = []
         flag = ""
         for argument in args:
@@ -104,7 +125,7 @@ class Command(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
-def with_task_options(*left_out: str) -> Callable[[Function], Function]:
+def with_task_options(*left_out: str, only: Sequence[str] = ()) -> Callable[[Function], Function]:
     """Shows Typer a flag for each option in place of a command's `**options`. One not given arrives as None.
 
     A parameter of the command's own takes the place of the option of that name.
@@ -114,7 +135,8 @@ def with_task_options(*left_out: str) -> Callable[[Function], Function]:
         own = {
             name: one for name, one in signature(command).parameters.items() if one.kind != one.VAR_KEYWORD
         }
-        more = {name: kind for name, kind in _annotations().items() if name not in (*own, *left_out)}
+        offered = _annotations()
+        more = {name: offered[name] for name in only or offered if name not in (*own, *left_out)}
         added = [
             Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=more[name]) for name in more
         ]
@@ -129,7 +151,7 @@ def _annotations() -> dict[str, Any]:
     annotations: dict[str, Any] = {"decimal": Decimal, "date_format": DateFormat}
     for panel, options in _PANELS.items():
         for name, (kind, value, text) in options.items():
-            flags, metavar = ([value], None) if kind is bool else ([], value)
+            flags, metavar = ([value], None) if kind is bool else (_FLAGS.get(name, ()), value)
             option = typer.Option(
                 *flags, metavar=metavar, help=text, rich_help_panel=panel, show_default=False
             )

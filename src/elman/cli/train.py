@@ -16,6 +16,7 @@ from elman.report.summary import training_rows
 from elman.tasks import baseline_wins, find_task
 from elman.training.ranks import launched
 
+EXAMPLE = "text input.txt -o plays.elman"
 _STATUS = {"finished": 0, "diverged": 1, "interrupted": 130}
 
 

@@ -15,6 +15,7 @@ from elman.memory.trip.summary import verdict
 from elman.report.page import check_page
 from elman.report.trip import subtitle, tables, write
 
+EXAMPLE = "--task copy --cell gru,lstm --distances 20,100"
 _LISTS, _RUN = "Lists: a run for each combination", "Each run"
 
 

@@ -1,6 +1,7 @@
 """A task is one package and one line in `TASKS`. Importing it imports no torch.
 
-Beside what `Task` lists, a module holds whichever of these it can offer:
+Its docstring, which says what DATA is, shows in `elman train TASK --help`. Beside what `Task` lists, a module
+holds whichever of these it can offer:
 
     predict(bundle, runtime, data, encoding)         what `Model.predict` returns
     predict_text(bundle, runtime, data, encoding)    what `elman predict` prints

@@ -1,11 +1,12 @@
-"""The caption task: a sentence for a picture."""
+"""The caption task: a sentence for a picture.
+
+DATA is a table of pictures' paths and their captions.
+"""
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,46 +14,16 @@ import numpy as np
 from elman.bundle.file import Bundle
 from elman.bundle.parts import setting
 from elman.decoding.beam import Beam
-from elman.encoding.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.formats.captions import picture_folders, read_captioned, read_pictures
-from elman.formats.encoder_files import DEFAULT_ENCODER, find_encoder
+from elman.formats.encoder_files import find_encoder
 from elman.formats.table_writer import as_csv
 from elman.runtime import Runtime
+from elman.tasks.caption.options import CaptionOptions, Encoder
 from elman.training.job import Job
-from elman.training.options import Options
 from elman.training.splits import stratified_split
 
-Encoder = str | os.PathLike[str]
 _LEARNED = ("decoder.", "reader.projection.", "reader.places")
-
-
-@dataclass(frozen=True, kw_only=True)
-class CaptionOptions(Options):
-    condition: str = "attend"
-    encoder: Encoder = DEFAULT_ENCODER
-    tokens: str | None = None
-    vocab: int | None = None
-    average: float = 0.0
-
-    def __post_init__(self) -> None:
-        from elman.models.decoder import CONDITIONS, MAX_LAYERS
-
-        super().__post_init__()
-        self.check_whole("layers", 1, MAX_LAYERS)
-        self.check_whole("vocab", 3, 1_000_000)
-        if self.average != 0:
-            self.check_between("average", 0, 1)
-        if self.tokens is not None:
-            check_kind(self.tokens)
-        if self.condition not in CONDITIONS:
-            raise ElmanError(
-                f"--condition must be one of {', '.join(CONDITIONS)}, not {self.condition!r:.40}."
-            )
-        if not isinstance(self.encoder, str | os.PathLike):
-            raise ElmanError(f"--encoder takes a hub name or a folder, not a {type(self.encoder).__name__}.")
-
-
 OPTIONS = CaptionOptions
 RANKED_BY = "bleu", max
 PREDICTS_SEVERAL = True

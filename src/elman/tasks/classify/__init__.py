@@ -1,4 +1,7 @@
-"""The classify task: one label for a whole text or series."""
+"""The classify task: one label for a whole text or series.
+
+DATA is a table of texts or series with their labels, a folder with a file or a folder for each class, or a .ts file.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The regress task: a number at every row, from the other columns up to that row."""
+"""The regress task: a number at every row, from the other columns up to that row.
+
+DATA is a table whose rows are in order of time, and --target names the column to predict.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The tag task: a label for each word of a sentence."""
+"""The tag task: a label for each word of a sentence.
+
+DATA is CoNLL or CoNLL-U files: a word and its tag on each line, and an empty line after each sentence.
+"""
 
 from __future__ import annotations
 

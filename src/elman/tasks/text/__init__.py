@@ -1,4 +1,7 @@
-"""The text task: predict each character, word or subword from those before it."""
+"""The text task: predict each character, word or subword from those before it.
+
+DATA is text files, or folders of them.
+"""
 
 from __future__ import annotations
 

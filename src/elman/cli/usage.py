@@ -1,0 +1,42 @@
+"""What every command adds to Typer's help, and to its usage errors."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from typer.core import TyperCommand
+
+from elman.errors import ElmanError
+
+
+class Command(TyperCommand):
+    example = ""
+
+    def get_usage(self, ctx: Any) -> str:
+        """Typer prints this above a mistake too, where an example says more than "missing argument" does."""
+        return f"{super().get_usage(ctx)}\nExample: elman {self.name} {self.example}"
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        hide_types(self.get_params(ctx))
+        super().format_help(ctx, formatter)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ElmanError as error:
+            model, data = ctx.params.get("model"), ctx.params.get("data")
+            if model and data and _is_model(data[-1]) and not _is_model(model):
+                advice = f"The model comes first: elman {self.name} {data[-1]} {model}"
+                raise ElmanError(f"{error}\n{advice}") from error
+            raise
+
+
+def _is_model(path: str) -> bool:
+    return Path(path).suffix == ".elman"
+
+
+def hide_types(parameters: Sequence[Any]) -> None:
+    """Typer would show `<bool>` beside a switch, as if it took a value, and `<list[Path]>` beside an argument."""
+    for parameter in parameters:
+        if parameter.param_type_name == "argument" or parameter.is_flag:
+            parameter.display_type_rich = lambda ctx: None
