@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any, cast
 
 import typer
-from typer.core import TyperCommand
 
+from elman.cli import usage
 from elman.cli.flags import DateFormat, Encoding, ModelFile
 from elman.cli.output import notice
 from elman.errors import ElmanError
@@ -24,7 +24,7 @@ from elman.tasks import ask
 EXAMPLE = "load.elman < load.csv"
 
 
-class Command(TyperCommand):
+class Command(usage.Command):
     """Takes sound arguments as typed. To convert them Typer would import pydantic, a third of the start-up."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
