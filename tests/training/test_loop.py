@@ -4,9 +4,11 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+import elman
 from elman.errors import ElmanError
 from elman.training.budget import Budget
 from elman.training.job import Plan
@@ -90,8 +92,8 @@ def test_a_deadline_already_past_still_takes_a_step_and_says_so(caplog):
 
 @pytest.mark.parametrize(
     "blow_up",
-    [lambda loss: loss * math.nan, lambda loss: loss * 1e6, lambda loss: (loss - loss.detach()).sqrt()],
-    ids=["loss", "finite", "gradient"],
+    [lambda loss: loss * math.nan, lambda loss: (loss - loss.detach()).sqrt()],
+    ids=["loss", "gradient"],
 )
 def test_divergence_is_reported_and_the_last_good_weights_stay(blow_up, caplog):
     job = Climb(events={35: blow_up})
@@ -99,6 +101,29 @@ def test_divergence_is_reported_and_the_last_good_weights_stay(blow_up, caplog):
     assert (outcome["ended"], outcome["best_step"], job.weight) == ("diverged", 35, job.path[35])
     assert "diverged at step 36" in caplog.text
     assert "--learning-rate" in caplog.text
+
+
+def test_weights_that_blow_up_but_stay_finite_have_diverged_and_are_not_kept():
+    def wreck(loss):
+        job.network["weight"].data.fill_(-1e6)
+        return loss
+
+    job = Climb(events={35: wreck})
+    job.validate = lambda: 1e3 if job.weight > 0 else 1e2
+    outcome = fit(job, False)
+    assert (outcome["ended"], outcome["steps"], outcome["best_step"]) == ("diverged", 36, 10)
+
+
+def test_an_outlier_in_a_batch_or_a_poor_score_on_validation_is_no_divergence():
+    outcome = fit(Climb(best=1e6, events={1: lambda loss: loss * 1e6}), False)
+    assert (outcome["ended"], outcome["steps"]) == ("finished", 100)
+
+
+def test_a_target_that_grows_past_its_training_range_still_gives_a_model():
+    table = pd.DataFrame({"x": np.arange(400) % 7, "y": np.exp(np.arange(400) / 50)})
+    training = elman.train("regress", table, target="y", hidden=8, steps=5, progress=False).training
+    assert training["ended"] == "finished"
+    assert training["valid_loss"] > 10
 
 
 def test_divergence_with_nothing_to_keep_is_an_error():

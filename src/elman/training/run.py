@@ -20,7 +20,7 @@ from elman.training.ranks import ranks
 
 Result = TypeVar("Result")
 _MAX_GRADIENT_NORM = 1.0
-_BLOW_UP = 5.0  # a recent loss this many times the first one has diverged, though it is finite
+_BLOW_UP = 5.0  # weights that make the first batch's loss this many times worse have diverged
 
 
 @dataclass
@@ -65,7 +65,9 @@ class Run:
         norm = nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM, foreach=self.device.type != "mps")
         tally.recent_loss += (loss - tally.recent_loss) / min(tally.steps + 1, 50)
         tally.first_loss = tally.first_loss if tally.steps else loss
-        if not (math.isfinite(norm.item()) and tally.recent_loss <= self._worst):
+        if not (math.isfinite(norm.item()) and math.isfinite(loss)):
+            return False
+        if self._has_blown_up(min(loss, tally.recent_loss)):
             return False
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group["scale"]
@@ -82,7 +84,7 @@ class Run:
         tally, began = self.tally, time.monotonic()
         with self._averaged():
             score = tally.valid_loss = ranks().first(float(self._evaluating(self.job.validate, math.nan)))
-            if score < min(tally.best_loss, self._worst):
+            if score < tally.best_loss and not self._has_blown_up(score):
                 tally.best_loss, tally.best_step = score, tally.steps
                 self.best_weights = {name: one.clone() for name, one in self.job.network.state_dict().items()}
         tally.check_seconds = time.monotonic() - began
@@ -100,9 +102,17 @@ class Run:
         self.job.network.train()
         return result
 
-    @property
-    def _worst(self) -> float:
-        return _BLOW_UP * max(self.tally.first_loss, 1.0)
+    def _has_blown_up(self, loss: float) -> bool:
+        """Whether a loss is far too high, and the weights are to blame.
+
+        An outlier, or held-out data unlike the rest, gives a high loss too. So the first batch is scored again.
+        """
+        worst = _BLOW_UP * max(self.tally.first_loss, 1.0)
+        if loss <= worst:
+            return False
+        with precision(self.device):
+            again = self.job.loss(0, None)[0].item()
+        return not sum(ranks().each(again)) <= worst  # NaN is no better
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
