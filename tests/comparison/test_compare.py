@@ -162,7 +162,7 @@ def test_the_verdict_follows_the_scores(better, scores, baseline, words):
         ({"lengths": [10**6]}, "from 1 to 16,384"),
         ({"parameters": 1000, "hidden": 8}, "only one of"),
         ({"report": "a.txt"}, r"ends in \.html"),
-        ({"minuts": 1}, "Did you mean minutes"),
+        ({"minuts": 1}, "Did you mean --minutes"),
     ],
 )
 def test_mistakes_are_refused_before_any_reading(options, message):

@@ -128,7 +128,8 @@ def test_any_cell_trains_and_runs_the_same_without_torch(cell):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hiden": 3}, "no option hiden. Did you mean hidden"),
+        ({"hiden": 3}, "no option --hiden. Did you mean --hidden"),
+        ({"dropout": 1}, "--dropout must be 0, or"),
         ({"hidden": 0}, "--hidden must be a whole number from 1"),
         ({"hidden": 10**9}, "--hidden must be"),
         ({"steps": 1.5}, "--steps must be a whole number"),

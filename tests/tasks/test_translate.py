@@ -196,7 +196,7 @@ def test_a_source_is_held_out_with_all_its_targets():
     [
         (TEST, {"attention": "yes"}, "--attention must be dot or none"),
         (TEST, {"source_tokens": "letters"}, "--source-tokens must be"),
-        (TEST, {"layers": 13}, "at most 12"),
+        (TEST, {"layers": 13}, "from 1 to 12"),
         (TEST[:1], {}, "one pair is too few"),
         ([("a", ""), ("", "b"), (" ", " ")], {}, "every one has a blank side"),
     ],

@@ -26,9 +26,6 @@ from elman.models.head import Head
 from elman.models.rivals import Core
 from elman.models.shape import Shape
 
-# The memory's summary always sets the first state. With "step" it joins every input too.
-CONDITIONS = ("init", "step", "attend")
-MAX_LAYERS = 12  # each is a network of its own in the model file
 _HEADS = 4
 _SCORES_AT_ONCE = 1 << 22
 

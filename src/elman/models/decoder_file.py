@@ -11,8 +11,9 @@ from elman.bundle.parts import array, expect, unusable
 from elman.bundle.stack import Stack, list_names
 from elman.models.arrays import to_array
 from elman.models.backbone import to_layers
-from elman.models.decoder import CONDITIONS, Decoder
+from elman.models.decoder import Decoder
 from elman.models.restore import Chain
+from elman.models.shape import CONDITIONS
 
 _PREFIX = "decoder."
 

@@ -1,6 +1,10 @@
-"""A backbone's size and regularisation, as plain data."""
+"""A backbone's size and regularisation, and a decoder's choices, as plain data."""
 
 from dataclasses import dataclass
+
+# How a decoder's memory enters. Its summary always sets the first state; with "step" it joins every input too.
+CONDITIONS = ("init", "step", "attend")
+MAX_DECODER_LAYERS = 12  # each is a network of its own in the model file
 
 
 @dataclass(frozen=True)

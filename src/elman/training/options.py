@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from elman.errors import ElmanError
 from elman.models.rivals import Core, Rival, configured
+
+MAX_HIDDEN = 16_384
+MAX_SEED = 2**63 - 1
+MAX_VOCAB = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +41,7 @@ class Options:
 
     @classmethod
     def from_keywords(cls, task: str, keywords: dict[str, Any]) -> Self:
-        known = [field.name for field in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                close = get_close_matches(name, known, 1)
-                advice = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
-                raise ElmanError(f"The {task} task has no option {name}. {advice}")
+        check_keywords(f"The {task} task", keywords, [field.name for field in fields(cls)])
         return cls(**{name: value for name, value in keywords.items() if value is not None})
 
     @classmethod
@@ -50,19 +50,18 @@ class Options:
         return cls.__dataclass_fields__["window"] is not Options.__dataclass_fields__["window"]
 
     def __post_init__(self) -> None:
-        self.check_whole("hidden", 1, 16_384)
+        self.check_whole("hidden", 1, MAX_HIDDEN)
         self.check_whole("layers", 1, 64)
         self.check_whole("steps", 1, 10**12)
         self.check_whole("batch", 1, 65_536)
-        self.check_whole("seed", 0, 2**63 - 1)
+        self.check_whole("seed", 0, MAX_SEED)
         self.check_whole("threads", 1, 1024)
         for name in ("minutes", "epochs", "learning_rate"):
             self.check_between(name, 0, math.inf)
         self.check_between("valid_fraction", 0, 1)
-        if self.dropout != 0:
-            self.check_between("dropout", 0, 1)
-        for rivals in (("minutes", "epochs", "steps"), ("valid", "valid_fraction")):
-            given = [_flag(name) for name in rivals if getattr(self, name) is not None]
+        self.check_share("dropout")
+        for exclusive in (("minutes", "epochs", "steps"), ("valid", "valid_fraction")):
+            given = [_flag(name) for name in exclusive if getattr(self, name) is not None]
             if len(given) > 1:
                 raise ElmanError(f"Give only one of {' and '.join(given)}.")
         self.check_whole("window", 1, 1_000_000)
@@ -86,8 +85,32 @@ class Options:
             raise ElmanError(f"{_flag(name)} must be a number above {above}{limit}, not {value!r}.")
         object.__setattr__(self, name, float(value))
 
+    def check_share(self, name: str) -> None:
+        value = getattr(self, name)
+        if value is None:
+            return
+        if not (isinstance(value, Real) and 0 <= float(value) < 1):
+            raise ElmanError(f"{_flag(name)} must be 0, or a number above 0 and below 1, not {value!r}.")
+        object.__setattr__(self, name, float(value))
 
+
+def check_keywords(owner: str, keywords: Iterable[str], known: Sequence[str]) -> None:
+    """`owner` opens the message, as in "The text task"."""
+    for name in keywords:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            advice = (
+                f"Did you mean {_flag(close[0])}?" if close else f"It has {', '.join(map(_flag, known))}."
+            )
+            raise ElmanError(f"{owner} has no option {_flag(name)}. {advice}")
+
+
+@overload
+def check_whole(name: str, value: int | str, lowest: int, highest: int) -> int: ...
+@overload
+def check_whole(name: str, value: None, lowest: int, highest: int) -> None: ...
 def check_whole(name: str, value: Any, lowest: int, highest: int) -> int | None:
+    """The value of the option `name`, such as "hidden", if it is in range. None, for one not given, passes."""
     if value is None:
         return None
     if not (isinstance(value, Integral) and lowest <= int(value) <= highest):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,11 @@ from elman.models.rivals import habits
 from elman.models.shape import Shape
 from elman.tasks.caption.baseline import SimilarPictures
 from elman.tasks.caption.examples import Captioned
+from elman.tasks.caption.options import CaptionOptions
 from elman.tasks.caption.saved import Captioner
 from elman.tasks.writing.examples import MAX_TOKENS
 from elman.tasks.writing.job import Tuning, WritingJob
 from elman.tasks.writing.writer import Room, Writer
-
-if TYPE_CHECKING:
-    from elman.tasks.caption import CaptionOptions
 
 _CAPTIONS_A_BATCH = 64
 _TO_STANDARDISE, _TO_GROUP = 256, 8000  # pictures, at the most

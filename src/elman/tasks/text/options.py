@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from elman.encoding.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.rivals import Core
-from elman.training.options import Options
+from elman.training.options import MAX_VOCAB, Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +32,8 @@ class TextOptions(Options):
         super().__post_init__()
         if self.tokens is not None:
             check_kind(self.tokens)
-        self.check_whole("vocab", 2, 1_000_000)
+        self.check_whole("vocab", 2, MAX_VOCAB)
         if self.tie not in (None, True, False):
             raise ElmanError(f"tie must be True or False, not {self.tie!r}.")
         for name in ("embedding_dropout", "weight_drop", "average"):
-            if getattr(self, name) != 0:
-                self.check_between(name, 0, 1)
+            self.check_share(name)

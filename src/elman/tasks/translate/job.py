@@ -10,10 +10,9 @@ from elman.bundle.file import Bundle
 from elman.decoding.beam import Beam
 from elman.encoding.ragged import Ragged
 from elman.encoding.side import Side
-from elman.errors import ElmanError
 from elman.formats.pairs import Pairs
 from elman.models.cell_choice import find_cell
-from elman.models.decoder import MAX_LAYERS, Decoder
+from elman.models.decoder import Decoder
 from elman.models.reader import Reader
 from elman.tasks.baselines.token_for_token import partners
 from elman.tasks.translate.corpus import keeping, take
@@ -28,8 +27,6 @@ from elman.training.device import find_device, usual_batch
 
 class TranslateJob(WritingJob):
     def __init__(self, train: Pairs, valid: Pairs, options: TranslateOptions, deadline: float) -> None:
-        if (options.layers or 0) > MAX_LAYERS:
-            raise ElmanError(f"--layers may be at most {MAX_LAYERS} for translate, not {options.layers}.")
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
         self.source = Side.learn(train.sources, options.source_tokens or options.tokens, options.vocab)
         self.target = Side.learn(train.targets, options.target_tokens or options.tokens, options.vocab)

@@ -8,7 +8,8 @@ from typing import Any
 from elman.encoding.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.formats.pair_table import Columns
-from elman.training.options import Options
+from elman.models.shape import MAX_DECODER_LAYERS
+from elman.training.options import MAX_VOCAB, Options
 
 ATTENTIONS = ("dot", "none")
 
@@ -26,13 +27,13 @@ class TranslateOptions(Options):
     header: bool | None = None
 
     def __post_init__(self) -> None:
+        self.check_whole("layers", 1, MAX_DECODER_LAYERS)
         super().__post_init__()
         for name in ("tokens", "source_tokens", "target_tokens"):
             if getattr(self, name) is not None:
                 check_kind(getattr(self, name), "--" + name.replace("_", "-"))
-        self.check_whole("vocab", 3, 1_000_000)
-        if self.average != 0:
-            self.check_between("average", 0, 1)
+        self.check_whole("vocab", 3, MAX_VOCAB)
+        self.check_share("average")
         if self.attention not in ATTENTIONS:
             raise ElmanError(f"--attention must be {' or '.join(ATTENTIONS)}, not {self.attention!r:.40}.")
         for name in ("inputs", "target"):
