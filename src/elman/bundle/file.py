@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from elman.bundle import sealed
-from elman.bundle.layout import Arrays, entry, pack, unpack
-from elman.bundle.stack import Stack, list_names
+from elman.bundle.json_values import entry
+from elman.bundle.layout import Arrays, pack, unpack
+from elman.bundle.stack import Stack
+from elman.bundle.weights import list_names
 from elman.errors import ElmanError
 
 FORMAT = 1
@@ -42,10 +44,8 @@ class Bundle:
                 raise ElmanError("A text model needs a vocabulary.")
             return
         tokens = len(self.vocabulary)
-        if (
-            not all(isinstance(token, str) for token in self.vocabulary)
-            or len(set(self.vocabulary)) != tokens
-        ):
+        strings = all(isinstance(token, str) for token in self.vocabulary)
+        if not strings or len(set(self.vocabulary)) != tokens:
             raise ElmanError("A vocabulary must hold strings, each of them once.")
         rows = 0 if self.stack.embedding is None else len(self.stack.embedding)
         if not 0 < tokens == rows:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 
+from elman.bundle.json_values import entry
 from elman.bundle.rivals import DESIGNS, Design
 from elman.bundle.stack import (
     MAX_LAYERS,
@@ -18,15 +18,13 @@ from elman.bundle.stack import (
     RivalLayer,
     Scaler,
     Stack,
-    list_names,
 )
+from elman.bundle.weights import list_names
 from elman.errors import ElmanError
 from elman.graph.serial import from_json, to_json
 from elman.graph.trace import Cell
 
-T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
-_MAX_NESTING = 100  # Python reads deeper JSON than it can then print
 
 
 def pack(stack: Stack, prefix: str) -> tuple[dict[str, Any], Arrays]:
@@ -79,28 +77,6 @@ def unpack(description: Any, arrays: Arrays, prefix: str) -> Stack:
         scaler = Scaler(*_take(arrays, prefix, "scaler.mean", "scaler.scale"))
     built = tuple(_layer(layer, arrays, f"{prefix}layers.{at}.") for at, layer in enumerate(layers))
     return Stack(built, embedding, scaler, entry(description, "log_softmax", bool))
-
-
-def parse_json(text: str) -> Any:
-    """Raises a ValueError for what is not JSON, or is nested too deeply."""
-    try:
-        level = [value := json.loads(text)]
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
-    for _ in range(_MAX_NESTING + 1):
-        holders = [one for one in level if type(one) in (dict, list)]
-        if not holders:
-            return value
-        level = [one for holder in holders for one in (holder.values() if type(holder) is dict else holder)]
-    raise ValueError("it is nested too deeply")
-
-
-def entry(description: Any, key: str, kind: type[T]) -> T:
-    """One value of a JSON object, which must be of this kind."""
-    value = description.get(key) if isinstance(description, dict) else None
-    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
-        raise ElmanError(f"Its description needs {key!r} ({kind.__name__}), but has {value!r:.80}.")
-    return value
 
 
 def describe(direction: Direction) -> dict[str, Any]:

@@ -6,20 +6,14 @@ table = array(bundle, "embedding", len(words) + 1, None)
 
 from __future__ import annotations
 
-import re
-from dataclasses import MISSING, fields, is_dataclass
-from functools import cache
-from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
 import numpy as np
 
 from elman.bundle.file import Bundle
+from elman.bundle.json_values import typed
 from elman.bundle.stack import Stack
 from elman.errors import ElmanError
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_hints = cache(get_type_hints)
 
 
 def unusable(bundle: Bundle, fault: str) -> ElmanError:
@@ -74,33 +68,3 @@ def network(
     fault = f"its network {name} must give {gives} values, but gives {stack.output_size}"
     expect(bundle, gives in (None, stack.output_size), fault)
     return stack
-
-
-def typed(value: Any, kind: Any, any_text: bool = False) -> Any:
-    """Any JSON value as `kind`. pydantic does this, but takes longer to import than `elman stream` takes to start."""
-    origin, inner = get_origin(kind), get_args(kind)
-    if origin is UnionType and inner[1:] == (NoneType,):
-        return None if value is None else typed(value, inner[0], any_text)
-    if origin is list and isinstance(value, list | tuple):
-        if inner == (str,) and all(isinstance(one, str) for one in value):  # at once, for a vocabulary
-            typed("".join(value), str, any_text)
-            return list(value)
-        return [typed(one, inner[0], any_text) for one in value]
-    if origin is dict and isinstance(value, dict):
-        keys, values = typed([*value], list[str], any_text), [*value.values()]
-        return dict(zip(keys, typed(values, list[inner[1]], any_text), strict=True))  # type: ignore[valid-type]
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        needed = [one.name for one in fields(kind) if one.default is one.default_factory is MISSING]
-        if absent := [name for name in needed if name not in value]:
-            raise ElmanError(f"no {absent[0]}")
-        hints = _hints(kind)
-        return kind(**{name: typed(value[name], hints[name], any_text) for name in hints.keys() & value})
-    if kind is str and isinstance(value, str) and (any_text or not _SURROGATE.search(value)):
-        return value
-    if kind is bool and isinstance(value, bool):
-        return value
-    if kind is float and isinstance(value, float):
-        return value
-    if kind in (int, float) and type(value) is int and abs(value) < 2**63:
-        return kind(value)
-    raise ElmanError(f"{value!r:.40} in place of {'a mapping' if is_dataclass(kind) else kind.__name__}")

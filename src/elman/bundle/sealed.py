@@ -12,7 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from elman.bundle.atomic import replace_file
-from elman.bundle.layout import Arrays, entry, parse_json
+from elman.bundle.json_values import entry, parse_json
+from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
 
 # An array, not a second metadata entry: those are written in any order, and equal models must be equal files.

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -179,7 +180,7 @@ class Stack:
             raise ElmanError(
                 f"A model may have 1 to {MAX_LAYERS} layers, and this one has {len(self.layers)}."
             )
-        for at, (below, above) in enumerate(zip(self.layers, self.layers[1:], strict=False)):
+        for at, (below, above) in enumerate(pairwise(self.layers)):
             if below.output_size != above.input_size:
                 raise ElmanError(
                     f"Layer {at} gives {below.output_size} values; layer {at + 1} takes {above.input_size}."

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from elman.bundle.atomic import replace_file
-from elman.bundle.layout import entry
+from elman.bundle.json_values import entry
 from elman.errors import ElmanError
 from elman.runtime.watching import Progress, RowWatcher, TextWatcher
 
