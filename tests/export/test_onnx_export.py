@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -193,3 +194,14 @@ def test_an_edited_scan_is_not_taken_on_trust(path):
     onnx.save(model, path)
     with pytest.raises(elman.ElmanError, match="differ"):
         from_onnx(path)
+
+
+def test_a_regression_model_comes_back_as_its_network(path):
+    model = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman")
+    model.export(path)
+    (notice,) = from_onnx(path).notices
+    assert "not a table" in notice
+    back, xs = elman.import_onnx(path), normal(1, 6, model.bundle.stack.input_size)
+    assert back.info()["task"] == "layer"
+    assert "layer" in back._repr_html_()
+    assert_allclose(back.stream().feed(xs[0]), run_float64(model.bundle.stack, xs)[0], atol=1e-4)

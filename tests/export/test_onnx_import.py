@@ -102,6 +102,14 @@ def test_inputs_without_shapes_and_with_lengths(tmp_path):
     assert ["time first" in imported.notices[0], "lengths" in imported.notices[1]] == [True, True]
 
 
+@pytest.mark.parametrize("shape", [["t", 1, 3], [7, 1, 3], [1, 4, 3], ["t", "b", 3]], ids=str)
+def test_time_first_is_noticed_at_any_size(shape, tmp_path):
+    (notice,) = from_onnx(saved(around(shape=shape), tmp_path)).notices
+    assert "time first" in notice
+    turn = make_node("Transpose", ["X"], ["x"], perm=[1, 0, 2])
+    assert from_onnx(saved(around([turn], shape=shape), tmp_path)).notices == []
+
+
 def looped():
     """A GRU inside an If inside a Loop, with weights that are computed from constants two graphs up."""
     arrays = weights("GRU")

@@ -65,11 +65,12 @@ def test_functions_are_counted_before_they_are_written_out(tmp_path):
     [
         (
             make_node("Loop", ["vast", ""], ["extra"], body=helper.make_graph([], "loop", [], [])),
-            "not a cell",
+            "a loop or not a standard operator",
         ),
+        (make_node("Sin", ["one"], ["extra"]), "not a cell"),
         (make_node("Expand", ["one", "vast"], ["extra"]), "takes more than 268,435,456 numbers"),
     ],
-    ids=["loop", "expand"],
+    ids=["loop", "sin", "expand"],
 )
 def test_the_body_of_a_scan_is_bounded_before_onnxruntime_runs_it(node, message, tmp_path):
     model = build(Bundle("layer", bare(CELLS["mgu"])))
@@ -89,4 +90,27 @@ def test_a_vast_sparse_tensor_is_refused(tmp_path):
     )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [2**20, 2**20]))
     with pytest.raises(ElmanError, match="sparse tensor"):
+        from_onnx(saved(model, tmp_path))
+
+
+@pytest.mark.parametrize("taken", [True, False])
+@pytest.mark.parametrize(
+    "idle",
+    [
+        make_node("Loop", ["", ""], ["idle"], body=helper.make_graph([], "loop", [], [])),
+        make_node("Gelu", ["X"], ["idle"], domain="com.microsoft"),
+    ],
+    ids=["loop", "foreign"],
+)
+def test_no_branch_hides_a_node_that_onnxruntime_would_run(idle, taken, tmp_path):
+    def branch(name, *nodes):
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
+        return helper.make_graph([*nodes, make_node("Identity", ["X"], [name])], name, [], [output])
+
+    model = one_node("GRU")
+    model.graph.node[0].input[0] = "x"
+    branches = {"then_branch": branch("a", idle), "else_branch": branch("b")}
+    model.graph.node.insert(0, make_node("If", ["taken"], ["x"], **branches))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(taken), "taken"))
+    with pytest.raises(ElmanError, match="'idle', which is a loop or not a standard operator"):
         from_onnx(saved(model, tmp_path))

@@ -54,10 +54,10 @@ class Chain:
 
     def source(self, ids: np.ndarray) -> str | None:
         """The input that all these labels are from."""
-        inside = (
-            name for name, own in self.inputs.items() if own.flat[0] <= ids.min() <= ids.max() <= own.flat[-1]
-        )
-        return next(inside, None) if ids.size else None
+        for name, own in self.inputs.items():
+            if ids.size and own.flat[0] <= ids.min() and ids.max() <= own.flat[-1]:
+                return name
+        return None
 
     def embed(self, tokens: np.ndarray, table: Array) -> np.ndarray:
         if self.main or table.ndim != 2 or not table.size:
@@ -74,7 +74,8 @@ class Chain:
         """Add, subtract, multiply or divide by a constant of the same shape, by changing what came before."""
         order = self._in_rows(ids := self._gathered(ids))
         origins, width = self._take(ids.ravel()[order]), order.shape[-1]
-        operand, *_ = rows = constant.ravel()[order]
+        rows = constant.ravel()[order]
+        operand = rows[0]
         if not np.array_equal(rows, np.broadcast_to(operand, rows.shape), equal_nan=True):
             raise ElmanError("its constant is not the same at every step")
         scales = op in (np.multiply, np.divide)
@@ -87,9 +88,8 @@ class Chain:
         else:
             old = self._scaler or Scaler(np.zeros(width, np.float32), np.ones(width, np.float32))
             if scales:
-                self._scaler = Scaler(
-                    old.mean, old.scale * operand if op is np.divide else old.scale / operand
-                )
+                scale = old.scale * operand if op is np.divide else old.scale / operand
+                self._scaler = Scaler(old.mean, scale)
             else:
                 self._scaler = Scaler(op(old.mean, -operand * old.scale), old.scale)
         return _put_back(self._give(origins, width), order, ids.shape)
@@ -140,15 +140,21 @@ class Chain:
                 return steps
         return None
 
+    def takes_time_first(self) -> bool:
+        T, B = self.grid.shape
+        if 1 in (T, B):  # the labels then lie in the same order either way
+            return T != B and self.inputs[self.main].shape[:2] == (T, B)
+        starts = self.rows[self.grid, 0]
+        return bool(starts[1, 0] > starts[0, 1])
+
     def _gathered(self, ids: np.ndarray) -> np.ndarray:
         """The labels; or, if they are the newest layer's last states in both directions, those at one step."""
         layer, (T, B) = self._layers[-1] if self._layers else None, self.grid.shape
         if not isinstance(layer, RecurrentLayer) or not layer.directions[-1].reverse or T == 1:
             return ids
         steps = np.concatenate([[0 if one.reverse else T - 1] * one.output_size for one in layer.directions])
-        ends = (
-            self._first + (steps * B + np.arange(B)[:, None]) * self._width + np.arange(self._width)
-        ).ravel()
+        rows = steps * B + np.arange(B)[:, None]
+        ends = (self._first + rows * self._width + np.arange(self._width)).ravel()
         if ids.size != ends.size or not np.array_equal(np.sort(ids, None), np.sort(ends)):
             return ids
         self._layers.append(last_states(layer))

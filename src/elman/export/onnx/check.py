@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 import onnxruntime
 
-from elman.bundle.stack import Stack
+from elman.bundle.stack import RecurrentLayer, Stack
 from elman.errors import ElmanError
+from elman.export.onnx.draft import state_widths
 from elman.runtime import Runtime
 
 # Relative to the largest output. Rounding, which some cells amplify at every step, stays well below this;
@@ -50,16 +51,16 @@ def probe(stack: Stack, batch: int, steps: int, *, positive: bool = False) -> np
     return xs if stack.scaler is None else xs * stack.scaler.scale + stack.scaler.mean
 
 
-def difference(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
-    """The largest difference, which must be within the tolerance."""
-    if [one.shape for one in ours] != [one.shape for one in theirs]:
+def difference(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    """The largest difference between our outputs and onnxruntime's, which must be within the tolerance."""
+    if any(ours.shape != theirs.shape for ours, theirs in pairs):
         raise ElmanError("onnxruntime gives outputs of other shapes than elman does.")
-    a, b = (np.concatenate([one.ravel() for one in side]).astype(np.float64) for side in (ours, theirs))
-    finite = np.isfinite(a)  # elman passes on a NaN where onnxruntime's gates may clamp it
+    ours, theirs = (np.concatenate(side, axis=None, dtype=np.float64) for side in zip(*pairs, strict=True))
+    finite = np.isfinite(ours)  # elman passes on a NaN where onnxruntime's gates may clamp it
     if not finite.any():
         raise ElmanError("It cannot be checked: for random inputs, none of its outputs is finite.")
-    largest = float(np.abs(a[finite] - b[finite]).max())
-    if not largest <= TOLERANCE * max(1.0, np.abs(a[finite]).max()):
+    largest = float(np.abs(ours[finite] - theirs[finite]).max())
+    if not largest <= TOLERANCE * max(1.0, np.abs(ours[finite]).max()):
         raise ElmanError(f"For random inputs, onnxruntime's outputs differ from elman's by {largest:.2g}.")
     return largest
 
@@ -67,13 +68,12 @@ def difference(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
 def check_export(data: bytes, stack: Stack) -> float:
     """Compare at several shapes, and in two chunks with the state carried over."""
     widths = {
-        f"{at}{'r' * direction.reverse}_{key}": width
+        label: width
         for at, layer in enumerate(stack.layers)
-        for direction in getattr(layer, "directions", ())
-        for key, width in direction.graph.widths("state").items()
+        if isinstance(layer, RecurrentLayer)
+        for label, width in state_widths(at, layer).items()
     }
-    causal = not any(direction.reverse for direction in stack.directions)
-    runtime, ours, theirs = Runtime(stack), [], []
+    runtime, pairs = Runtime(stack), []
     try:
         run = session(data, ours=True)
         # Some cells take a root or a logarithm of their input.
@@ -81,12 +81,11 @@ def check_export(data: bytes, stack: Stack) -> float:
             xs = probe(stack, batch, steps, positive=positive)
             state: Arrays = {f"state{key}": np.zeros((batch, n), np.float32) for key, n in widths.items()}
             ys = []
-            for chunk in np.array_split(xs, min(2, steps) if causal else 1, axis=1):
+            for chunk in np.array_split(xs, min(2, steps) if stack.causal else 1, axis=1):
                 results = run({"x": chunk, **state})
                 state = {f"state{key}": results[f"next{key}"] for key in widths}
                 ys.append(results["y"])
-            ours.append(runtime.run(xs))
-            theirs.append(np.concatenate(ys, axis=1))
-        return difference(ours, theirs)
+            pairs.append((runtime.run(xs), np.concatenate(ys, axis=1)))
+        return difference(pairs)
     except ElmanError as error:
         raise ElmanError(f"The ONNX model failed its check, so nothing was written. {error}") from error

@@ -8,6 +8,17 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from elman.bundle.stack import RecurrentLayer
+
+
+def state_widths(at: int, layer: RecurrentLayer) -> dict[str, int]:
+    """The states of the layer at this place, by what follows "state" or "next" in their names: "0_h", "0r_h"."""
+    return {
+        f"{at}{'r' * direction.reverse}_{name}": width
+        for direction in layer.directions
+        for name, width in direction.graph.widths("state").items()
+    }
+
 
 class Draft:
     def __init__(self, name: str) -> None:

@@ -15,6 +15,7 @@ from onnx.external_data_helper import load_external_data_for_tensor
 from elman.errors import ElmanError
 
 _NAMED_AS_WEIGHTS = re.compile(r"[._](data|weights?|bin)$", re.IGNORECASE)
+_UNREADABLE = OSError, KeyError, ValueError, OverflowError, MemoryError, onnx.checker.ValidationError
 
 
 def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
@@ -22,9 +23,8 @@ def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
     files = defaultdict(list)
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
-            files[{entry.key: entry.value for entry in tensor.external_data}.get("location", "")].append(
-                tensor
-            )
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            files[entries.get("location", "")].append(tensor)
     for location, held in files.items():
         where = f"Its weights are in {location!r:.200}"
         try:
@@ -38,14 +38,7 @@ def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
                     raise ElmanError("With its weights it is larger than 2 GiB.")
         except ElmanError:
             raise
-        except (
-            OSError,
-            KeyError,
-            ValueError,
-            OverflowError,
-            MemoryError,
-            onnx.checker.ValidationError,
-        ) as error:
+        except _UNREADABLE as error:
             raise ElmanError(f"{where}, which cannot be read ({str(error)!r:.300}).") from error
 
 

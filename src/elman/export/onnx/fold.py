@@ -12,6 +12,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from elman.errors import ElmanError
+from elman.export.onnx.walk import all_nodes, subgraphs
 
 # These only move the elements of their first input about (Concat: of all its inputs).
 MOVES = (
@@ -22,22 +23,8 @@ MOVES = (
 _FOLDED = (
     *MOVES,
     *("Constant", "ConstantOfShape", "Shape", "Size", "Range", "Cast", "CastLike", "DequantizeLinear", "Pad"),
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Mod",
-        "Neg",
-        "Abs",
-        "Pow",
-        "Sqrt",
-        "Reciprocal",
-        "Exp",
-        "Log",
-        "Floor",
-        "Ceil",
-    ),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs"),
+    *("Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Floor", "Ceil"),
     *("Sigmoid", "Tanh", "Relu", "Softplus", "Clip", "Min", "Max", "Sum", "MatMul", "Gemm"),
     *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceL2"),
     *("Equal", "Less", "LessOrEqual", "Greater", "Not", "And", "Or", "Where"),
@@ -63,6 +50,8 @@ def to_array(tensor: TensorProto) -> np.ndarray:
 
 
 class Folder:
+    """Computes nodes, and refuses once all of them together have made too many numbers."""
+
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._spent = 0
@@ -76,13 +65,16 @@ class Folder:
         """Raise unless the node has the inputs, outputs and attributes that its operator calls for."""
         if node.domain:
             raise ElmanError(f"it is from the domain {node.domain!r:.100}, not a standard operator")
+        # onnxruntime may take another branch than we do, and it runs even the nodes that a branch never uses.
+        for inner in all_nodes(one for graph in subgraphs(node) for one in graph.node):
+            if inner.domain or (subgraphs(inner) and inner.op_type != "If"):
+                raise ElmanError(f"it holds {inner.name!r:.120}, which is a loop or not a standard operator")
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         bare = NodeProto()
         bare.CopyFrom(node)
-        for attribute in bare.attribute:
-            if attribute.HasField("g"):  # it may use names from outside, which the checker cannot see
-                attribute.g.CopyFrom(helper.make_graph([], "empty", [], []))
+        for graph in subgraphs(bare):  # it may use names from outside, which the checker cannot see
+            graph.CopyFrom(helper.make_graph([], "empty", [], []))
         with well_formed():
             onnx.checker.check_node(bare, context)
 
@@ -93,9 +85,8 @@ class Folder:
         with well_formed():
             self.spend(self._size(node, feeds))
             # In a graph, because a node on its own is read by the newest opset's rules.
-            given, wanted = [
-                [helper.make_empty_tensor_value_info(name) for name in side] for side in (feeds, node.output)
-            ]
+            given = [helper.make_empty_tensor_value_info(name) for name in feeds]
+            wanted = [helper.make_empty_tensor_value_info(name) for name in node.output]
             graph = helper.make_graph([node], "fold", given, wanted)
             results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, feeds)
             return [np.asarray(result) for result in results]
@@ -110,11 +101,9 @@ class Folder:
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         opsets = [helper.make_opsetid("", self.opset)]
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, small, opset_imports=opsets)
-        kinds = [kind.tensor_type for kind in found.values()]
-        if kinds and all(
-            k.HasField("shape") and all(d.HasField("dim_value") for d in k.shape.dim) for k in kinds
-        ):
-            return sum(math.prod(abs(d.dim_value) for d in kind.shape.dim) for kind in kinds)
+        shapes = [kind.tensor_type.shape.dim for kind in found.values() if kind.tensor_type.HasField("shape")]
+        if 0 < len(shapes) == len(found) and all(axis.HasField("dim_value") for s in shapes for axis in s):
+            return sum(math.prod(abs(axis.dim_value) for axis in shape) for shape in shapes)
         if node.op_type in ("ConstantOfShape", "Range", "Expand", "Tile", "Pad", "Constant"):
             raise ElmanError("the size of its result is not known")
         return sum(array.size for array in feeds.values())

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from elman.bundle.layout import unpack_direction
 from elman.bundle.stack import ACTIVATIONS, Array, RecurrentLayer
 from elman.errors import ElmanError
 from elman.export.onnx.chain import Chain, Labels
 from elman.export.onnx.fold import MOVES, Folder, to_array, well_formed
-from elman.export.onnx.load import RECURRENT, attributes, needed
 from elman.export.onnx.scan import is_like_ours, weight_name
 from elman.export.onnx.variants import to_layer
+from elman.export.onnx.walk import RECURRENT, needed
 
 Tensor = np.ndarray | Labels | None  # a constant, a value that depends on the inputs, or an absent input
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
@@ -38,9 +38,8 @@ class Follower:
         self.chain.inputs = {name: self.chain.label(*shape) for name, shape in shapes.items()}
         self.values: dict[str, Tensor] = {"": None}
         self.values |= {name: Labels(ids) for name, ids in self.chain.inputs.items()}
-        self.outputs = dict(
-            zip([one.name for one in model.graph.output], self._graph(model.graph), strict=True)
-        )
+        names = [output.name for output in model.graph.output]
+        self.outputs = dict(zip(names, self._graph(model.graph), strict=True))
 
     def _graph(self, graph: GraphProto) -> list[Tensor]:
         for tensor in graph.initializer:
@@ -68,9 +67,8 @@ class Follower:
     def _node(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
         op = node.op_type
         with well_formed():
-            options = attributes(node)
-        labelled = [at for at, value in enumerate(inputs) if isinstance(value, Labels)]
-        arrays = [value.ids if isinstance(value, Labels) else value for value in inputs]
+            options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        labelled, arrays = _unlabelled(inputs)
         if op == "If" and not labelled and arrays[0].size == 1:
             return self._graph(options["then_branch" if arrays[0].item() else "else_branch"])
         if op == "CastLike" and labelled == [1]:
@@ -87,6 +85,12 @@ class Follower:
             return inputs[:1]
         if op == "Cast" and (options["to"] == TensorProto.FLOAT or self.chain.source(arrays[0])):
             return inputs[:1]  # tokens and lengths come in many types; the check shows up any rounding
+        return self._layer(node, inputs, options)
+
+    def _layer(self, node: NodeProto, inputs: list[Any], options: dict[str, Any]) -> list[Labels]:
+        """A node that computes on the model's inputs, and so adds to the chain."""
+        op = node.op_type
+        labelled, arrays = _unlabelled(inputs)
         if op in RECURRENT:
             return [Labels(ids) for ids in self._recurrent(op, inputs, options)]
         if op == "Scan" and node.name in self.cells:
@@ -212,6 +216,12 @@ class Follower:
 def unsupported(node: NodeProto, reason: str) -> ElmanError:
     op = node.op_type if node.op_type.isidentifier() else repr(node.op_type)
     return ElmanError(f"The first unsupported node is {node.name!r:.200} ({op:.60}): {reason.rstrip('.')}.")
+
+
+def _unlabelled(inputs: list[Tensor]) -> tuple[list[int], list[Any]]:
+    """The positions of the inputs that are labels, and every input as a plain array."""
+    labelled = [at for at, value in enumerate(inputs) if isinstance(value, Labels)]
+    return labelled, [value.ids if isinstance(value, Labels) else value for value in inputs]
 
 
 def _floats(array: np.ndarray) -> Array:

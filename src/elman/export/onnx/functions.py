@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import cache
 
 import onnx.inliner
 from onnx import ModelProto, NodeProto
 
 from elman.errors import ElmanError
+from elman.export.onnx.walk import all_nodes
 
 
 def inlined(model: ModelProto, most_nodes: int, most_bytes: int) -> ModelProto:
     functions = {(_domain(one.domain), one.name, one.overload): one for one in model.functions}
-    everywhere = _nodes([*model.graph.node, *(node for one in model.functions for node in one.node)])
+    everywhere = all_nodes([*model.graph.node, *(node for one in model.functions for node in one.node)])
     given = [a for node in everywhere if _key(node) in functions for a in node.attribute]
     given += [a for one in model.functions for a in one.attribute_proto]
     if len(functions) < len(model.functions) or any(a.HasField("g") or a.graphs for a in given):
@@ -24,10 +24,11 @@ def inlined(model: ModelProto, most_nodes: int, most_bytes: int) -> ModelProto:
     def cost(key: tuple[str, str, str] | None) -> tuple[int, int]:
         """The most nodes and bytes that a call, or the whole graph, can become."""
         count = size = 0
-        for node in _nodes(model.graph.node if key is None else functions[key].node):
-            more = cost(_key(node)) if _key(node) in functions else (0, 0)
+        for node in all_nodes(model.graph.node if key is None else functions[key].node):
+            inner_count, inner_size = cost(_key(node)) if _key(node) in functions else (0, 0)
             passed = largest * sum(bool(a.ref_attr_name) for a in node.attribute)
-            count, size = count + 1 + more[0], size + node.ByteSize() + passed + more[1]
+            count += 1 + inner_count
+            size += node.ByteSize() + passed + inner_size
         return count, size
 
     try:
@@ -48,12 +49,3 @@ def _key(node: NodeProto) -> tuple[str, str, str]:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-def _nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    """With those of their subgraphs."""
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from _nodes(graph.node)

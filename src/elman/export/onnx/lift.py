@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from elman.errors import ElmanError
-from elman.export.onnx.fold import MOVES
 from elman.export.onnx.follow import Follower, unsupported
-from elman.export.onnx.load import needed, reads
+from elman.export.onnx.walk import Scope, needed, reads
 
 _SLOTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
 
-def lift(model: ModelProto, node: NodeProto, scope: tuple[GraphProto, ...]) -> tuple[ModelProto, list[str]]:
+def lift(model: ModelProto, node: NodeProto, scope: Scope) -> tuple[ModelProto, list[str]]:
     """The node alone, with its weights folded to float32 constants; and notices of what was left behind."""
     constants = _Constants(model, scope)
     given = {slot: name for slot, name in zip(_SLOTS, node.input, strict=False) if name}
@@ -40,12 +41,7 @@ def lift(model: ModelProto, node: NodeProto, scope: tuple[GraphProto, ...]) -> t
 
     (sides, _, D), H = arrays["W"].shape, arrays["R"].shape[2]
     starts = {slot: arrays[slot] for slot in ("initial_h", "initial_c") if slot in arrays}
-    for slot, start in starts.items():
-        if start.ndim == 3 and start.size and (start == start[:, :1]).all():
-            start = start[:, :1]
-        if start.shape[-3:] not in [(a, 1, b)[-start.ndim :] for a in (1, sides) for b in (1, H)] + [()]:
-            raise unsupported(node, "its constant initial state must be the same for the whole batch")
-        arrays[slot] = np.broadcast_to(start.reshape(start.shape[-3:]), (sides, 1, H))
+    arrays |= {slot: _one_row(node, start, sides, H) for slot, start in starts.items()}
     slots = [slot if slot == "X" or slot in arrays else "" for slot in _SLOTS[: len(node.input)]]
     alone = helper.make_node(node.op_type, slots, ["Y"], node.name)
     alone.attribute.extend(node.attribute)
@@ -56,13 +52,24 @@ def lift(model: ModelProto, node: NodeProto, scope: tuple[GraphProto, ...]) -> t
         [helper.make_tensor_value_info("Y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(array, slot) for slot, array in arrays.items()],
     )
-    return _like(model, graph), list(dict.fromkeys(notices))
+    return like(model, graph), list(dict.fromkeys(notices))
+
+
+def _one_row(node: NodeProto, start: np.ndarray, sides: int, H: int) -> np.ndarray:
+    """A constant initial state, which may still have to be broadcast, as [directions, 1, H]."""
+    if start.ndim == 3 and start.size and (start == start[:, :1]).all():
+        start = start[:, :1]
+    shape = start.shape[-3:]
+    fits = all(got in (1, wanted) for got, wanted in zip(shape[::-1], (H, 1, sides), strict=False))
+    if not fits or start.size != math.prod(shape):
+        raise unsupported(node, "its constant initial state must be the same for the whole batch")
+    return np.broadcast_to(start.reshape(shape), (sides, 1, H))
 
 
 class _Constants:
     """The values that a node in the innermost graph can see, where they do not depend on any input."""
 
-    def __init__(self, model: ModelProto, scope: tuple[GraphProto, ...]) -> None:
+    def __init__(self, model: ModelProto, scope: Scope) -> None:
         self.model = model
         self.nodes = [node for graph in scope for node in graph.node]
         self.makers = {name: node for node in self.nodes for name in node.output}
@@ -81,7 +88,7 @@ class _Constants:
         graph = helper.make_graph(
             nodes, "constant", [], [output], [self.stored[leaf] for leaf in sorted(leaves)]
         )
-        value = Follower(_like(self.model, graph), {}).outputs[name]
+        value = Follower(like(self.model, graph), {}).outputs[name]
         if not isinstance(value, np.ndarray) or value.dtype.kind in "OSUc":
             raise ElmanError(f"The value {name!r:.120} is not an array of real numbers.")
         with np.errstate(over="ignore"):
@@ -92,15 +99,14 @@ class _Constants:
         source = name
         for _ in range(8):
             maker = self.makers.get(source)
-            if maker is None or maker.op_type not in MOVES or not maker.input:
+            if maker is None or maker.op_type not in ("Identity", "Expand", "Tile") or not maker.input:
                 break
             source = maker.input[0]
-            if maker.op_type in ("Expand", "Tile"):
-                return source
             if maker.op_type != "Identity":
-                break
+                return source
         return name
 
 
-def _like(model: ModelProto, graph: GraphProto) -> ModelProto:
+def like(model: ModelProto, graph: GraphProto) -> ModelProto:
+    """The graph as a model of the same versions."""
     return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)

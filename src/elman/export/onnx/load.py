@@ -1,12 +1,11 @@
-"""Reads an ONNX file, which may be a stranger's, and finds its way around the graph."""
+"""Reads an ONNX file, which may be a stranger's, into one plain form."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -15,14 +14,15 @@ from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorPro
 from elman.errors import ElmanError
 from elman.export.onnx.external import load_external
 from elman.export.onnx.functions import inlined
+from elman.export.onnx.walk import RECURRENT, scopes
 
-RECURRENT = ("RNN", "GRU", "LSTM")
 MAX_BYTES = (1 << 31) - (1 << 20)  # a protocol buffer holds 2 GiB
 MAX_NODES = 100_000
 _MAX_SPARSE = 1 << 20  # onnxruntime fills one in, even where it is never used
 # onnxruntime starts at 7. The operators that we read have only gained types since 22.
 _OPSETS = (7, 22)
 _IR_VERSIONS = (4, 10)
+_NOT_ONNX = "It is not an ONNX model, or it is a damaged file."
 
 
 def load(path: str | os.PathLike[str]) -> ModelProto:
@@ -35,11 +35,11 @@ def load(path: str | os.PathLike[str]) -> ModelProto:
     except OSError as error:
         raise ElmanError(f"{error.strerror}.") from error
     except DecodeError as error:
-        raise ElmanError("It is not an ONNX model, or it is a damaged file.") from error
+        raise ElmanError(_NOT_ONNX) from error
     tensors = list(_tensors(model))
     standard = [entry for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     if not model.graph.node or not standard:
-        raise ElmanError("It is not an ONNX model, or it is a damaged file.")
+        raise ElmanError(_NOT_ONNX)
     load_external(tensors, Path(path).parent, MAX_BYTES - size)
     if standard[-1].version < _OPSETS[0]:
         raise ElmanError(f"It uses opset {standard[-1].version}. Export it with opset {_OPSETS[0]} or later.")
@@ -49,55 +49,16 @@ def load(path: str | os.PathLike[str]) -> ModelProto:
     del model.opset_import[:]
     model.opset_import.append(helper.make_opsetid("", version))
     model.ir_version = min(max(model.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
-    scopes = [scope[-1] for scope in graphs(model.graph)]
-    if sum(len(graph.node) for graph in scopes) > MAX_NODES:
+    graphs = [scope[-1] for scope in scopes(model.graph)]
+    if sum(len(graph.node) for graph in graphs) > MAX_NODES:
         raise ElmanError(f"It has more than {MAX_NODES:,} nodes.")
-    for graph in scopes:
+    for graph in graphs:
         for node in graph.node:
             node.name = node.name or next(filter(None, node.output), "")
             if node.domain == "ai.onnx":
                 node.domain = ""
         _time_first(graph)
     return model
-
-
-def graphs(graph: GraphProto, *outer: GraphProto) -> Iterator[tuple[GraphProto, ...]]:
-    """The graph and all its subgraphs, each after the graphs that enclose it."""
-    yield (*outer, graph)
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs(attribute.g, *outer, graph)
-
-
-def recurrent_nodes(model: ModelProto) -> list[tuple[NodeProto, tuple[GraphProto, ...]]]:
-    """Each RNN, GRU and LSTM node, with the graphs that enclose it."""
-    found = [(node, scope) for scope in graphs(model.graph) for node in scope[-1].node]
-    return [(node, scope) for node, scope in found if node.op_type in RECURRENT and not node.domain]
-
-
-def needed(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """The nodes that the outputs are computed from, in order."""
-    wanted, kept = set(outputs) - {""}, []
-    for node in reversed(list(nodes)):
-        if not wanted.isdisjoint(node.output):
-            kept.append(node)
-            wanted |= reads(node)
-    return kept[::-1]
-
-
-def reads(node: NodeProto) -> set[str]:
-    """The node's inputs, and the names that its subgraphs take from outside."""
-    names = set(node.input)
-    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        used = {output.name for output in graph.output}.union(*map(reads, graph.node))
-        own = {one.name for part in (graph.input, graph.initializer) for one in part}
-        names |= used.difference(own, *(one.output for one in graph.node))
-    return names - {""}
-
-
-def attributes(node: NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def _tensors(message: Message) -> Iterator[TensorProto]:
@@ -119,7 +80,7 @@ def _tensors(message: Message) -> Iterator[TensorProto]:
             elif field.type == field.TYPE_STRING and field.name != "doc_string":
                 names += [value] if isinstance(value, str | bytes) else value
     if any(isinstance(name, bytes) for name in names):  # how protobuf hands over what is not UTF-8
-        raise ElmanError("It is not an ONNX model, or it is a damaged file.")
+        raise ElmanError(_NOT_ONNX)
 
 
 def _time_first(graph: GraphProto) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from onnx import ModelProto, helper
 
 from elman.bundle.file import Bundle
-from elman.bundle.layout import entry, parse_json
+from elman.bundle.json_values import entry, parse_json
 from elman.bundle.stack import Stack
 from elman.errors import ElmanError
 
@@ -40,6 +40,8 @@ def attached(model: ModelProto) -> dict[str, Any]:
 
 
 def restore(entries: dict[str, Any], stack: Stack) -> Bundle:
-    entries = {"task": "layer", "settings": {}} | entries
+    """Only a text model comes back as one: other tasks need arrays that an ONNX file does not hold."""
+    task = "text" if entries.get("task") == "text" else "layer"
     vocabulary = tuple(entry(entries, "vocabulary", list)) if "vocabulary" in entries else None
-    return Bundle(entry(entries, "task", str), stack, vocabulary, entry(entries, "settings", dict))
+    settings = entry(entries, "settings", dict) if "settings" in entries else {}
+    return Bundle(task, stack, vocabulary, settings)

@@ -14,8 +14,9 @@ from elman.bundle.stack import LinearLayer, RecurrentLayer
 from elman.errors import ElmanError
 from elman.export.onnx import metadata, scan
 from elman.export.onnx.check import check_export
-from elman.export.onnx.draft import Draft
+from elman.export.onnx.draft import Draft, state_widths
 from elman.export.onnx.match import Standard, match
+from elman.export.onnx.walk import RECURRENT
 
 # Old enough for the runtimes that people have deployed.
 OPSET, IR_VERSION = 17, 8
@@ -32,11 +33,9 @@ def to_onnx(bundle: Bundle) -> tuple[bytes, str]:
     model = build(bundle)
     data = model.SerializeToString()
     difference = check_export(data, bundle.stack)
-    operators = [node.op_type for node in model.graph.node if node.op_type in ("RNN", "GRU", "LSTM", "Scan")]
-    return (
-        data,
-        f"ONNX with {', '.join(operators) or 'no state'}; largest difference from onnxruntime {difference:.1e}",
-    )
+    operators = [node.op_type for node in model.graph.node if node.op_type in (*RECURRENT, "Scan")]
+    kinds = ", ".join(operators) or "no state"
+    return data, f"ONNX with {kinds}; largest difference from onnxruntime {difference:.1e}"
 
 
 def build(bundle: Bundle) -> ModelProto:
@@ -83,11 +82,7 @@ def _linear(draft: Draft, name: str, layer: LinearLayer, value: str) -> str:
 
 def _recurrent(draft: Draft, at: int, layer: RecurrentLayer, value: str, cells: dict[str, Any]) -> str:
     name = f"layer{at}"
-    states = [
-        (f"{at}{'r' * direction.reverse}_{key}", width)
-        for direction in layer.directions
-        for key, width in direction.graph.widths("state").items()
-    ]
+    states = state_widths(at, layer).items()
     starts = [draft.input(f"state{label}", "batch", width) for label, width in states]
     if matches := _matches(layer):
         value, ends = _standard(draft, name, layer, matches, value, starts)
