@@ -63,3 +63,18 @@ def as_lengths(given: Any, batch: int, steps: int) -> np.ndarray:
     lengths = as_array(given, "lengths that are whole numbers", "iu")
     Sequences.padded(lengths, batch, steps)  # checks their shape and range
     return lengths.astype(np.int64)
+
+
+def chosen_streams(which: Any, count: int) -> np.ndarray:
+    """The numbers of the streams that are meant: all for None, one by its number, or those that a mask marks."""
+    if which is None:
+        return np.arange(count)
+    chosen = as_array(which, "a stream's number or a mask", "biu")
+    if chosen.shape == () and chosen.dtype != bool and 0 <= int(chosen) < count:
+        return chosen.reshape(1)
+    if chosen.shape == (count,) and np.isin(chosen, (0, 1)).all():
+        return np.flatnonzero(chosen)
+    raise ShapeError(
+        f"Expected a stream's number from 0 to {count - 1}, or a mask of {count} true or false values, "
+        f"but got {which!r:.60}."
+    )

@@ -9,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.bundle.stack import Array, list_names
+from elman.bundle.stack import Array
+from elman.bundle.weights import list_names
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Wired
-from elman.runtime.inputs import as_array, as_inputs, as_lengths, check_tokens
+from elman.runtime.inputs import as_array, as_inputs, as_lengths, check_tokens, chosen_streams
 
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
 _BLOCK_ROWS = 32, 2048  # enough to reuse a wide head's weights; enough to hide the cost of a call
@@ -166,14 +167,4 @@ class Streams(Stream):
 
     def reset(self, which: ArrayLike | None = None) -> None:
         """Reset all the streams, the one with this number, or those that a mask marks with true or 1."""
-        if which is None:
-            return super().reset()
-        chosen, count = as_array(which, "a stream's number or a mask", "biu"), self._batch
-        if chosen.shape == () and chosen.dtype != bool and 0 <= int(chosen) < count:
-            return self._clear(int(chosen))
-        if chosen.shape == (count,) and np.isin(chosen, (0, 1)).all():
-            return self._clear(chosen != 0)
-        raise ShapeError(
-            f"Expected a stream's number from 0 to {count - 1}, or a mask of {count} true or false values, "
-            f"but got {which!r:.60}."
-        )
+        self._clear(chosen_streams(which, self._batch))
