@@ -47,7 +47,7 @@ def test_of_more_columns_the_last_is_the_tag():
     ("text", "target", "message"),
     [
         ("a X\nb\nc X\n", None, "line 2: expected 2 columns"),
-        ("a\nb\n", None, "has one column"),
+        ("a\nb\n", None, "the open file has one column"),
         (conllu() + "1\tcut\n", None, "line 9: expected a word's number"),
         (conllu(), "form", "--target must be one of lemma, upos"),
         ("a X\n", "3", "--target must be a column's number from 2 to 2"),
@@ -63,6 +63,7 @@ def test_faults(text, target, message):
     [
         ("a.txt", "one two\n\nthree\n", "one/X two/X\n\nthree/X\n"),
         ("a.txt", "one N\ntwo _\n\nthree N\n", "one X\ntwo X\n\nthree X\n"),
+        ("a.txt", "# a note\none\tP\ntwo\tQ\n", "# a note\none\tX\ntwo\tX\n"),
         ("a.conll", "one\ntwo\n\nthree\n", "one\tX\ntwo\tX\n\nthree\tX\n"),
         ("a.txt", conllu("_", "_", "_"), conllu("X", "X", "X")),
     ],
@@ -93,6 +94,7 @@ def test_english_web_treebank(data_dir):
     [
         "Token\tLabel\nAnn\tB-PER\nran\tO\n\nGo\tO\n",
         "# from a paper\n1\tAnn\tB-PER\n2\tran\tO\n\n1\tGo\tO\n",
+        "\n# from a paper\nword tag\nAnn B-PER\nran O\n\nGo O\n",
         "id word tag\n1 Ann B-PER\n2 ran O\n\n1 Go O\n",
     ],
 )

@@ -1,10 +1,11 @@
 import io
+import re
 
 import pytest
 
 from elman.errors import ElmanError
 from elman.formats import text as module
-from elman.formats.text import read_text
+from elman.formats.text import read_records, read_text
 
 CLEAN = "the kettle\u2019s on\ncafé opens\n"
 
@@ -39,13 +40,13 @@ def test_no_cut_between_pieces_shows(tmp_path, monkeypatch, size):
         assert read_text(path, named) == "é\n\n☃\n\U0001f600\nab" * 3
         assert read_text(path, named, as_written=True) == text
     for ending in (b"\xe2\x98", b"\xe2\x98 and on"):
-        with pytest.raises(ElmanError, match=rf"line 13, column 3 \(byte {len(text.encode())}\) holds 0xe2"):
+        with pytest.raises(ElmanError, match=r"line 13, column 3 holds the byte 0xe2"):
             read_text(write(tmp_path / "a.txt", text.encode() + ending))
 
 
 def test_an_undecodable_byte_is_placed_and_never_dropped(tmp_path):
     path = write(tmp_path / "kettle.txt", b"tea\r\nthe kettle\x92s on\ncaf\xe9 opens\n")
-    with pytest.raises(ElmanError, match=r"kettle\.txt.*line 2, column 11 \(byte 15\).*0x92.*--encoding"):
+    with pytest.raises(ElmanError, match=r"kettle\.txt.*line 2, column 11.*0x92.*--encoding"):
         read_text(path)
 
 
@@ -98,3 +99,25 @@ def test_a_folder_never_skips_text_in_another_encoding(tmp_path):
     write(tmp_path / "b.txt", b"caf\xe9\n")
     with pytest.raises(ElmanError, match=r"b\.txt.*--encoding"):
         read_text(tmp_path)
+
+
+def test_an_open_file_in_the_wrong_encoding_is_named(tmp_path):
+    path = write(tmp_path / "a.txt", b"caf\xe9 opens\n")
+    with path.open(encoding="utf-8") as file, pytest.raises(ElmanError, match="open file is not utf-8"):
+        read_text(file)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("as_written", [False, True])
+def test_only_a_line_that_is_a_record_has_a_limit(tmp_path, monkeypatch, line_end, as_written):
+    monkeypatch.setattr(module, "_PIECE", 9)
+    monkeypatch.setattr(module, "MAX_LINE", 20)
+    fitting = line_end.join(["{", "a" * 20, "", "b" * 20, "c" * 20])
+    path = write(tmp_path / "a.txt", fitting.encode())
+    assert read_records(path, "utf-8", as_written=as_written) == read_text(path, as_written=as_written)
+    for rest in ("", line_end + "d" * 30 + "\0"):  # the refusal comes before the rest is read
+        write(path, f"{fitting}c{rest}".encode())
+        with pytest.raises(ElmanError, match=r"a\.txt, line 5: .* over 20 characters"):
+            read_records(path, "utf-8", as_written=as_written)
+    write(path, f"{fitting}c".encode())
+    assert read_records(path, "utf-8", one_value=re.compile("{")) == read_text(path)

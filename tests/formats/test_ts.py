@@ -40,7 +40,7 @@ def test_a_file_without_labels():
     ("text", "message"),
     [
         (PLAIN + "1,2:Up\n1,x:Up\n", "line 7: expected a number.*'x'"),
-        (PLAIN + "1,2:Up\n1:2:Up\n", "line 7: expected 1 channels"),
+        (PLAIN + "1,2:Up\n1:2:Up\n", "line 7: expected 1 channel "),
         (PLAIN + "1,2:3,4\n", "line 6: it ends in '3,4'"),
         (PLAIN + "1,2\n", "line 6: expected a colon and a label"),
         (PLAIN + "1,inf:Up\n", "line 6: 'inf' is too large"),
@@ -51,7 +51,7 @@ def test_a_file_without_labels():
         ("@dimensions 2\n" + PLAIN + "1,2:Up\n", "line 7: expected 2 channels"),
         ("@targetLabel true\n@data\n1,2:0.5\n", "line 1: @targetLabel"),
         ("1,2:Up\n", "line 1: expected a header line"),
-        (PLAIN, "holds no series"),
+        (PLAIN, "the open file holds no series"),
     ],
 )
 def test_a_fault_is_named_with_its_line(text, message):

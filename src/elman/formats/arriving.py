@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BufferedIOBase
 
 from elman.errors import ElmanError
-from elman.formats.text import plain_line_ends
+from elman.formats.text import check_encoding, plain_line_ends
 
 MAX_ITEM = 1 << 22  # characters in one word or row, which must be held until it ends
 _UNREADABLE = re.compile("[\0\udc80-\udcff]")
@@ -19,11 +19,8 @@ def read_pieces(source: BufferedIOBase, encoding: str) -> Iterator[str]:
 
     A byte that does not decode stays in it, for `unreadable` to find, so that all before it can be used.
     """
-    try:
-        "".encode(encoding)  # refuses codecs that are not for text
-        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-    except (LookupError, UnicodeError) as error:
-        raise ElmanError(f"--encoding must be a name such as utf-8 or cp1252, not {encoding!r}.") from error
+    check_encoding(encoding)
+    decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
     # io.TextIOWrapper would hold a carriage return back until it saw what follows.
     skipped, data = "\ufeff", b"."
     while data:

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from elman.errors import ElmanError
+from elman.formats.sources import each_source, files_under, is_folder, is_path
 from elman.formats.table import Table, list_columns
+from elman.formats.table_json import JSON_LIST
 from elman.formats.table_kinds import table_text
 from elman.formats.table_reader import read_table
 
@@ -21,6 +23,8 @@ Row = tuple[str, str]  # a picture's name as written, and a caption or nothing
 # HEIC is not read, but a phone's folder is full of it, and each is better named than passed over.
 _PICTURE = re.compile(r"\.(jpe?g|jfif|png|webp|avif|gif|bmp|tiff?|p[pgb]m|hei[cf])$", re.IGNORECASE)
 _TOKEN_LINE = re.compile(r"([^\t]+?\.[\w.]+)#\d+(?:[\t ]+(.*))?")
+_COCO = re.compile(r'\s*\{(?s:.*?)"(images|annotations)"\s*:\s*\[')
+_JSON_VALUE = re.compile(f"{_COCO.pattern}|{JSON_LIST.pattern}")
 _NUMBER = re.compile(r"#\d+$")  # as a token file keeps it, once it is saved as a table
 _IMAGE_COLUMNS = ("image", "file_name", "filename", "image_name", "image_path", "path")
 _CAPTION_COLUMNS = ("caption", "text", "comment")
@@ -37,7 +41,7 @@ class Picture:
 
 def read_captioned(data: Any, encoding: str, folders: Sequence[Path] = ()) -> list[Picture]:
     """Each picture that has a caption, once. Folders among the data, or in `folders`, say where pictures are."""
-    listings = [source for source in _sources(data) if not _is_folder(source)]
+    listings = [source for source in each_source(data) if not is_folder(source)]
     if not listings or any(map(_is_picture, listings)):
         raise ElmanError(
             "Expected a file of captions, but got only pictures: give a table with the columns image and "
@@ -55,11 +59,11 @@ def read_captioned(data: Any, encoding: str, folders: Sequence[Path] = ()) -> li
 
 def read_pictures(data: Any, encoding: str) -> list[Picture]:
     """Each picture once, in the order given, with any captions that the data has for it."""
-    sources = _sources(data)
-    listed = not all(_is_folder(source) or _is_picture(source) for source in sources)
+    sources = each_source(data)
+    listed = not all(is_folder(source) or _is_picture(source) for source in sources)
     pictures: list[Picture] = []
     for source in sources:
-        if _is_folder(source):
+        if is_folder(source):
             pictures += [] if listed else _read_folder(Path(source))
         elif _is_picture(source):
             pictures.append(Picture(str(source), Path(source)))
@@ -71,24 +75,11 @@ def read_pictures(data: Any, encoding: str) -> list[Picture]:
 
 
 def picture_folders(data: Any) -> list[Path]:
-    return [Path(source) for source in _sources(data) if _is_folder(source)]
-
-
-def _sources(data: Any) -> list[Any]:
-    several = isinstance(data, list | tuple) and all(_is_path(one) or hasattr(one, "columns") for one in data)
-    return list(data) if several else [data]
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _is_folder(source: Any) -> bool:
-    return _is_path(source) and os.path.isdir(source)
+    return [Path(source) for source in each_source(data) if is_folder(source)]
 
 
 def _is_picture(source: Any) -> bool:
-    return _is_path(source) and bool(_PICTURE.search(str(source)))
+    return is_path(source) and bool(_PICTURE.search(str(source)))
 
 
 def _merged(pictures: Iterable[Picture]) -> list[Picture]:
@@ -99,26 +90,22 @@ def _merged(pictures: Iterable[Picture]) -> list[Picture]:
 
 
 def _read_folder(folder: Path) -> list[Picture]:
-    paths = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if _is_picture(path) and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
+    paths = list(filter(_is_picture, files_under(folder)))
     if not paths:
         raise ElmanError(f"The folder {folder} holds no pictures, such as .jpg or .png files.")
     return [Picture(str(path), path) for path in paths]
 
 
 def _read_listing(source: Any, encoding: str, folders: Sequence[Path], captioned: bool) -> list[Picture]:
-    text = table_text(source, encoding) if _is_path(source) else ""
+    text = table_text(source, encoding, one_value=_JSON_VALUE) if is_path(source) else ""
     if _TOKEN_LINE.fullmatch(text.lstrip().partition("\n")[0].strip()):
         rows = _token_rows(text, source)
-    elif re.match(r"\s*\{", text) and re.search(r'"(images|annotations)"\s*:\s*\[', text):
+    elif _COCO.match(text):
         rows = _coco_rows(text, source)
     else:
         rows = _table_rows(source, encoding, captioned)
     names = [name.replace("\\", "/") for name, _ in rows]
-    folder = _folder_of(names, Path(source) if _is_path(source) else None, folders)
+    folder = _folder_of(names, Path(source) if is_path(source) else None, folders)
     return [
         Picture(written, folder / name, [" ".join(caption.split())] if caption.strip() else [])
         for name, (written, caption) in zip(names, rows, strict=True)
@@ -172,7 +159,7 @@ def _coco_rows(text: str, source: object) -> list[Row]:
 
 def _table_rows(source: Any, encoding: str, captioned: bool) -> list[Row]:
     table = read_table(source, encoding, names=["image"])
-    if _is_path(source) and any(_is_picture(_NUMBER.sub("", name)) for name in table.names):
+    if is_path(source) and any(_is_picture(_NUMBER.sub("", name)) for name in table.names):
         table = read_table(source, encoding, header=False)
     image = _column(table, _IMAGE_COLUMNS, 0) or table.find("image", "The caption task")
     caption = _column(table, _CAPTION_COLUMNS, 1) or (captioned and table.find("caption", "The caption task"))

@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 
 from elman.errors import ElmanError
+from elman.formats.sources import files_under
 from elman.formats.table import list_columns
 
 log = logging.getLogger("elman")
@@ -22,7 +23,7 @@ def class_files(folder: Path) -> tuple[list[tuple[Path, str]], bool]:
     folders = [path for path in entries if path.is_dir()]
     if folders:
         skipped += [path for path in entries if not path.is_dir()]
-        files = [(path, one.name) for one in folders for path in _files_under(one)]
+        files = [(path, one.name) for one in folders for path in files_under(one) if not _is_about(path)]
     else:
         files = [(path, path.stem) for path in entries]
     empty = {path for path, _ in files if _is_empty(path)}
@@ -55,12 +56,3 @@ def _is_about(path: Path) -> bool:
     if path.is_dir():
         return name == "__macosx"
     return name in ("thumbs.db", "desktop.ini") or path.stem.lower() == "readme" or path.stem in _NOTICES
-
-
-def _files_under(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not (_is_about(path) or any(part.startswith(".") for part in path.relative_to(folder).parts))
-    ]

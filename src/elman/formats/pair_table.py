@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import logging
-import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from elman.errors import ElmanError
+from elman.formats.sources import Source, each_source, is_file, is_folder, name_of, suffix
 from elman.formats.table import TEXT, Table, list_columns
-from elman.formats.table_kinds import JSON, table_text
+from elman.formats.table_json import JSON
+from elman.formats.table_kinds import table_text
 from elman.formats.table_layout import Record, find_dialect, records, usual_width
-from elman.formats.table_reader import read_table
+from elman.formats.table_reader import check_no_more, join_tables, read_table
 
 log = logging.getLogger("elman")
 _SOURCES = frozenset(["source", "src", "input", "question", "prompt"])
@@ -40,28 +40,15 @@ class Columns:
     width: int = 0
 
 
-def is_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike | io.TextIOBase)
-
-
 def pair_table(data: Any, encoding: str, wanted: Columns, name: str = "", loose: bool = False) -> Table:
     """If `loose`, a file whose rows are unequally wide is no error, and has no columns."""
-    several = list(data) if isinstance(data, list | tuple) else [data]
-    if not (several and all(map(is_file, several))):
+    files = each_source(data)
+    if not all(map(is_file, files)):
         return read_table(data)
-    first, *others = (_read_file(one, encoding, wanted, name, loose) for one in several)
-    if len(first.names) < 2 and others:
-        raise _one_column(first)
-    for other in others:
-        if set(other.names) != set(first.names):
-            raise ElmanError(
-                f"Tables that are read together need the same columns, but {first.source} has "
-                f"{list_columns(first.names)} and {other.source} has {list_columns(other.names)}."
-            )
-        columns = {key: np.concatenate([first.texts(key), other.texts(key)]) for key in first.names}
-        lines, source = np.concatenate([first.lines, other.lines]), f"{first.source} + {other.source}"
-        first = replace(first, columns=columns, lines=lines, source=source)
-    return first
+    tables = [_read_file(file, encoding, wanted, name, loose) for file in files]
+    if len(tables) > 1 and len(tables[0].names) < 2:
+        raise _one_column(tables[0])
+    return join_tables(tables)
 
 
 def choose_columns(table: Table, wanted: Columns, insist: bool) -> Columns:
@@ -94,13 +81,13 @@ def source_cells(table: Table, trained: Columns | None) -> list[str] | None:
         return table.texts(table.find(trained.source, "The model")).tolist()
     if not (table.has_header or ("\t" in table.delimiter and len(table.names) > 1)):
         return None
-    name = table.names[0] if len(table.names) == 1 else choose_columns(table, Columns(), False).source
+    name = table.names[0] if len(table.names) == 1 else choose_columns(table, Columns(), insist=False).source
     return table.texts(name).tolist()
 
 
-def _read_file(file: Any, encoding: str, wanted: Columns, name: str, loose: bool) -> Table:
-    name = name or ("the open file" if isinstance(file, io.TextIOBase) else str(file))
-    if os.path.isdir(name) or name.lower().endswith(JSON):
+def _read_file(file: Source, encoding: str, wanted: Columns, name: str, loose: bool) -> Table:
+    name = name or name_of(file)
+    if is_folder(file) or suffix(name) in JSON:
         return replace(read_table(file, encoding), source=name)
     text = table_text(file, encoding)
     dialect = find_dialect(text)
@@ -116,11 +103,8 @@ def _read_file(file: Any, encoding: str, wanted: Columns, name: str, loose: bool
     for line, cells in rows:
         if loose and not heading and len(cells) != width:
             return Table({}, np.empty(0, np.int64), name, False)
-        if "".join(cells[width:]).strip():
-            raise ElmanError(
-                f"{name}, line {line}: expected {width} cells, but got {len(cells)}. "
-                "Put quotation marks around a cell that holds the delimiter."
-            )
+        if len(cells) > width:
+            check_no_more(cells, width, f"{name}, line {line}")
     columns: dict[str, np.ndarray] = {}
     for at in range(width):
         title = heading[at] if heading else ""

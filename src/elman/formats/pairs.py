@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from elman.errors import ElmanError
-from elman.formats.pair_table import Columns, choose_columns, is_file, pair_table, source_cells
+from elman.formats.pair_table import Columns, choose_columns, pair_table, source_cells
+from elman.formats.sources import Source, is_file, is_folder, name_of
 from elman.formats.table_kinds import named_as_table, table_text
 
 log = logging.getLogger("elman")
@@ -45,9 +45,7 @@ def read_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True
                 "Expected a file of sources and one of targets, but every line of both has a tab, as a table's "
                 "has. To train on two tables, end their names in .tsv; or put blanks in place of the tabs."
             )
-        return _aligned(
-            *sides, *("the open file" if isinstance(one, io.TextIOBase) else one for one in several)
-        )
+        return _aligned(*sides, name_of(several[0]), name_of(several[1]))
     if len(several) == 2 and all(_is_column(one) for one in several) and set(map(len, several)) != {2}:
         return _aligned(_texts(several[0]), _texts(several[1]), "the first list", "the second list")
     table = pair_table(data, encoding, wanted)
@@ -63,21 +61,25 @@ def read_sources(data: Any, encoding: str, trained: Columns | None) -> list[str]
             return _texts(data)
         table = pair_table(data, encoding, trained or Columns())
         if (cells := source_cells(table, trained)) is None:
-            cells = table.texts(choose_columns(table, Columns(), False).source).tolist()
+            cells = table.texts(choose_columns(table, Columns(), insist=False).source).tolist()
         return cells
     lines = read_lines(data, encoding)
     if named_as_table(data) or (trained and _tabbed(lines)):
-        table = pair_table(io.StringIO("\n".join(lines)), encoding, trained or Columns(), str(data), True)
+        table = pair_table(
+            io.StringIO("\n".join(lines)), encoding, trained or Columns(), name_of(data), loose=True
+        )
         if (cells := source_cells(table, trained)) is not None:
             return _with_blank_lines(cells, table.lines.tolist(), lines)
         if len(table.names) > 1:
-            log.warning(f"{data} has no header that names its sources, so each whole line is translated.")
+            log.warning(
+                f"{name_of(data)} has no header that names its sources, so each whole line is translated."
+            )
     return lines
 
 
-def read_lines(file: Any, encoding: str) -> list[str]:
+def read_lines(file: Source, encoding: str) -> list[str]:
     """Only a line feed ends a line, as for `wc -l`, unless there is none. U+2028 and a stray return do not."""
-    if not isinstance(file, io.TextIOBase) and os.path.isdir(file):
+    if is_folder(file):
         raise ElmanError(f"Expected a file with a line for each example, but {file} is a folder.")
     text = table_text(file, encoding, as_written=True)
     end = "\n" if "\n" in text.rstrip() or "\r" not in text.rstrip() else "\r"
@@ -93,7 +95,7 @@ def _with_blank_lines(cells: list[str], places: list[int], lines: list[str]) -> 
     return [rows.get(at, "") for at in below]
 
 
-def _aligned(sources: list[str], targets: list[str], first: object, second: object) -> Pairs:
+def _aligned(sources: list[str], targets: list[str], first: str, second: str) -> Pairs:
     count = min(len(sources), len(targets))
     if "".join(sources[count:] + targets[count:]).strip():  # blank lines at one file's end shift nothing
         sides = zip(sources, targets, strict=False)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from elman.errors import ElmanError
 from elman.formats.arriving import unreadable
+from elman.formats.sources import Source
 from elman.formats.table_layout import is_summary, split_line
 from elman.formats.table_numbers import check_decimal, has_digits, read_number, shown_mark
-from elman.formats.text import Source
+from elman.wording import counted
 
 log = logging.getLogger("elman")
 DELIMITERS = "\t;|, "  # the first of these that a line holds divides it
@@ -40,7 +41,7 @@ class RowReader:
 
     def __init__(self, width: int, inputs: Sequence[str] = (), decimal: str | None = None) -> None:
         if inputs and len(inputs) != width:
-            raise ElmanError(f"The model takes {_columns(width)}, but --inputs names {len(inputs)}.")
+            raise ElmanError(f"The model takes {counted(width, 'column')}, but --inputs names {len(inputs)}.")
         check_decimal(decimal)
         self.width, self.inputs, self.decimal = width, inputs, decimal
         # All that a later run needs to read on.
@@ -69,7 +70,7 @@ class RowReader:
             advice = "" if len(fields) < count or self.inputs else ". Choose columns with --inputs"
             if advice and delimiter == "," and len(fields) <= 2 * count:
                 advice += ", or pass `--decimal ,` if these are decimal commas"
-            raise BadRow(f"expected {_columns(count)}, but got {len(fields)}{advice}")
+            raise BadRow(f"expected {counted(count, 'column')}, but got {len(fields)}{advice}")
         cells = [fields[at] for at in places]
         # Between semicolons a comma is a decimal mark, even where it could group thousands.
         commas = (
@@ -168,7 +169,9 @@ def read_rows(source: Source, width: int, encoding: str = "utf-8", decimal: str 
     table = read_table(source, encoding, decimal=decimal)
     names = table.names if len(table.names) <= width else [*filter(table.is_numeric, table.names)]
     if len(names) != width:
-        raise ElmanError(f"{table.place(0)}: expected {_columns(width)}, but got {len(table.names)}.")
+        raise ElmanError(
+            f"{table.place(0)}: expected {counted(width, 'column')}, but got {len(table.names)}."
+        )
     for name in table.names:
         if name not in names:
             log.warning(f"The column {name!r:.80} of {table.source} does not hold numbers, and is left out.")
@@ -177,7 +180,3 @@ def read_rows(source: Source, width: int, encoding: str = "utf-8", decimal: str 
         row, column = gaps[0, 0], table.names.index(names[gaps[0, 1]])
         raise ElmanError(f"{table.place(row)}: expected a number, but column {column + 1} has none.")
     return Numbers(rows, names if table.has_header else [])
-
-
-def _columns(count: int) -> str:
-    return "1 column" if count == 1 else f"{count} columns"

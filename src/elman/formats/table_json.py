@@ -14,11 +14,13 @@ from elman.formats.table import TEXT, Table
 
 # Numbers stay as written: a label 1.10 is not the label 1.1.
 parse = partial(json.loads, parse_float=str, parse_int=str, parse_constant=str)
+JSON = (".json", ".jsonl", ".ndjson")
+JSON_LIST = re.compile(r"\s*\[\s*\{")
 _OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["'}]""")
 
 
 def is_json(text: str, source: str) -> bool:
-    return bool(_OPENING.match(text)) or source.lower().endswith((".jsonl", ".ndjson", ".json"))
+    return bool(_OPENING.match(text)) or source.lower().endswith(JSON)
 
 
 def text_of(value: Any) -> str:

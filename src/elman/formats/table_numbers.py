@@ -31,7 +31,7 @@ MISSING = frozenset(
         "\u2014",
     ]
 )
-_LARGEST = 1e30  # leaves float32 room to compute in
+LARGEST = 1e30  # leaves float32 room to compute in
 _CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
 _DRESS = re.compile(
     rf"[{_CURRENCY}]\s*|\s*[{_CURRENCY}%]$|(?<=[0-9])[ '\u2019\xa0\u202f](?=[0-9]{{3}}(?![0-9]))"
@@ -115,9 +115,9 @@ def read_numbers(cells: np.ndarray, given: str | None, usual: str | None) -> NDA
 
 
 def check_range(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    if (outside := np.abs(values) > _LARGEST).any():
+    if (outside := np.abs(values) > LARGEST).any():
         raise BadCell(
-            int(outside.argmax()), f"which is past the limit of {_LARGEST:g}. Mend it, or leave it empty"
+            int(outside.argmax()), f"which is past the limit of {LARGEST:g}. Mend it, or leave it empty"
         )
     return values
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -13,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from elman.errors import ElmanError
+from elman.formats.sources import Source, each_source, is_file, is_folder, name_of
 from elman.formats.table import TEXT, Table, list_columns
 from elman.formats.table_json import is_json, read_json
 from elman.formats.table_kinds import table_text
 from elman.formats.table_layout import SAMPLE_ROWS, Layout, Record, find_dialect, records
 from elman.formats.table_numbers import check_decimal
+from elman.wording import counted
 
 log = logging.getLogger("elman")
 _CHUNK_CELLS = 200_000  # held as Python's strings at one time
@@ -37,28 +37,21 @@ def read_table(
     `header` says whether a file has one, where that is known. `names` are columns that it should have.
     """
     check_decimal(decimal)
-    several = (
-        isinstance(data, list | tuple) and data and all(_is_file(d) or hasattr(d, "columns") for d in data)
-    )
     tables = [
-        _read_file(one, encoding, header, names) if _is_file(one) else _from_python(one)
-        for one in (data if several else [data])
+        _read_file(one, encoding, header, names) if is_file(one) else _from_python(one)
+        for one in each_source(data)
     ]
     for table in tables:
         if not (len(table) and table.columns):
             raise ElmanError(f"Expected rows of data in {table.source}, but it has none.")
     if hasattr(data, "columns") and not tables[0].has_header and any(map(str.isdecimal, names)):
         log.warning("Columns without names are counted from 1, so 1 is the DataFrame's column 0.")
-    return replace(_joined(tables), decimal=decimal)
+    return replace(join_tables(tables), decimal=decimal)
 
 
-def _is_file(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike | io.TextIOBase)
-
-
-def _read_file(path: Any, encoding: str, header: bool | None, names: Sequence[str]) -> Table:
-    source = "the open file" if isinstance(path, io.TextIOBase) else str(path)
-    if os.path.isdir(source):
+def _read_file(path: Source, encoding: str, header: bool | None, names: Sequence[str]) -> Table:
+    source = name_of(path)
+    if is_folder(path):
         raise ElmanError(f"Expected a table, but {source} is a folder. Name the files in it.")
     text = table_text(path, encoding)
     if is_json(text, source):
@@ -110,11 +103,8 @@ def _gather(
             if len(cells) < width:
                 short += [line] * any(heading[len(cells) :] if heading else [True])
                 cells += [""] * (width - len(cells))
-            elif len(cells) > width and "".join(cells[width:]).strip():
-                raise ElmanError(
-                    f"{source}, line {line}: expected {width} cells, but got {len(cells)}. "
-                    "Put quotation marks around a cell that holds the delimiter."
-                )
+            elif len(cells) > width:
+                check_no_more(cells, width, f"{source}, line {line}")
         lines.append(np.array([line for line, _ in chunk], np.int64))
         for part, column in zip(parts, zip(*(cells for _, cells in chunk), strict=False), strict=False):
             part.append(np.array(column, TEXT))
@@ -124,6 +114,14 @@ def _gather(
             f"{width} cells. The last ones are read as empty."
         )
     return [np.concatenate(parts.pop(0)) for _ in range(width)], np.concatenate(lines)
+
+
+def check_no_more(cells: list[str], width: int, place: str) -> None:
+    if "".join(cells[width:]).strip():
+        raise ElmanError(
+            f"{place}: expected {counted(width, 'cell')}, but got {len(cells)}. "
+            "Put quotation marks around a cell that holds the delimiter."
+        )
 
 
 def _note_skipped(source: str, where: str, rows: list[Record]) -> None:
@@ -178,7 +176,8 @@ def _from_python(data: Any) -> Table:
     return Table(named, np.arange(1, len(frame) + 1), "the DataFrame", has_header)
 
 
-def _joined(tables: list[Table]) -> Table:
+def join_tables(tables: list[Table]) -> Table:
+    """The rows of all, under the columns in the first's order."""
     first = tables[0]
     if len(tables) == 1:
         return first

@@ -5,26 +5,24 @@ from __future__ import annotations
 import codecs
 import io
 import logging
-import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
 from elman.errors import ElmanError
+from elman.formats.sources import Source, files_under, is_file, is_folder, is_path, name_of
 
-Source = str | os.PathLike[str] | TextIO
 log = logging.getLogger("elman")
-_PIECE = 1 << 20  # bytes or characters read at a time
+MAX_LINE = 1 << 26  # characters, where a line is a row or an example
+_PIECE = 1 << 20  # characters read at a time
+_LINE_END = re.compile(r"[\r\n]")
 
 
 class _NoText(ElmanError):
     """An empty or binary file, which a folder may well hold beside its texts."""
-
-
-class _BadByte(Exception):
-    pass
 
 
 def read_text(
@@ -35,6 +33,31 @@ def read_text(
     `as_written` leaves carriage returns as they are.
     """
     return "".join(read_in_pieces(sources, encoding, as_written=as_written))
+
+
+def read_records(
+    source: Source, encoding: str, *, as_written: bool = False, one_value: re.Pattern[str] | None = None
+) -> str:
+    """As `read_text`, where each line is a record and so has a limit.
+
+    A text that opens with `one_value` has none: JSON documents are often written on one line.
+    """
+    pieces: list[str] = []
+    length = 0  # of the last line so far
+    for piece in read_in_pieces(source, encoding, as_written=as_written):
+        last_end = max(piece.rfind("\n"), piece.rfind("\r"))
+        first_end = _LINE_END.search(piece) if last_end >= 0 else None
+        length += first_end.start() if first_end else len(piece)
+        if length > MAX_LINE and not (one_value and one_value.match(pieces[0])):
+            line = plain_line_ends("".join(pieces)).count("\n") + 1
+            raise ElmanError(
+                f"{name_of(source)}, line {line}: expected a row or an example on each line, but this one has "
+                f"over {MAX_LINE:,} characters, the limit. Check that this is the file you meant."
+            )
+        if first_end:
+            length = len(piece) - last_end - 1
+        pieces.append(piece)
+    return "".join(pieces)
 
 
 def read_in_pieces(
@@ -56,29 +79,34 @@ def plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)  # unlike codecs.lookup, refuses codecs that are not for text
+    except (LookupError, UnicodeError) as error:
+        raise ElmanError(f"--encoding must be a name such as utf-8 or cp1252, not {encoding!r}.") from error
+
+
 def _texts(sources: Source | Sequence[Source], encoding: str) -> Iterator[Iterator[str]]:
     for source in sources if isinstance(sources, list | tuple) else [sources]:
-        if isinstance(source, io.TextIOBase):
-            yield _checked(iter(partial(source.read, _PIECE), ""), "The open file")
-        elif not isinstance(source, str | os.PathLike):
+        if not is_file(source):
             raise ElmanError(f"Expected a path or an open text file, but got a {type(source).__name__}.")
-        else:
-            paths = _text_files(Path(source), encoding) if os.path.isdir(source) else [Path(source)]
+        if is_path(source):
+            paths = _text_files(Path(source), encoding) if is_folder(source) else [Path(source)]
             yield from (_read_file(path, encoding) for path in paths)
+        else:
+            yield _pieces(source, "The open file")
 
 
 def _text_files(folder: Path, encoding: str) -> list[Path]:
     paths, skipped = [], []
-    for path in sorted(folder.rglob("*")):
-        inside = path.relative_to(folder)
-        if path.is_file() and not any(part.startswith(".") for part in inside.parts):
-            try:
-                deque(_read_file(path, encoding), 0)  # only its end can show that a file is all text
-                paths.append(path)
-            except _NoText:
-                skipped.append(str(inside))
-    names = ", ".join(skipped[:10]) + (f" and {len(skipped) - 10} more" if len(skipped) > 10 else "")
+    for path in files_under(folder):
+        try:
+            deque(_read_file(path, encoding), 0)  # only its end can show that a file is all text
+            paths.append(path)
+        except _NoText:
+            skipped.append(str(path.relative_to(folder)))
     if skipped:
+        names = ", ".join(skipped[:10]) + (f" and {len(skipped) - 10} more" if len(skipped) > 10 else "")
         log.warning(f"Skipped in {folder}, as empty, binary or UTF-16 (see --encoding): {names}.")
     if not paths:
         raise ElmanError(f"The folder {folder} holds no text files.")
@@ -86,80 +114,62 @@ def _text_files(folder: Path, encoding: str) -> list[Path]:
 
 
 def _read_file(path: Path, encoding: str) -> Iterator[str]:
-    line, column, last = 1, 1, ""
+    check_encoding(encoding)
     try:
-        with path.open("rb") as file:
-            for piece in _checked(_decoded(file, encoding, path), path):
-                yield piece
-                text, last = _after(last, piece), piece[-1]
-                line += text.count("\n")
-                column = len(text) - text.rfind("\n") if "\n" in text else column + len(text)
+        with path.open("rb") as raw:
+            codec = codecs.lookup(encoding).name
+            # Without a byte-order mark, `bytes.decode` takes these as little-endian, but a text file refuses.
+            if codec in ("utf-16", "utf-32") and not re.match(b"\xff\xfe|(\0\0)?\xfe\xff", raw.peek(4)):
+                codec += "-le"
+            with io.TextIOWrapper(raw, codec, "surrogateescape", newline="") as file:
+                yield from _wholly_decoded(_pieces(file, path), path, encoding)
     except OSError as error:
         if "\n" in str(path) or len(str(path)) > 255:
             raise ElmanError("Expected a path, but this looks like text. Pass io.StringIO(text).") from error
         raise ElmanError(f"Cannot read {path}: {error.strerror}.") from error
-    except _BadByte as error:
-        raise ElmanError(
-            f"{path} is not {encoding} text: line {line}, column {column} {error}. "
-            "Name its encoding with --encoding; files from Windows are often cp1252."
-        ) from error
 
 
-def _decoded(file: BinaryIO, encoding: str, name: object) -> Iterator[str]:
-    """Ends, at a byte that does not fit, only after all the text before it."""
-    try:
-        "".encode(encoding)  # refuses codecs that are not for text
-    except (LookupError, UnicodeError) as error:
-        raise ElmanError(f"--encoding must be a name such as utf-8 or cp1252, not {encoding!r}.") from error
-    data, done = file.read(_PIECE), 0
-    codec = codecs.lookup(encoding).name
-    if codec in ("utf-16", "utf-32") and not data.lstrip(b"\0").startswith((b"\xff\xfe", b"\xfe\xff")):
-        codec += "-le"  # as bytes.decode takes it; the incremental decoder insists on a mark
-    decoder = codecs.getincrementaldecoder(codec)()
-    while True:
-        state = decoder.getstate()
-        try:
-            yield decoder.decode(data, final=not data)
-        except UnicodeDecodeError as error:
-            if b"\0" in data:
-                raise _binary(name) from error
-            good = len(data) - len(error.object) + error.start
-            decoder.setstate(state)
-            yield decoder.decode(data[: max(good, 0)])
-            raise _BadByte(f"(byte {done + good}) holds 0x{error.object[error.start]:02x}") from error
-        if not data:
-            return
-        data, done = file.read(_PIECE), done + len(data)
-
-
-def _plain(pieces: Iterable[str]) -> Iterator[str]:
-    last = ""
-    for piece in pieces:
-        if text := _after(last, piece):
-            yield text
-        last = piece[-1]
-
-
-def _after(last: str, piece: str) -> str:
-    """The piece with plain line ends, given the character before it: a "\\r\\n" can fall across two."""
-    return plain_line_ends(piece.removeprefix("\n") if last == "\r" else piece)
-
-
-def _checked(pieces: Iterable[str], name: object) -> Iterator[str]:
-    """Without a byte-order mark or empty pieces."""
+def _pieces(file: TextIO, name: object) -> Iterator[str]:
+    """None is empty, and the first has no byte-order mark."""
     empty = blank = True
-    for at, piece in enumerate(filter(None, pieces)):
-        if "\0" in piece:
-            raise _binary(name)
-        if text := piece if at else piece.removeprefix("\ufeff"):
-            empty, blank = False, blank and text.isspace()
-            yield text
+    try:
+        for at, piece in enumerate(iter(partial(file.read, _PIECE), "")):
+            if "\0" in piece:
+                raise _NoText(
+                    f"{name} looks like a binary file, not text: it holds NUL bytes. "
+                    "If it is UTF-16 text, pass --encoding utf-16."
+                )
+            if text := piece if at else piece.removeprefix("\ufeff"):
+                empty, blank = False, blank and text.isspace()
+                yield text
+    except UnicodeDecodeError as error:
+        raise _NoText(f"{name} is not {error.encoding} text ({error.reason}). Check its encoding.") from error
     if blank:
         raise _NoText(f"{name} is empty{'' if empty else ' but for blanks'}: there is no text to read.")
 
 
-def _binary(name: object) -> _NoText:
-    return _NoText(
-        f"{name} looks like a binary file, not text: it holds NUL bytes. "
-        "If it is UTF-16 text, pass --encoding utf-16."
-    )
+def _wholly_decoded(pieces: Iterable[str], path: Path, encoding: str) -> Iterator[str]:
+    """Gives the place of the first byte that did not decode, which the text holds as a surrogate."""
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line, column = 1, 0  # of the last character so far
+    for piece in pieces:
+        text, stray = line_ends.decode(piece), ""
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            text, stray = text[: error.start + 1], text[error.start]
+        line += text.count("\n")
+        column = len(text) - text.rfind("\n") - 1 if "\n" in text else column + len(text)
+        if stray:
+            raise ElmanError(
+                f"{path} is not {encoding} text: line {line}, column {column} holds the byte {ord(stray) & 0xFF:#04x}. "
+                "Name its encoding with --encoding; files from Windows are often cp1252."
+            )
+        yield piece
+
+
+def _plain(pieces: Iterable[str]) -> Iterator[str]:
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)  # a "\r\n" can fall across two pieces
+    yield from filter(None, map(line_ends.decode, pieces))
+    if last := line_ends.decode("", final=True):
+        yield last

@@ -11,9 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.errors import ElmanError
-from elman.formats.text import Source, read_text
+from elman.formats.sources import Source, name_of
+from elman.formats.table_numbers import LARGEST
+from elman.formats.text import read_records
+from elman.wording import counted
 
 Series = NDArray[np.float64]  # [T, D], with NaN where a value is missing
+Header = dict[str, list[str]]  # the words after each @key, which is in lower case
 Channel = tuple[slice | list[int], list[float]]  # its rows in the series, and its values
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
 _CHANNEL = re.compile(r":((?:\([^()]*\)|[^:])*+)")  # a time of day has colons too
@@ -22,11 +26,11 @@ MAX_UNWRITTEN = 1 << 27  # missing values that a file implies, as where one chan
 
 def read_ts(path: Source, encoding: str = "utf-8") -> tuple[list[Series], list[str] | None]:
     """The series, and their labels if the file has any. A channel shorter than its fellows ends in NaN."""
-    header: dict[str, list[str]] = {}
+    header: Header = {}
     series: list[Series] = []
     labels: list[str] = []
-    room = MAX_UNWRITTEN
-    for number, line in enumerate(map(str.strip, read_text(path, encoding).split("\n")), 1):
+    unwritten = 0
+    for number, line in enumerate(map(str.strip, read_records(path, encoding).split("\n")), 1):
         if not line or line[0] in "#%":
             continue
         try:
@@ -34,30 +38,32 @@ def read_ts(path: Source, encoding: str = "utf-8") -> tuple[list[Series], list[s
                 _add_to_header(line, header)
                 continue
             timed = _is_true(header, "timestamps")
-            channels = _CHANNEL.findall(f":{line}") if timed else line.split(":")
+            fields = _CHANNEL.findall(f":{line}") if timed else line.split(":")
             if _is_true(header, "classlabel"):
-                labels.append(_label(channels, header["classlabel"][1:]))
-            stated = "".join(header.get("dimensions", ())[:1])[:20]
-            wanted = series[0].shape[1] if series else int(stated) if stated.isdecimal() else None
-            if wanted not in (None, len(channels)):
-                raise ElmanError(f"expected {wanted} channels between colons, but it has {len(channels)}.")
-            length, columns = _timed(channels) if timed else _untimed(channels)
-            if (room := room - sum(length - len(values) for _, values in columns)) < 0:
+                labels.append(_label(fields, header["classlabel"][1:]))
+            wanted = series[0].shape[1] if series else _stated_channels(header)
+            if wanted is not None and wanted != len(fields):
+                raise ElmanError(
+                    f"expected {counted(wanted, 'channel')} between colons, but it has {len(fields)}."
+                )
+            length, channels = _timed(fields) if timed else _untimed(fields)
+            unwritten += sum(length - len(values) for _, values in channels)
+            if unwritten > MAX_UNWRITTEN:
                 raise ElmanError(
                     f"its channels differ so much that over {MAX_UNWRITTEN:,} values would be missing, the limit. "
                     "Resample them to the same times."
                 )
-            series.append(np.full((length, len(columns)), np.nan))
-            for at, (rows, values) in enumerate(columns):
-                series[-1][rows, at] = values
+            series.append(_side_by_side(length, channels))
         except ElmanError as error:
-            raise ElmanError(f"{path}, line {number}: {error}") from None
+            raise ElmanError(f"{name_of(path)}, line {number}: {error}") from None
     if not series:
-        raise ElmanError(f"{path} holds no series: they follow a line that says @data.")
+        raise ElmanError(
+            f"Expected series after a line that says @data, but {name_of(path)} holds no series."
+        )
     return series, labels or None
 
 
-def _add_to_header(line: str, header: dict[str, list[str]]) -> None:
+def _add_to_header(line: str, header: Header) -> None:
     if not line.startswith("@"):
         raise ElmanError(f"expected a header line such as @classLabel or @data, but got {line!r:.40}.")
     key, *values = line.split()
@@ -66,8 +72,13 @@ def _add_to_header(line: str, header: dict[str, list[str]]) -> None:
         raise ElmanError("@targetLabel gives each series a number to predict, but classify needs classes.")
 
 
-def _is_true(header: dict[str, list[str]], key: str) -> bool:
+def _is_true(header: Header, key: str) -> bool:
     return [value.lower() for value in header.get(key, [])[:1]] == ["true"]
+
+
+def _stated_channels(header: Header) -> int | None:
+    stated = "".join(header.get("dimensions", ())[:1])
+    return int(stated) if stated.isdecimal() and len(stated) < 20 else None
 
 
 def _label(fields: list[str], classes: list[str]) -> str:
@@ -101,6 +112,13 @@ def _timed(channels: list[str]) -> tuple[int, list[Channel]]:
     return max(len(rows), 1), [([rows[time] for time in column], [*column.values()]) for column in columns]
 
 
+def _side_by_side(length: int, channels: list[Channel]) -> Series:
+    series = np.full((length, len(channels)), np.nan)
+    for at, (rows, values) in enumerate(channels):
+        series[rows, at] = values
+    return series
+
+
 def _time(text: str) -> float:
     with suppress(ValueError):
         if math.isfinite(number := float(text)):
@@ -117,6 +135,6 @@ def _value(text: str) -> float:
         value = float("nan" if text.strip() in ("?", "") else text)
     except ValueError:
         raise ElmanError(f"expected a number, or ? for a missing one, but got {text!r:.40}.") from None
-    if abs(value) > 1e30:
+    if abs(value) > LARGEST:
         raise ElmanError(f"{text.strip()!r:.40} is too large. Write ? for a missing value.")
     return value

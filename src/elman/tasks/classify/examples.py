@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from elman.errors import ElmanError
+from elman.formats.table_numbers import LARGEST
+from elman.wording import counted
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def as_series(given: Any, place: str) -> np.ndarray:
         series = np.array(given, np.float64)
     except (ValueError, TypeError):
         series = np.empty(0)
-    if series.ndim not in (1, 2) or not series.size or (np.abs(series) > 1e30).any():
+    if series.ndim not in (1, 2) or not series.size or (np.abs(series) > LARGEST).any():
         raise ElmanError(
             f"{place}: expected a series of finite numbers, [time] or [time, channels], but got {given!r:.60}."
         )
@@ -85,4 +87,4 @@ def as_series(given: Any, place: str) -> np.ndarray:
 
 
 def _kind(channels: int) -> str:
-    return f"series of {channels} channel{'s' * (channels > 1)}" if channels else "texts"
+    return f"series of {counted(channels, 'channel')}" if channels else "texts"

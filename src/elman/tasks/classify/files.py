@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from elman.errors import ElmanError
+from elman.formats.sources import suffix
 from elman.formats.table import Table
-from elman.formats.table_kinds import named_as_table, suffix
+from elman.formats.table_kinds import named_as_table
 from elman.formats.table_reader import read_table
-from elman.formats.text import read_text
+from elman.formats.text import read_records, read_text
 from elman.formats.ts import read_ts
 from elman.tasks.classify.examples import Columns, Examples, join
 from elman.tasks.classify.options import ClassifyOptions
@@ -38,7 +39,7 @@ def file_examples(
         elif whole:
             inputs = [read_text(path, options.encoding)]
         else:
-            inputs = [line for line in read_text(path, options.encoding).split("\n") if line.strip()]
+            inputs = [line for line in read_records(path, options.encoding).split("\n") if line.strip()]
             if named_as_table(path) or has_tabs(inputs):
                 raise ElmanError(
                     f"A folder should hold a file of lines for each class, but {path} is a table. "

@@ -9,19 +9,19 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from elman.errors import ElmanError
 from elman.formats.class_folders import check_not_parts, class_files
+from elman.formats.sources import check_not_text, is_file, is_folder, is_path, suffix
 from elman.formats.table import Table
-from elman.formats.table_kinds import named_as_table, suffix
+from elman.formats.table_kinds import named_as_table
 from elman.formats.table_layout import find_dialect
 from elman.formats.table_reader import read_table
-from elman.formats.text import Source, read_text
+from elman.formats.text import read_records
 from elman.formats.ts import read_ts
-from elman.formats.typed_text import check_not_text
 from elman.tasks.classify.examples import Columns, Examples, as_series, join
 from elman.tasks.classify.files import file_examples, has_tabs
 from elman.tasks.classify.options import ClassifyOptions
@@ -29,8 +29,6 @@ from elman.tasks.classify.roles import choose_columns, match_columns
 from elman.tasks.classify.tables import table_examples
 
 log = logging.getLogger("elman")
-_PATH = str | os.PathLike
-_FILE = _PATH | io.TextIOBase
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,9 @@ class Reader:
         items = _items(data)
         if not items:
             raise ElmanError("Expected examples with labels, but got an empty list.")
-        if all(isinstance(item, _PATH) and suffix(item) == ".ts" for item in items):
+        if all(suffix(item) == ".ts" for item in items):
             examples = join(list(map(self._ts, items)))
-        elif all(isinstance(item, _PATH) and os.path.isdir(item) for item in items):
+        elif all(map(is_folder, items)):
             examples = join([self._folder(Path(item)) for item in items])
         elif all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
             labels = ["" if label is None or label != label else str(label) for _, label in items]
@@ -72,18 +70,18 @@ class Reader:
         """From a path, a DataFrame, or a list of texts or of series. `channels` is 0 for a model of texts."""
         if isinstance(data, str) and not channels:
             check_not_text(data)
-        if isinstance(data, _PATH) and suffix(data) == ".ts":
+        if suffix(data) == ".ts":
             return self._ts(data)
-        if isinstance(data, _PATH) and os.path.isdir(data):
+        if is_folder(data):
             return self._folder(Path(data), labelled=False)
-        if isinstance(data, _FILE) and not channels and not named_as_table(data):
-            text = read_text(cast(Source, data), self.options.encoding)
+        if is_file(data) and not channels and not named_as_table(data):
+            text = read_records(data, self.options.encoding)
             lines = text.removesuffix("\n").split("\n")
             if not (self.columns and self._is_table(lines)):
                 return Examples(lines, [""] * len(lines))
-            data = data if isinstance(data, _PATH) else io.StringIO(text)
+            data = data if is_path(data) else io.StringIO(text)
         records = isinstance(data, list) and data and all(isinstance(item, Mapping) for item in data)
-        if isinstance(data, _FILE) or hasattr(data, "columns") or records:
+        if is_file(data) or hasattr(data, "columns") or records:
             return self._table(self._read_table(data), labelled=False)
         if not hasattr(data, "__len__") or not len(data):
             raise ElmanError(
@@ -132,10 +130,10 @@ class Reader:
         if len(items) < 2 or self.columns or options.target or options.inputs or options.id:
             return False
         return all(
-            isinstance(item, _PATH)
+            is_path(item)
             and not named_as_table(item)
             and os.path.isfile(item)
-            and find_dialect(read_text(item, options.encoding)).delimiter == "\0"
+            and find_dialect(read_records(item, options.encoding)).delimiter == "\0"
             for item in items
         )
 
@@ -147,12 +145,12 @@ class Reader:
 
 def _items(data: Any) -> Sequence[Any]:
     """As a list. The inputs and the labels may come apart, as scikit-learn takes them."""
-    if isinstance(data, Iterator) and not isinstance(data, _FILE):
+    if isinstance(data, Iterator) and not is_file(data):
         return list(data)
     if not isinstance(data, list | tuple):
         return [data]
     listed = all(
-        np.iterable(one) and not isinstance(one, _FILE | Mapping) and not hasattr(one, "columns")
+        np.iterable(one) and not (is_file(one) or isinstance(one, Mapping) or hasattr(one, "columns"))
         for one in data
     )
     if len(data) == 2 and listed and len(data[0]) > 2:

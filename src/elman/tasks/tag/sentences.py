@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import io
-import os
 from collections.abc import Collection
-from typing import Any, cast
+from typing import Any
 
 from elman.errors import ElmanError
 from elman.formats.conll import BLANK, Sentence, read_tagged, read_untagged, split_words
-from elman.formats.table_kinds import CONVERTERS, suffix, table_text
+from elman.formats.sources import check_not_text, is_file, suffix
+from elman.formats.table_kinds import CONVERTERS, table_text
 from elman.formats.table_layout import find_dialect
 from elman.formats.table_reader import read_table
-from elman.formats.text import Source
-from elman.formats.typed_text import check_not_text
-
-_FILE = str | os.PathLike | io.TextIOBase
 
 
 def tagged_sentences(data: Any, encoding: str, target: str | None) -> list[Sentence]:
@@ -23,7 +18,7 @@ def tagged_sentences(data: Any, encoding: str, target: str | None) -> list[Sente
     items = data if isinstance(data, list | tuple) else [data]
     if items and all(is_table(item, encoding) for item in items):
         sentences = [one for table in items for one in _from_table(table, encoding, "word", "tag")]
-    elif all(isinstance(item, _FILE) for item in items):
+    elif all(map(is_file, items)):
         sentences = [one for file in items for one in read_tagged(file, encoding, target).sentences]
     else:
         sentences = list(map(_from_pairs, items))
@@ -39,8 +34,8 @@ def untagged_sentences(data: Any, encoding: str, target: str | None, tags: Colle
         check_not_text(data)
     if is_table(data, encoding):
         return _from_table(data, encoding, "word")
-    if isinstance(data, _FILE):
-        return read_untagged(cast(Source, data), encoding, target, tags).sentences
+    if is_file(data):
+        return read_untagged(data, encoding, target, tags).sentences
     sentences = []
     for item in data if hasattr(data, "__iter__") else [data]:
         words = split_words(item) if isinstance(item, str) else item

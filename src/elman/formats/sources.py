@@ -1,0 +1,57 @@
+"""What a caller may give as a file, and what messages call it."""
+
+from __future__ import annotations
+
+import io
+import os
+from pathlib import Path
+from typing import Any, TextIO, TypeGuard
+
+from elman.errors import ElmanError
+
+FilePath = str | os.PathLike[str]
+Source = FilePath | TextIO
+
+
+def is_path(data: object) -> TypeGuard[FilePath]:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_file(data: object) -> TypeGuard[Source]:
+    """Whether it is a path or an open text file, and not the data itself."""
+    return is_path(data) or isinstance(data, io.TextIOBase)
+
+
+def is_folder(data: object) -> bool:
+    return is_path(data) and os.path.isdir(data)
+
+
+def each_source(data: Any) -> list[Any]:
+    """The files or DataFrames in a list of them. Any other list is itself the data."""
+    several = isinstance(data, list | tuple) and all(is_file(one) or hasattr(one, "columns") for one in data)
+    return list(data) if several and data else [data]
+
+
+def name_of(source: Source) -> str:
+    return str(source) if is_path(source) else "the open file"
+
+
+def suffix(data: object) -> str:
+    return Path(data).suffix.lower() if is_path(data) else ""
+
+
+def files_under(folder: Path) -> list[Path]:
+    """At any depth and in order, without the hidden ones."""
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+
+
+def check_not_text(given: str) -> None:
+    """Refuses a sentence that was given for a path."""
+    if " " in given and os.sep not in given and not os.path.exists(given):
+        raise ElmanError(
+            f"There is no file {given!r:.60}. If that is the text itself, put it in a file or, in Python, in a list."
+        )
