@@ -4,88 +4,96 @@ import io
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 import torch
 from commands import command
-from pictures import draw, save_encoder, tiny_resnet
+from manual_files import ROOT, write_all
 
 import elman
 
-ROOT = Path(__file__).parents[1]
-QUICK = {"steps": 1, "hidden": 4, "threads": 1}
-PICTURES = ["dog.jpg", "beach.png", *(f"{n}.png" for n in range(10))]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICK = {"steps": 1, "hidden": 4, "threads": 1}
+# They install, download or take minutes. What follows `elman` in a torchrun line is run as one process.
+NOT_RUN = ("make ", "pip install ", "hf download ", "python benchmarks/")
+
+
+@pytest.fixture(scope="module")
+def _originals(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("manual"))
+        write_all()
+        return Path.cwd()
 
 
 @pytest.fixture
-def _files(tmp_path, monkeypatch):
+def _files(_originals, tmp_path, monkeypatch):
+    shutil.copytree(_originals, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    random, rows = np.random.default_rng(0), 100
-    x, y = random.random((2, rows)).round(2)
-    hours, days = (pd.date_range("2024-01-01", periods=rows, freq=unit) for unit in "hD")
-    texts = {"title": "Works", "body": [f"for {n} days or so" for n in range(rows)], "stars": [1, 5] * 50}
-    rain = {"day": days, "rain": x, "wind": ["NW", "S"] * 50}
-    tables = {
-        "load": {"time": hours, "kw": y},
-        "sales": {"day": days, "sold": y, "price": x},
-        "prices": {"day": days, "price": x},
-        "rain": rain,
-        "river": rain | {"flow": y},
-        "reviews": texts,
-        "other": texts,
-        "sensors": {"trial": np.arange(rows) // 5, "ax": x, "activity": ["walk"] * 50 + ["run"] * 50},
-    }
-    for name, columns in tables.items():
-        pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
-    for name in ("plays", "other"):
-        Path(f"{name}.txt").write_text("ROMEO: To be or not to be, that is the question.\n" * 20)
-    pictures = [draw(Path(name), "red", seed).name for seed, name in enumerate(PICTURES)]
-    for part in ("train", "test"):
-        pd.DataFrame({"image": pictures, "caption": "A red ball."}).to_csv(f"{part}.csv", index=False)
-    Path("new.txt").write_text("Works well.\n")
-    Path("BasicMotions_TRAIN.ts").write_text("@classLabel true a b\n@data\n" + "1,2,3:a\n3,1,1:b\n" * 5)
-    words = enumerate([("The", "DET"), ("fox", "NOUN")], 1)
-    sentence = "".join(f"{at}\t{word}\t_\t{tag}" + "\t_" * 6 + "\n" for at, (word, tag) in words)
-    for part in ("train", "dev", "test"):
-        Path(f"{part}.conllu").write_text(f"{sentence}\n" * 10)
-    shutil.copy(ROOT / "tests" / "bundle" / "version1" / "text.elman", "plays.elman")
 
 
 def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 
 
+def shell_lines(page):
+    joined = re.sub(r"(?:\\|(?<=\|))\n", " ", blocks(page, "sh"))
+    typed = re.findall(r"^\$ (.*)", blocks(page, "console"), re.MULTILINE)
+    return [line for line in [*joined.splitlines(), *typed] if line and not line.startswith(NOT_RUN)]
+
+
+def pages_with(examples):
+    return pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
+
+
 @pytest.mark.usefixtures("_files")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
-)
+@pages_with(lambda page: blocks(page, "python"))
 def test_the_python_examples_run(page, monkeypatch):
     if page.stem == "gpu" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     train = elman.train
 
     def train_quickly(task, data, minutes=None, **options):
-        more = {"encoder": save_encoder(Path("encoder"), tiny_resnet())} if task == "caption" else {}
+        more = {"encoder": "encoder"} if task == "caption" else {}
         return train(task, data, progress=False, **options | QUICK | more)
 
     monkeypatch.setattr(elman, "train", train_quickly)
     exec(blocks(page, "python"), {})
 
 
+def quickly(words):
+    """The same command with a budget of one step, and a small network unless it names a size."""
+    if words[0] not in ("train", "compare", "trip"):
+        return words
+    if "--minutes" in words:
+        del words[words.index("--minutes") : words.index("--minutes") + 2]
+    if "--resume" in words:  # as if the run had crashed at once
+        Path(words[words.index("-o") + 1]).unlink()
+    size = [] if {"--hidden", "--init"} & set(words) else ["--hidden=8"]
+    more = ["--encoder=encoder"] * ("caption" in words) + ["--lengths=8"] * ("compare" in words)
+    return [*words, "--steps=1", "--threads=1", *size, *more]
+
+
 @pytest.mark.usefixtures("_files")
-@pytest.mark.parametrize("page", ["classify", "tag", "regress", "forecast"])
+@pages_with(shell_lines)
 def test_the_commands_run(page, monkeypatch, capsys):
-    for line in filter(None, blocks(ROOT / "docs" / f"{page}.md", "sh").splitlines()):
-        piped, words, given = re.fullmatch(r"(?:cat (.*) \| )?elman ([^<>]*)(?:< (.*)|> .*)?", line).groups()
-        data = b"".join(Path(name).read_bytes() for name in (piped or given or "").split())
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-        quick = [f"--{name}={value}" for name, value in QUICK.items()] * words.startswith("train")
-        assert command(capsys, *shlex.split(words), *quick).out, line
+    for line in shell_lines(page):
+        if line.startswith("cc "):  # the page's Python has exported what its C includes
+            exec(blocks(page, "python"), {})
+            Path("main.c").write_text(blocks(page, "c"))
+            subprocess.run(f"{line} && ./a.out", shell=True, check=True)
+            continue
+        source, words, file = re.fullmatch(
+            r"(?:(.*) \| |torchrun .* -m )?elman ([^<>|]*)(?:< (.*)|[>|].*)?", line
+        ).groups()
+        source = f"cat {file}" if file else (source or "true").replace(" -f ", " ")
+        piped = subprocess.run(source, shell=True, check=True, capture_output=True).stdout
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
+        printed = command(capsys, *quickly(shlex.split(words, comments=True)))
+        assert printed.out or printed.err, line
 
 
 def test_links_lead_to_pages_and_headings():
