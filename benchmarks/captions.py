@@ -8,14 +8,14 @@ cores, is 18 within 20 minutes.
 """
 
 import argparse
-import os
 import sys
 import time
 from pathlib import Path
 
+from data import public
+
 import elman
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data")) / "flickr8k"
 CONDITIONS = ("attend", "step", "init")
 TARGET = 18
 
@@ -38,13 +38,17 @@ def main():
     missed = False
     for condition in arguments.parts or CONDITIONS[:1]:
         began = time.monotonic()
-        options = {"valid": DATA / "valid.csv", "condition": condition, "threads": arguments.threads}
-        model = elman.train("caption", DATA / "train.csv", **options, **budget)
+        options = {
+            "valid": public("flickr8k/valid.csv"),
+            "condition": condition,
+            "threads": arguments.threads,
+        }
+        model = elman.train("caption", public("flickr8k/train.csv"), **options, **budget)
         minutes = (time.monotonic() - began) / 60
         if arguments.keep:
             arguments.keep.mkdir(parents=True, exist_ok=True)
             model.save(arguments.keep / f"flickr8k-{condition}.elman")
-        figures = model.evaluate(DATA / f"{arguments.score}.csv")
+        figures = model.evaluate(public(f"flickr8k/{arguments.score}.csv"))
         print(
             f"{condition}: {minutes:.1f} minutes, {model.training['epochs']:.1f} epochs, "
             f"{model.info()['parameters']:,} parameters; {figures['count']:,} {arguments.score} pictures got "

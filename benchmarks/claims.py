@@ -6,13 +6,12 @@ Training goes by steps, so only `speed` depends on the machine, and it alone use
 """
 
 import argparse
-import os
 import statistics
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
+from data import public
 
 import elman
 from elman.cli.figures import print_figures
@@ -21,8 +20,6 @@ from elman.memory.trip.summary import against_chance, describe
 from elman.models.backbone import build_backbone
 from elman.models.rivals import Rival
 from elman.models.shape import Shape
-
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def weights(module):
@@ -93,7 +90,7 @@ def shift(_):
 
 def decay(_):
     """Character models of tiny Shakespeare: the gradient that reaches the state k steps back."""
-    text = DATA / "tinyshakespeare" / "input.txt"
+    text = public("tinyshakespeare/input.txt")
     for cell in ("rnn", "lstm"):
         model = elman.train("text", text, cell=cell, hidden=96, batch=32, steps=1000, progress=False)
         found = model.probe(text, window=128)

@@ -8,17 +8,15 @@ motions use the UEA archive's splits, with the mean of 5 seeds. names (each once
 """
 
 import argparse
-import os
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from data import public
 from sklearn.model_selection import train_test_split
 
 import elman
-
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def lines(path):
@@ -31,24 +29,24 @@ def fifth_aside(pairs):
 
 def ewt():
     train, dev, test = (
-        DATA / "ud_english_ewt" / f"en_ewt-ud-{part}.conllu" for part in ("train", "dev", "test")
+        public("ud_english_ewt") / f"en_ewt-ud-{part}.conllu" for part in ("train", "dev", "test")
     )
     return "tag", train, test, [{"valid": dev}], 0.945
 
 
 def archive(folder, name, target):
-    train, test = (DATA / folder / f"{name}_{part}.ts" for part in ("TRAIN", "TEST"))
+    train, test = (public(folder) / f"{name}_{part}.ts" for part in ("TRAIN", "TEST"))
     return "classify", train, test, [{"seed": seed} for seed in range(5)], target
 
 
 def names():
-    files = sorted((DATA / "names").glob("*.txt"))
+    files = sorted(public("names").glob("*.txt"))
     pairs = [(name, path.stem) for path in files for name in dict.fromkeys(lines(path))]
     return "classify", *fifth_aside(pairs), [{}], None
 
 
 def sentiment():
-    files = sorted((DATA / "sentiment").glob("*_labelled.txt"))
+    files = sorted(public("sentiment").glob("*_labelled.txt"))
     pairs = [tuple(line.rsplit("\t", 1)) for path in files for line in lines(path)]
     return "classify", *fifth_aside(pairs), [{}], None
 
@@ -97,8 +95,6 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"the cases are {', '.join(CASES)}, not {', '.join(unknown)}")
-    if not DATA.is_dir():
-        parser.error(f"{DATA} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
     met = [
         run(name, options.keep, minutes=options.minutes, threads=options.threads) for name in options.cases
     ]

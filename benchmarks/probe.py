@@ -10,10 +10,10 @@ target is for two cores.
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from shakespeare import DATA, elman
+from command import run_elman
+from data import public
 
 TARGET = 60  # seconds
 
@@ -24,9 +24,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--keep", type=Path, help="keep the report, and any model that was trained, here")
     options = parser.parse_args()
-    source = DATA / "tinyshakespeare" / "input.txt"
-    if not source.is_file():
-        parser.error(f"{source} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
+    source = public("tinyshakespeare/input.txt")
     text = source.read_text("utf-8")
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -35,15 +33,14 @@ def main():
         last_tenth.write_text(text[int(0.9 * len(text)) :], "utf-8")
         model = options.model or folder / "plays.elman"
         if not options.model:
-            elman("train", "text", source, "-o", model, "--minutes", options.minutes)
-        began = time.perf_counter()
-        result = elman("probe", model, last_tenth, "--report", folder / "memory.html")
-        seconds = time.perf_counter() - began
-        print("{cell}, {layers} x {hidden} units, {parameters:,} parameters".format(**elman("info", model)))
+            run_elman("train", "text", source, "-o", model, "--minutes", options.minutes)
+        result, used = run_elman("probe", model, last_tenth, "--report", folder / "memory.html")
+        facts, _ = run_elman("info", model)
+        print("{cell}, {layers} x {hidden} units, {parameters:,} parameters".format(**facts))
 
     print(result["verdict"])
-    print(f"{seconds:.1f} s; the target of {TARGET} s is {'met' if seconds < TARGET else 'missed'}")
-    sys.exit(seconds >= TARGET)
+    print(f"{used.seconds:.1f} s; the target of {TARGET} s is {'met' if used.seconds < TARGET else 'missed'}")
+    sys.exit(used.seconds >= TARGET)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,14 @@ line of `--log`, so it leaves out start-up. By default each process gets 32 rows
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+from data import public
+
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 CONTENDERS = {"one process": ([], 32), "two": (TORCHRUN, 64), "two, one batch": (TORCHRUN, 32)}
 WINDOW = 32
@@ -27,7 +27,7 @@ def speed(launcher, batch, steps, folder):
     command = (
         [sys.executable, *launcher, "-m", "elman", "--"] if launcher else [sys.executable, "-m", "elman"]
     )
-    command += ["train", "text", DATA / "tinyshakespeare" / "input.txt", "-o", Path(folder, "model.elman")]
+    command += ["train", "text", public("tinyshakespeare/input.txt"), "-o", Path(folder, "model.elman")]
     command += [f"--log={log}", f"--steps={steps}", f"--batch={batch}", f"--window={WINDOW}"]
     subprocess.run([*command, "--hidden=256", "--threads=1", "--device=cpu"], check=True, capture_output=True)
     _, first, *_, last = map(json.loads, log.read_text().splitlines())

@@ -11,16 +11,14 @@ Times are the whole process's. The targets are for two cores.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from command import run_elman
+from data import public
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 MILLION = """
 import sys, numpy as np, pandas as pd
 random, rows = np.random.default_rng(0), 1_000_000
@@ -34,15 +32,11 @@ frame.to_csv(sys.argv[1], index=False)
 
 def elman(*arguments):
     """The command's figures, with its seconds and its peak memory."""
-    began = time.perf_counter()
-    figures, usage = run_elman(*arguments)
-    gibibytes = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    return figures | {"seconds": time.perf_counter() - began, "gibibytes": gibibytes}
+    figures, used = run_elman(*arguments)
+    return figures | {"seconds": used.seconds, "gibibytes": used.mebibytes / 1024}
 
 
 def rows_of(source, start, stop, path):
-    if not source.is_file():
-        sys.exit(f"{source} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
     header, *rows = source.read_text("utf-8").splitlines()
     path.write_text("\n".join([header, *rows[start:stop]]), "utf-8")
     return path
@@ -57,7 +51,7 @@ def report(run, scores, names):
 
 
 def etth1(folder, models, minutes):
-    source, model = DATA / "etth1" / "ETTh1.csv", models / "etth1.elman"
+    source, model = public("etth1/ETTh1.csv"), models / "etth1.elman"
     train, valid = (
         rows_of(source, 0, 8640, folder / "train.csv"),
         rows_of(source, 8640, 11520, folder / "valid.csv"),
@@ -73,7 +67,7 @@ def etth1(folder, models, minutes):
 
 
 def beijing(folder, models, minutes):
-    source, model = DATA / "timeseries" / "pollution.csv", models / "beijing.elman"
+    source, model = public("timeseries/pollution.csv"), models / "beijing.elman"
     train, budget = rows_of(source, 0, 35064, folder / "train.csv"), ["--minutes", minutes] * bool(minutes)
     run = elman("train", "regress", train, "--target", "pm2.5", *budget, "-o", model)
     scores = elman("eval", model, source)

@@ -7,21 +7,14 @@ state carried. The time is the whole process's. The targets are for two cores.
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
+from command import run_elman
+from data import public
+
 TARGETS = {3: 1.50, 10: 1.47}  # minutes: nats a character
-
-
-def elman(*arguments):
-    command = [sys.executable, "-m", "elman", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def main():
@@ -29,27 +22,23 @@ def main():
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("-o", "--output", help="keep the model here")
     options, further = parser.parse_known_args()
-    source = DATA / "tinyshakespeare" / "input.txt"
-    if not source.is_file():
-        parser.error(f"{source} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
+    source = public("tinyshakespeare/input.txt")
     text = source.read_text("utf-8")
 
     with tempfile.TemporaryDirectory() as folder:
         model, last_tenth = options.output or Path(folder, "plays.elman"), Path(folder, "valid.txt")
         last_tenth.write_text(text[int(0.9 * len(text)) :], "utf-8")
-        began = time.perf_counter()
-        run = elman("train", "text", source, "-o", model, "--minutes", options.minutes, *further)
-        seconds = time.perf_counter() - began
-        scores = elman("eval", model, last_tenth)
+        run, used = run_elman("train", "text", source, "-o", model, "--minutes", options.minutes, *further)
+        scores, _ = run_elman("eval", model, last_tenth)
 
     print("{cell}, {layers} x {hidden} units, {parameters:,} parameters".format(**run))
-    print(f"{seconds:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
+    print(f"{used.seconds:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
     print(f"loss {scores['loss']:.4f} nats ({scores['bits']:.3f} bits) on {scores['count']:,} characters")
     print("{name} baseline {loss:.4f}".format(**scores["baseline"]))
     target = TARGETS.get(options.minutes)
     if target is None:
         return 0
-    met = scores["loss"] <= target and seconds <= 60 * options.minutes
+    met = scores["loss"] <= target and used.seconds <= 60 * options.minutes
     print(f"target, {target:.2f} in {options.minutes:g} minutes: {'met' if met else 'MISSED'}")
     return 0 if met else 1
 

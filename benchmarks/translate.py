@@ -8,26 +8,20 @@ validates on `val` and scores `test_2016_flickr`. The targets are for two cores:
 """
 
 import argparse
-import os
 import random
 import re
 import time
 from pathlib import Path
 
+from data import lines, public
 from sacrebleu.metrics import BLEU
 
 import elman
 from elman.cli.figures import print_figures
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
-
-
-def lines(path):
-    return path.read_text("utf-8").removesuffix("\n").split("\n")
-
 
 def cmudict(train):
-    entries = (line.partition("#")[0].split(maxsplit=1) for line in lines(DATA / "cmudict" / "cmudict.dict"))
+    entries = (line.partition("#")[0].split(maxsplit=1) for line in lines(public("cmudict/cmudict.dict")))
     pairs = [(word, re.sub(r"\d", "", sounds).strip()) for word, sounds in entries if not word.endswith(")")]
     random.Random(0).shuffle(pairs)
     test, rest = pairs[: len(pairs) // 20], pairs[len(pairs) // 20 :]
@@ -41,7 +35,7 @@ def cmudict(train):
 
 def multi30k(train):
     rest, valid, test = (
-        [DATA / "multi30k" / f"{part}.{language}" for language in ("de", "en")]
+        [public("multi30k") / f"{part}.{language}" for language in ("de", "en")]
         for part in ("train", "val", "test_2016_flickr")
     )
     model = train(rest, 25, valid=valid)

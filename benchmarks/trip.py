@@ -7,11 +7,10 @@ an LSTM, which should be solved within 5. The targets are for two cores.
 """
 
 import argparse
-import json
-import subprocess
 import sys
-import time
 from pathlib import Path
+
+from command import run_elman
 
 from elman.memory.trip.summary import verdict
 
@@ -30,16 +29,14 @@ def main():
     status = 0
     for name in given.parts or PARTS:
         options, minutes = PARTS[name]
-        command = [sys.executable, "-m", "elman", "trip", "--json", *options.split()]
+        command = ["trip", *options.split()]
         command += ["--minutes", str(given.minutes)] if given.minutes else []
         if given.keep:
             given.keep.mkdir(parents=True, exist_ok=True)
             command += ["--report", str(given.keep / f"trip-{name}.html")]
-        began = time.perf_counter()
-        rows = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        seconds = time.perf_counter() - began
-        met = seconds <= 60 * minutes and (name != "far" or rows[0]["verdict"] == "solved")
-        print(f"\n{name}: {seconds:.1f} s", *verdict(rows), sep="\n")
+        rows, used = run_elman(*command)
+        met = used.seconds <= 60 * minutes and (name != "far" or rows[0]["verdict"] == "solved")
+        print(f"\n{name}: {used.seconds:.1f} s", *verdict(rows), sep="\n")
         print(f"target, {minutes} minutes: {'met' if met else 'MISSED'}")
         status |= not met
     return status

@@ -5,36 +5,30 @@
 
 `ptb` trains on the usual training part, and `elman eval` scores the other two, each as one stream. The time is
 the whole process's, and the targets are for two cores. `memory` generates a text of two million different
-words and over 256 different characters, trains a few steps on it, and reports the process's peak, on Linux.
+words and over 256 different characters, trains a few steps on it, and reports the process's peak.
 """
 
 import argparse
-import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from command import run_elman
+from data import public
 
-DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / "data"))
 TARGETS = {10: 130, 60: 90}  # minutes: test perplexity
 MOST_MEMORY = 2048  # MiB
 
 
 def ptb(options, further, folder):
-    train, valid, test = (DATA / "ptb" / f"ptb.{part}.txt" for part in ("train", "valid", "test"))
-    if not train.is_file():
-        sys.exit(f"{train} is missing: set ELMAN_DATA (see docs/benchmarks.md)")
+    train, valid, test = (public("ptb") / f"ptb.{part}.txt" for part in ("train", "valid", "test"))
     model = (options.keep or folder) / "ptb.elman"
     budget = ["--steps", options.steps] if options.steps else ["--minutes", options.minutes]
-    began = time.perf_counter()
-    run, _ = run_elman(
+    run, used = run_elman(
         "train", "text", train, "--tokens", "word", "--valid", valid, "-o", model, *budget, *further
     )
-    seconds = time.perf_counter() - began
     print("{cell}, {layers} x {hidden} units, {parameters:,} parameters, dropout {dropout:.2f}".format(**run))
-    print(f"{seconds:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
+    print(f"{used.seconds:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
     for name, path in {"validation": valid, **({} if options.steps else {"test": test})}.items():
         scores, _ = run_elman("eval", model, path)
         baseline = "{name} {perplexity:.1f}".format(**scores["baseline"])
@@ -43,7 +37,7 @@ def ptb(options, further, folder):
     minutes = min((limit for limit in TARGETS if limit >= options.minutes), default=None)
     if options.steps or minutes is None:
         return True
-    met = scores["perplexity"] <= TARGETS[minutes] and seconds <= 60 * minutes
+    met = scores["perplexity"] <= TARGETS[minutes] and used.seconds <= 60 * minutes
     print(f"target, {TARGETS[minutes]} in {minutes} minutes: {'met' if met else 'MISSED'}")
     return met
 
@@ -74,14 +68,14 @@ def memory(options, further, folder):
     maker.join()
     for tokens in options.tokens:
         size = ["--hidden", 256, "--steps", options.steps or 5]
-        run, usage = run_elman(
+        run, used = run_elman(
             "train", "text", corpus, "--tokens", tokens, "-o", folder / "m.elman", *size, *further
         )
-        peak = usage.ru_maxrss / 1024
+        peak = used.mebibytes
         print(
             f"{corpus.stat().st_size / 1e6:,.0f} MB as {run['train_tokens']:,} tokens of {tokens} "
             f"({run['vocabulary_size']:,} different): peak {peak:,.0f} MiB, "
-            f"{usage.ru_utime + usage.ru_stime:.0f} s of CPU",
+            f"{used.cpu_seconds:.0f} s of CPU",
             flush=True,
         )
         met &= peak <= MOST_MEMORY
