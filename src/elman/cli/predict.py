@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from elman.bundle.atomic import replace_file
 from elman.cli.flags import BeamWidth, DateFormat, Decimal, Encoding, LengthPenalty, ModelFile, PictureEncoder
 from elman.cli.output import print_result
 from elman.errors import ElmanError
@@ -21,9 +22,16 @@ def command(
     data: Annotated[
         list[Path],
         typer.Argument(
-            metavar="DATA", help="A file like the one the model was trained on; for captions, pictures too."
+            metavar="DATA",
+            help="A file like the one the model was trained on, or - for standard input. For captions, pictures too.",
         ),
     ],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write the predictions there, and do not print them."
+        ),
+    ] = None,
     plot: Annotated[
         Path | None,
         typer.Option(
@@ -48,12 +56,16 @@ def command(
     task = loaded.task
     if len(data) > 1 and not offered(task, "PREDICTS_SEVERAL"):
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
-    files = {"plot": plot, "report": report}
-    for name, path in files.items():
+    for flag, path in {"-o": output, "--plot": plot, "--report": report}.items():
         if path:
-            check_destination(path, model, data, flag=f"--{name}")
-    options = with_writers(task, files)
+            check_destination(path, model, data, flag=flag)
+    options = with_writers(task, {"plot": plot, "report": report})
     options |= {"beam": beam, "n_best": n_best, "length_penalty": length_penalty, "encoder": encoder}
     options |= {"decimal": decimal, "date_format": date_format}
-    given = data if len(data) > 1 else data[0]
-    print_result(ask(task, "predict_text", loaded.bundle, loaded.runtime, given, encoding, **options))
+    paths = [Path("/dev/stdin") if path == Path("-") and not path.exists() else path for path in data]
+    given = paths if len(paths) > 1 else paths[0]
+    text = ask(task, "predict_text", loaded.bundle, loaded.runtime, given, encoding, **options)
+    if output:
+        replace_file(output, text.encode(errors="backslashreplace"))
+    else:
+        print_result(text)

@@ -28,6 +28,7 @@ from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 from elman.training.job import Job
 from elman.training.options import Options
+from elman.wording import joined
 
 TASKS = {
     "text": "elman.tasks.text",
@@ -75,10 +76,9 @@ def offered(task: str, name: str) -> Any:
 def ask(task: str, function: str, *arguments: Any, **options: Any) -> Any:
     """Calls one of a task's functions with those options that are set, or says what the task lacks."""
     if not offered(task, function):
-        able = [f"{name}()" for name in ("predict", "evaluate", "stream") if offered(task, name)]
-        raise ElmanError(
-            f"A {task} model has no {function.replace('watcher', 'stream')}(). Use {' or '.join(able)}."
-        )
+        able = [name for name in ("predict", "evaluate", "stream") if offered(task, name)]
+        wanted = {"watcher": "stream", "streams": "stream", "predict_text": "predict"}.get(function, function)
+        raise ElmanError(f"A {task} model cannot {wanted}. It can {joined(able)}.")
     return _call(task, offered(task, function), arguments, options)
 
 
