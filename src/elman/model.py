@@ -19,8 +19,9 @@ from elman.report.outputs import with_writers
 from elman.report.summary import as_html, backbone_line, summary_rows
 from elman.tasks import ask, find_task, offered
 from elman.training.budget import deadline_for
-from elman.training.destination import Files, place_for
+from elman.training.destination import Files
 from elman.training.ranks import launched
+from elman.training.saving import save_trained
 
 if TYPE_CHECKING:
     from elman.runtime import Runtime
@@ -66,9 +67,7 @@ def train(
     model = Model(replace(bundle, settings=bundle.settings | {"training": record}))
     model.curve = journal.record.curve
     if files.output and first:
-        model.save(place_for(files.output, record["ended"], options.get("init")))
-        if model.path != files.output:
-            _log.warning(f"{output} is left as it was. The weights kept are in {model.path}.")
+        model.path = save_trained(model.bundle, files.output, resume, options.get("init"))
         if record["ended"] != "interrupted":
             journal.discard(finished=record["ended"] == "finished")
     if write_report:

@@ -135,6 +135,25 @@ def test_ctrl_c_saves_the_model_and_keeps_the_checkpoint(tmp_path, monkeypatch):
     assert output.read_bytes() == whole.path.read_bytes()
 
 
+def test_ctrl_c_keeps_a_copy_of_an_earlier_model_but_not_of_its_own(tmp_path, monkeypatch, caplog):
+    data, options = tiny("text", tmp_path)
+    options |= {"steps": 12, "progress": False, "output": tmp_path / "m.elman"}
+    good = elman.train("text", data, **options).path.read_bytes()
+    press_at(monkeypatch, 0)
+    press_at(monkeypatch, 3)
+    for resume, steps in ((False, 2), (True, 5)):
+        elman.train("text", data, resume=resume, **options)
+        assert elman.load(tmp_path / "m.elman").training["steps"] == steps
+    assert [path.read_bytes() for path in tmp_path.glob("m.old*")] == [good]
+    assert "kept as m.old.elman" in caplog.text
+
+
+def test_a_name_that_promises_another_format_gets_a_notice(tmp_path, caplog):
+    data, options = tiny("text", tmp_path)
+    elman.train("text", data, steps=1, output=tmp_path / "m.onnx", progress=False, **options)
+    assert "`elman export`" in caplog.text
+
+
 def test_a_run_by_the_clock_gets_the_time_that_it_had_left(tmp_path, crash, updates, monkeypatch):
     data, options = tiny("text", tmp_path)
     options |= {"minutes": 1, "output": tmp_path / "model.elman"}
@@ -231,7 +250,40 @@ def test_a_full_disk_is_found_at_the_first_step_and_later_costs_no_work(
     full[:] = range(3, 9)
     monkeypatch.setattr(journal.Journal, "checkpoint_is_due", lambda _: True)
     assert elman.train("text", data, **options).training["ended"] == "finished"
-    assert "Training goes on" in caplog.text
+    assert "earlier checkpoint is whole" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_disk_that_fills_under_the_log_costs_no_work(tmp_path, monkeypatch, caplog):
+    data, options = tiny("text", tmp_path)
+    log, update = tmp_path / "log.jsonl", Run.update
+
+    def fill(run, *numbers):
+        if run.tally.steps == 2:
+            log.unlink()
+            log.symlink_to("/dev/full")
+        return update(run, *numbers)
+
+    monkeypatch.setattr(Run, "update", fill)
+    assert len(elman.train("text", data, steps=6, log=log, progress=False, **options).curve) == 6
+    assert caplog.text.count("No space left") == 1
+
+
+def test_a_model_that_cannot_be_saved_is_had_by_resuming(tmp_path, monkeypatch):
+    data, options = tiny("text", tmp_path)
+    output, replace_file = tmp_path / "model.elman", sealed.replace_file
+    options |= {"steps": 4, "output": output, "progress": False}
+
+    def write(path, contents):
+        if path == output:
+            raise ElmanError(f"Cannot write {path}: No space left on device.")
+        replace_file(path, contents)
+
+    monkeypatch.setattr(sealed, "replace_file", write)
+    with pytest.raises(ElmanError, match=r"No space left.* --resume"):
+        elman.train("text", data, **options)
+    monkeypatch.undo()
+    assert elman.train("text", data, resume=True, **options).training["steps"] == 4
 
 
 def test_data_is_known_by_its_contents_in_any_form(tmp_path):

@@ -16,6 +16,12 @@ from elman.training.identity import Identity, differences
 
 log = logging.getLogger("elman")
 _KIND = sealed.Kind("checkpoint", "elman-checkpoint", 1, "Leave out --resume to start again.")
+_NUMBERS = {
+    "measured": dict[str, list[float]],
+    "curve": list[dict[str, float]],
+    "seconds": float,
+    "run": dict[str, float | None],
+}
 
 
 @dataclass
@@ -61,20 +67,13 @@ class CheckpointFile:
             log.warning(f"There is no {self.path} yet, so the run starts from the beginning.")
             return Checkpoint(identity)
         description, arrays = sealed.read(self.path, _KIND)
-        kinds = {
-            "identity": dict,
-            "measured": dict,
-            "folds": list,
-            "curve": list,
-            "seconds": float,
-            "run": dict,
-        }
         try:
-            parts: dict[str, Any] = {name: entry(description, name, kind) for name, kind in kinds.items()}
-            numbers = {"measured": dict[str, list[float]], "curve": list[dict[str, float]]}
-            for name, kind in (numbers | {"run": dict[str, float | None]}).items():
-                typed(parts[name], kind)
-            changed = differences(parts["identity"], identity)
+            for name, kind in _NUMBERS.items():
+                typed(
+                    description[name], kind
+                )  # only as a check, since it would turn whole numbers into floats
+            entry(description, "folds", list)
+            changed = differences(description["identity"], identity)
         except (ElmanError, KeyError, TypeError, AttributeError) as error:
             raise ElmanError(f"{self.path} is not a usable checkpoint. {_KIND.origin}") from error
         if changed:
@@ -83,7 +82,9 @@ class CheckpointFile:
                 "Repeat that run's command with --resume, or leave out --resume to start again."
             )
         self._ours = True
-        return Checkpoint(**parts, arrays=arrays)
+        return Checkpoint(
+            **{name: description[name] for name in ("identity", "folds", *_NUMBERS)}, arrays=arrays
+        )
 
     def remove(self, finished: bool) -> None:
         if self._ours:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,6 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from elman.errors import ElmanError
+
+_log = logging.getLogger("elman")
+_EXPORTED = (".onnx", ".c", ".h")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class Files:
         return cls(model, curve, page, bool(resume))
 
     def check(self, *inputs: Any) -> None:
+        if self.output and self.output.suffix.lower() in _EXPORTED:
+            _log.warning(
+                f"{self.output} will be an elman model, whatever its name. "
+                f"`elman export` turns that into a real {self.output.suffix} file."
+            )
         given = {"-o": self.output, "--log": self.log, "--report": self.report}
         paths = {flag: path for flag, path in given.items() if path}
         for (flag, path), (other, same) in combinations(paths.items(), 2):
@@ -62,12 +71,6 @@ def check_rereadable(*inputs: Any) -> None:
         raise ElmanError(
             "The data is read several times, which a pipe or an open file cannot be. Give a path."
         )
-
-
-def place_for(output: Path, ended: str, origin: Any) -> Path:
-    """Ctrl-C saves as the end of a run does, but not over the `origin` that the run needs to resume."""
-    needed = origin and output.exists() and output.samefile(origin)
-    return output if ended == "interrupted" and not needed else spare_name(output, ended)
 
 
 def spare_name(output: Path, ended: str) -> Path:

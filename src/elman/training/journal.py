@@ -7,7 +7,8 @@ import logging
 import math
 import time
 from dataclasses import replace
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
@@ -25,18 +26,21 @@ class Journal:
         self,
         record: Checkpoint | None = None,
         checkpoints: CheckpointFile | None = None,
-        curve: IO[str] | None = None,
+        curve: Path | None = None,
     ) -> None:
         self.record = record or Checkpoint({})
         self.checkpoints, self._curve = checkpoints, curve
         self.fold: int | None = None  # from 1, while one trains
         self._due = -math.inf  # the first comes at once, and so finds a full disk before the work is done
-        for row in self.record.curve:
-            self._print(row)
+        self._log_rows(self.record.curve, "w")
 
     def note(self, row: dict[str, Any]) -> None:
         self.record.curve.append(row if self.fold is None else {"fold": self.fold} | row)
-        self._print(self.record.curve[-1])
+        try:
+            self._log_rows(self.record.curve[-1:], "a")
+        except ElmanError as error:
+            log.warning(f"{error} Training goes on, without the log.")
+            self._curve = None
 
     def checkpoint_is_due(self) -> bool:
         return self.checkpoints is not None and time.monotonic() >= self._due
@@ -51,7 +55,7 @@ class Journal:
         except ElmanError as error:
             if self._due == -math.inf:
                 raise
-            log.warning(f"{error} Training goes on, and the earlier checkpoint is whole.")
+            log.warning(f"{error} The earlier checkpoint is whole.")
         now = time.monotonic()
         self._due = now + max(_INTERVAL, (now - began) / _WRITING_SHARE)
 
@@ -67,7 +71,13 @@ class Journal:
         record.seconds -= run.get("seconds") or 0.0
         return run, arrays
 
-    def _print(self, row: dict[str, Any]) -> None:
-        if self._curve:
-            finite = {name: value if math.isfinite(value) else None for name, value in row.items()}
-            print(json.dumps(finite), file=self._curve, flush=True)
+    def _log_rows(self, rows: list[dict[str, Any]], mode: str) -> None:
+        if self._curve is None:
+            return
+        try:
+            with self._curve.open(mode, encoding="utf-8") as file:
+                for row in rows:
+                    finite = {name: value if math.isfinite(value) else None for name, value in row.items()}
+                    print(json.dumps(finite), file=file)
+        except OSError as error:
+            raise ElmanError(f"Cannot write {self._curve}: {error.strerror}.") from error

@@ -41,11 +41,11 @@ def open_session(
         given = keywords | {"device": device.type}
         identity = identify(task, data, given, files.output) if checkpoints or ranks().count > 1 else {}
         _check_alike(identity)
-        record = (
-            checkpoints.resume(identity) if checkpoints and files.resume and first else Checkpoint(identity)
+        resumes = first and files.resume
+        record = ranks().first(
+            checkpoints.resume(identity) if checkpoints and resumes else Checkpoint(identity)
         )
-        curve = stack.enter_context(files.log.open("w", encoding="utf-8")) if files.log and first else None
-        yield Journal(ranks().first(record), checkpoints if first else None, curve)
+        yield Journal(record, checkpoints, files.log) if first else Journal(record)
 
 
 def run_stages(

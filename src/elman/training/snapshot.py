@@ -39,14 +39,13 @@ def restore(run: Run, numbers: dict[str, Any], arrays: Arrays) -> None:
     device, own = run.device, f"rank{ranks().rank}."
     try:
         run.tally = tally = typed(numbers, Tally)
-        if not (
-            tally.steps >= 0 and 0 <= tally.spent < 1e9 and 0 <= tally.seconds + tally.check_seconds < 1e12
-        ):
+        seconds = tally.seconds + tally.check_seconds
+        if not (tally.steps >= 0 and 0 <= tally.spent < 1e9 and 0 <= seconds < 1e12):
             raise ValueError("Its step or its time is out of range.")
         run.best_weights = _tensors("best.", arrays, device)
-        # The best are tried now, and not only when the run ends.
-        for weights in [run.best_weights] * bool(run.best_weights) + [_tensors("weights.", arrays)]:
-            run.job.network.load_state_dict(weights)
+        if run.best_weights:  # they are tried now, and not only when the run ends
+            run.job.network.load_state_dict(run.best_weights)
+        run.job.network.load_state_dict(_tensors("weights.", arrays))
         for name, mean in run.average.items():
             mean.copy_(torch.tensor(arrays["average." + name]))
         for name, weight in run.weights.items():
