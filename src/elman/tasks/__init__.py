@@ -63,8 +63,8 @@ class Task(Protocol):
 
 
 def find_task(name: str) -> Task:
-    if name not in TASKS:
-        raise ElmanError(f"The task must be one of: {', '.join(TASKS)}. It is {name!r}.")
+    if not isinstance(name, str) or name not in TASKS:
+        raise ElmanError(f"The task comes first, and must be one of: {', '.join(TASKS)}. It is {name!r:.60}.")
     return cast(Task, import_module(TASKS[name]))
 
 
