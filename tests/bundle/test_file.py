@@ -159,6 +159,12 @@ def test_other_files_are_not_models(data, path):
         read(path)
 
 
+def test_a_checkpoint_is_not_called_damaged():
+    (checkpoint,) = Path(__file__).parents[1].glob("*/version1/*.checkpoint")
+    with pytest.raises(ElmanError, match=r"checkpoint of a run.*--resume"):
+        read(checkpoint)
+
+
 def test_paths_that_are_not_files(tmp_path):
     for target in (tmp_path, tmp_path / "absent" / "model.elman"):
         with pytest.raises(ElmanError, match="Cannot read"):
@@ -187,6 +193,22 @@ def test_a_failed_write_leaves_nothing_else(path, monkeypatch):
     for settings, message in (({}, "No space left"), ({"when": object()}, "only JSON")):
         with pytest.raises(ElmanError, match=message):
             write(path, Bundle("layer", TEXT.stack, settings=settings))
+    assert list(path.parent.iterdir()) == [path]
+    assert read(path).task == "text"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on a file's size")
+def test_a_disk_that_fills_halfway_leaves_the_earlier_file(path):
+    import resource
+
+    write(path, TEXT)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(ElmanError, match=r"Cannot write .*too large"):
+            write(path, Bundle("layer", TEXT.stack, arrays={"large": np.zeros(1 << 20)}))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(path.parent.iterdir()) == [path]
     assert read(path).task == "text"
 

@@ -19,6 +19,10 @@ _MODEL = sealed.Kind(
     "elman",
     FORMAT,
     "Models come from `elman train`, `elman.save(layer, path)`, or `elman import` for an ONNX file.",
+    {
+        "elman-checkpoint": "the checkpoint of a run that has not finished, not a model. "
+        "Repeat that `elman train` command with --resume to finish it."
+    },
 )
 _STACK = "stacks.{}."
 _MAX_STACKS = 16

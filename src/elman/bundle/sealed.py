@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Kind:
     key: str  # of the description, in safetensors' metadata
     format: int  # the version that is written, and the newest that is read
     origin: str  # a sentence that says where such files come from
+    mistaken: dict[str, str] = field(default_factory=dict)  # by their keys, what other sealed files are
 
 
 def write(path: str | os.PathLike[str], kind: Kind, description: dict[str, Any], arrays: Arrays) -> None:
@@ -35,12 +36,15 @@ def write(path: str | os.PathLike[str], kind: Kind, description: dict[str, Any],
     arrays = {name: np.require(a, a.dtype.newbyteorder("<"), "C") for name, a in arrays.items()}
     try:
         text = json.dumps({"format": kind.format} | description, separators=(",", ":"))
-        data = safetensors.numpy.save(arrays | {_CHECKSUM: _checksum(text, arrays)}, {kind.key: text})
-    except (TypeError, ValueError, safetensors.SafetensorError) as error:
+        arrays[_CHECKSUM] = _checksum(text, arrays)
+    except (TypeError, ValueError) as error:
         raise ElmanError(
             f"Cannot write {path}: a {kind.name} holds only JSON and numeric arrays ({error})."
         ) from error
-    replace_file(path, data)
+    try:  # straight to the disk: a copy in memory would be a training run's peak
+        replace_file(path, lambda draft: safetensors.numpy.save_file(arrays, draft, {kind.key: text}))
+    except safetensors.SafetensorError as error:
+        raise ElmanError(f"Cannot write {path}. {error}.") from error
 
 
 def read(path: str | os.PathLike[str], kind: Kind) -> tuple[dict[str, Any], Arrays]:
@@ -82,11 +86,18 @@ def _contents(path: str | os.PathLike[str], kind: Kind) -> tuple[bytes, bytes]:
             length = int.from_bytes(start[:8], "little")
             # Enough to recognise one of ours even if its length is what was damaged.
             start += file.read(min(max(length, 64), _MAX_HEADER) if start[8:] == b"{" else 64)
-            if start[8:9] != b"{" or f'"{kind.key}":'.encode() not in start:
-                raise ElmanError(f"{path} is not an elman {kind.name}, or is a damaged file. {kind.origin}")
+            _check_kind(path, start, kind)
             return start[8 : 8 + length], start + file.read()
     except OSError as error:
         raise ElmanError(f"Cannot read the {kind.name} {path}: {error.strerror}.") from error
+
+
+def _check_kind(path: str | os.PathLike[str], start: bytes, kind: Kind) -> None:
+    keys = [key for key in (kind.key, *kind.mistaken) if f'"{key}":'.encode() in start]
+    if start[8:9] != b"{" or not keys:
+        raise ElmanError(f"{path} is not an elman {kind.name}, or is a damaged file. {kind.origin}")
+    if keys[0] != kind.key:
+        raise ElmanError(f"{path} is {kind.mistaken[keys[0]]}")
 
 
 def _checksum(text: str, arrays: Arrays) -> np.ndarray:

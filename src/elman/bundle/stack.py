@@ -105,6 +105,10 @@ class LinearLayer:
                 f"An activation is one of {', '.join(ACTIVATIONS)}, not {self.activation!r:.80}."
             )
 
+    @classmethod
+    def identity(cls, width: int, activation: str | None = None) -> LinearLayer:
+        return cls(np.eye(width, dtype=np.float32), np.zeros(width, np.float32), activation)
+
     @property
     def input_size(self) -> int:
         return self.weight.shape[1]
