@@ -195,7 +195,7 @@ def test_a_file_that_is_not_this_models_state_is_left_alone(tmp_path):
         (["both_ways"], "cannot stream"),
         (["wide", "--predicts-next"], "as wide as its input"),
         (["rows", "--state", "absent/state"], "Cannot write"),
-        (["rows", "extra"], "extra"),
+        (["rows", "extra"], "MODEL < FILE"),
         ([], "Missing argument"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import copy
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import bare, normal, run_float64, text_stack
@@ -60,6 +61,15 @@ def test_predict_reads_a_file_and_names_a_bad_line(tmp_path):
         model.predict(path)
     with pytest.raises(ElmanError, match=r"\[T, 2\], but got \[4, 3\]"):
         model.predict(normal(4, 3))
+
+
+def test_a_dataframe_is_read_as_its_file_is(tmp_path):
+    model, rows = elman.Model(Bundle("layer", bare(gru, 2, 3))), [[1.5, 2], [3, -4]]
+    frame = pd.DataFrame(rows, columns=["a", "b"])
+    timed = frame.assign(day=pd.date_range("2024-03-01", periods=2))
+    timed.to_csv(tmp_path / "rows.csv", index=False)
+    for table in (frame, frame.convert_dtypes(), timed, tmp_path / "rows.csv"):
+        assert_array_equal(model.predict(table), model.predict(rows))
 
 
 def test_only_a_recurrent_layer_is_saved(tmp_path):

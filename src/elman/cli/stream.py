@@ -18,8 +18,9 @@ from elman.formats.arriving import read_pieces
 from elman.formats.rows import BadRow
 from elman.model import load
 from elman.runtime.progress_file import resume_from, save_progress
-from elman.runtime.watching import Answer
+from elman.runtime.watching import Answer, Watcher
 from elman.tasks import ask
+from elman.wording import counted
 
 EXAMPLE = "load.elman < load.csv"
 
@@ -29,7 +30,11 @@ class Command(usage.Command):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, extra, _ = self.make_parser(ctx).parse_args(list(args))
-        if extra or "help" in values or not isinstance(values.get("model"), str):
+        if extra and "help" not in values:
+            raise ElmanError(
+                f"Got an extra argument, {extra[0]}. Data goes to standard input: elman stream MODEL < FILE"
+            )
+        if "help" in values or not isinstance(values.get("model"), str):
             return super().parse_args(ctx, args)
         ctx.params = {str(param.name): param.default for param in self.params} | values
         return []
@@ -70,30 +75,36 @@ def command(
     if sys.stdin.isatty():
         notice("Reading what you type. Ctrl-D ends it.")
 
-    skipped, kept = 0, watcher.progress
     with _Stop() as stop:
-        try:
-            for line, item in watcher.items(read_pieces(cast(BufferedIOBase, sys.stdin.buffer), encoding)):
-                if stop.signal:
-                    break
-                try:
-                    if answer := watcher.answer(item, line):
-                        _write(answer)
-                    kept = watcher.progress  # only now, so that the state never runs ahead of the output
-                except BadRow as error:
-                    skipped += 1
-                    notice(f"Line {line} is skipped: {error}.")
-        except (OSError, ElmanError) as error:
-            if not (stop.signal or isinstance(error, BrokenPipeError)):
-                raise
-            skipped = 0
-        finally:
-            if state:
-                save_progress(Path(state), kept)
+        skipped = _answer_all(watcher, encoding, state, stop)
     if stop.signal:
         raise typer.Exit(128 + stop.signal)
     if skipped:
-        raise ElmanError(f"Skipped {skipped:,} bad {'row' if skipped == 1 else 'rows'}, named above.")
+        raise ElmanError(f"Skipped {counted(skipped, 'bad row')}, named above.")
+
+
+def _answer_all(watcher: Watcher, encoding: str, state: str | None, stop: "_Stop") -> int:
+    """Returns how many bad rows were skipped. A run that is stopped, or whose reader has left, has not failed."""
+    skipped, kept = 0, watcher.progress
+    try:
+        for line, item in watcher.items(read_pieces(cast(BufferedIOBase, sys.stdin.buffer), encoding)):
+            if stop.signal:
+                break
+            try:
+                if answer := watcher.answer(item, line):
+                    _write(answer)
+                kept = watcher.progress  # only now, so that the state never runs ahead of the output
+            except BadRow as error:
+                skipped += 1
+                notice(f"Line {line} is skipped: {error}.")
+    except (OSError, ElmanError) as error:
+        if stop.signal or isinstance(error, BrokenPipeError):
+            return 0
+        raise
+    finally:
+        if state:
+            save_progress(Path(state), kept)
+    return skipped
 
 
 def _write(answer: Answer) -> None:

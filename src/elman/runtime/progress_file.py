@@ -10,9 +10,10 @@ import numpy as np
 from elman.bundle.atomic import replace_file
 from elman.bundle.json_values import entry
 from elman.errors import ElmanError
-from elman.runtime.watching import Progress, RowWatcher, TextWatcher
+from elman.runtime.watching import Progress, Watcher
 
 _FORMAT = "elman stream 1"
+_OTHER = "Name another file with --state"
 
 
 def save_progress(path: Path, progress: Progress) -> None:
@@ -20,11 +21,10 @@ def save_progress(path: Path, progress: Progress) -> None:
     replace_file(path, text.encode() + b"\n")
 
 
-def resume_from(path: Path, watcher: TextWatcher | RowWatcher) -> None:
+def resume_from(path: Path, watcher: Watcher) -> None:
     """Go on from the file, if there is one. An empty one, as mktemp makes, is a fresh start too."""
     if not path.is_file() or not (data := path.read_bytes()):
         return
-    advice = "Name another file with --state, or delete this one to start afresh."
     try:
         saved = json.loads(data)
         if saved["format"] != _FORMAT:
@@ -38,7 +38,7 @@ def resume_from(path: Path, watcher: TextWatcher | RowWatcher) -> None:
             entry(saved, "decimal_commas", bool),
         )
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
-        raise ElmanError(f"{path} is not a state from `elman stream`, or is damaged. {advice}") from error
+        raise ElmanError(f"{path} is not a state from `elman stream`, or is damaged. {_OTHER}.") from error
     try:
         watcher.resume(progress)
         if output is not None and output.shape != (watcher.width,):
@@ -46,4 +46,6 @@ def resume_from(path: Path, watcher: TextWatcher | RowWatcher) -> None:
                 f"Expected a last output of {watcher.width} values, but got {list(output.shape)}."
             )
     except ElmanError as error:
-        raise ElmanError(f"Cannot go on from {path}. {error} {advice}") from error
+        raise ElmanError(
+            f"Cannot go on from {path}. {error} {_OTHER}, or delete this one to start afresh."
+        ) from error

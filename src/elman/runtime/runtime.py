@@ -1,4 +1,4 @@
-"""The runtime's front door."""
+"""A compiled stack, which makes streams and runs whole sequences."""
 
 from __future__ import annotations
 
@@ -57,5 +57,5 @@ class Runtime:
             raise ElmanError(
                 "This model is bidirectional, or reads backwards, so it cannot stream: its output at each "
                 "step depends on inputs that have not arrived yet. Give it whole sequences with "
-                "model.predict(), or use a model that reads only forwards."
+                "`elman predict` or model.predict(), or use a model that reads only forwards."
             )

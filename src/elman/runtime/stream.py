@@ -16,7 +16,8 @@ from elman.runtime.engine import Engine, Wired
 from elman.runtime.inputs import as_array, as_inputs, as_lengths, check_tokens, chosen_streams
 
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
-_BLOCK_ROWS = 32, 2048  # enough to reuse a wide head's weights; enough to hide the cost of a call
+_FEWEST_ROWS = 32  # enough to reuse a wide head's weights
+_MOST_ROWS = 2048  # enough to hide the cost of a call
 _FLOAT32 = np.dtype(np.float32)
 _ONE_STEP, _MANY_STEPS = "For several steps, use feed().", "For a single step, use step()."
 
@@ -119,7 +120,7 @@ class Stream:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._network, self._axes), (None, {"state": self.state})
 
-    def _clear(self, rows: Any) -> None:
+    def _clear(self, rows: slice | np.ndarray) -> None:
         with self._lock:
             for values in self._states.values():
                 values[rows] = 0
@@ -128,7 +129,7 @@ class Stream:
         B, T = xs.shape[:2]
         outputs = np.empty((B, T, self._stack.output_size), np.float32)
         rows = _BLOCK_FLOATS // self._network.row_floats
-        span = max(min(max(rows, _BLOCK_ROWS[0]), _BLOCK_ROWS[1]) // B, 1)
+        span = max(min(max(rows, _FEWEST_ROWS), _MOST_ROWS) // B, 1)
         with self._lock:
             for start in range(0, T, span):
                 steps = min(span, T - start)

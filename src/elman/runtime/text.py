@@ -63,9 +63,8 @@ class _Dressed(Generic[S]):
         numbers = vocabulary.number(tokens)
         if len(self._named) < _MAX_NOTICES:
             unknown = dict.fromkeys(tokens[at] for at in np.flatnonzero(numbers == UNKNOWN).tolist())
-            if new := [
-                token for token in unknown if token not in self._named and token not in vocabulary.numbers
-            ]:
+            new = [token for token in unknown if token not in self._named and token not in vocabulary.numbers]
+            if new:
                 self._named.update(new[:_MAX_NOTICES])
                 log.warning(vocabulary.describe_unseen(new, "The stream"))
         return numbers

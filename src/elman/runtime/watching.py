@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,6 +29,20 @@ class Progress(NamedTuple):
     decimal_commas: bool = False
 
 
+class Watcher(Protocol):
+    """What `elman stream` needs of a task."""
+
+    progress: Progress
+    width: int  # of `progress.output`
+
+    def resume(self, progress: Progress) -> None: ...
+
+    def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
+        """Each item of the input as soon as it is whole, after its line's number."""
+
+    def answer(self, item: str, line: int, /) -> Answer | None: ...
+
+
 class TextWatcher:
     """The surprise of a token is minus the natural log of the probability that it was given."""
 
@@ -41,9 +55,8 @@ class TextWatcher:
 
     def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
         tokenizer = self.stream.vocabulary.tokenizer
-        for line, word in whole_items(
-            pieces, tokenizer.words, lambda text: tokenizer.settled(text) == len(text)
-        ):
+        words = whole_items(pieces, tokenizer.words, lambda text: tokenizer.settled(text) == len(text))
+        for line, word in words:
             yield from ((line, token) for token in tokenizer.split(word))
 
     def answer(self, token: str, line: int) -> Answer:
@@ -111,9 +124,8 @@ class RowWatcher:
         except ShapeError as error:
             raise BadRow(str(error).rstrip(".")) from error
         state = self.stream.state
-        if np.isnan(output).any() or not all(
-            np.isfinite(a).all() for key, a in state.items() if key != "model"
-        ):
+        finite = all(np.isfinite(values).all() for name, values in state.items() if name != "model")
+        if not finite or np.isnan(output).any():
             self.stream.state = self.progress.state
             raise BadRow("it takes the model out of the range of finite numbers")
         return output, state

@@ -9,13 +9,17 @@ from elman.bundle.stack import Array
 from elman.errors import ElmanError
 from elman.formats.rows import RowReader
 from elman.formats.table_writer import to_csv
-from elman.runtime import Runtime, whole
+from elman.runtime import Runtime
+from elman.runtime.inputs import as_inputs
 from elman.runtime.stream import Stream, Streams
 from elman.runtime.watching import RowWatcher
+from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
 
 
 def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
-    raise ElmanError(f"Only a model from `elman train` can be scored, and this is a {bundle.task}.")
+    raise ElmanError(
+        f"Only a model from `elman train` can be scored, and this is a {bundle.task}. Use predict."
+    )
 
 
 def predict(
@@ -27,7 +31,14 @@ def predict(
     lengths: Any = None,
     decimal: str | None = None,
 ) -> Array:
-    return whole.predict(runtime, data, lengths, encoding, decimal)
+    """The outputs [T, O] of one sequence, or [B, T, O] of a batch."""
+    stack = bundle.stack
+    if is_table(data):
+        data, _ = read_sequence(stack, data, encoding, decimal)
+    xs = as_sequences(data)
+    if lengths is not None or is_batch(stack, xs):
+        return runtime.run(xs, lengths)
+    return runtime.run(as_inputs(stack, xs, ("T",), "A batch has one more axis, in front.")[None])[0]
 
 
 def predict_text(
@@ -55,5 +66,5 @@ def watcher(
 ) -> RowWatcher:
     stack = bundle.stack
     names = [name.strip() for name in inputs.split(",")] if inputs else []
-    reader = RowReader(stack.input_size if stack.embedding is None else 1, names, decimal)
+    reader = RowReader(columns(stack), names, decimal)
     return RowWatcher(runtime.stream(), stack, reader, predicts_next)
