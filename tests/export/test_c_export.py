@@ -178,6 +178,15 @@ def test_three_models_link_into_one_program(compiler, standard, tmp_path):
     assert_allclose([float(number) for number in printed], expected, atol=1e-5)
 
 
+def test_the_comment_names_the_file_and_the_columns(tmp_path):
+    facts = {"inputs": ["flow (%)", "wind=NE", "*/ @ ??/"], "targets": ["pm2.5"]}
+    export(Bundle("layer", bare(CELLS["gru"], 3, 1)), tmp_path / "soft-sensor.c", facts=facts)
+    compile_in(tmp_path, "-c", "soft-sensor.c")
+    comment = (tmp_path / "soft-sensor.c").read_text().split("*/")[0]
+    for line in ("x[0]  flow (%)", "x[1]  wind=NE", "y[0]  pm2.5", '#include "soft-sensor.c"'):
+        assert line in comment
+
+
 def test_the_source_reads_like_the_cell(tmp_path):
     cell = elman.Cell("*/ gru ??/", CELLS["gru"].graph)
     Compiled(Bundle("layer", bare(cell)), tmp_path)

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from elman.bundle.atomic import replace_file
 from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 
 
-def export(bundle: Bundle, path: str | os.PathLike[str], *, prefix: str | None = None) -> str:
-    """Write the model in the form that the path's ending names, and return a line that describes it."""
+def export(
+    bundle: Bundle,
+    path: str | os.PathLike[str],
+    *,
+    prefix: str | None = None,
+    facts: Mapping[str, Any] | None = None,
+) -> str:
+    """Write the model in the form that the path's ending names, and return a line that describes it.
+
+    `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too.
+    """
+    names = {key: facts[key] for key in ("inputs", "targets") if facts and key in facts}
     for stack in (bundle.stack, *bundle.stacks.values()):
         if stack.rivals:
             raise ElmanError(
@@ -29,12 +41,12 @@ def export(bundle: Bundle, path: str | os.PathLike[str], *, prefix: str | None =
             raise ElmanError("A prefix names the symbols of a C file. Leave it out for ONNX.")
         from elman.export.onnx.write import to_onnx
 
-        data, summary = to_onnx(bundle)
+        data, summary = to_onnx(bundle, names)
     elif suffix in (".c", ".h"):
         from elman.export.c.source import default_prefix, to_c
 
         prefix = default_prefix(Path(path).stem) if prefix is None else prefix
-        data = to_c(bundle, prefix, header=suffix == ".h").encode("ascii")
+        data = to_c(bundle, prefix, Path(path).name, names).encode("ascii")
         summary = f"C99 with {prefix}_state, {prefix}_reset and {prefix}_step"
     else:
         raise ElmanError(f"Expected a file name that ends in .onnx, .c or .h, but got {path}.")

@@ -39,7 +39,7 @@ _LOG_SOFTMAX = """void @_log_softmax(float *y, int n)
 _AS_SOURCE = """Compile this file alone, or include it in one source file. Elsewhere, include it thus:
 
     #define $_DECLARATIONS_ONLY
-    #include "THIS_FILE.c\""""
+    #include "{}\""""
 _AS_HEADER = "Everything here is static, so include it wherever you need it."
 
 
@@ -49,12 +49,18 @@ def default_prefix(stem: str) -> str:
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
-def to_c(bundle: Bundle, prefix: str, *, header: bool = False) -> str:
-    """The source. Every global name starts with `prefix`; in a header, all of them are static."""
+def to_c(
+    bundle: Bundle, prefix: str, file_name: str = "model.c", names: dict[str, list[str]] | None = None
+) -> str:
+    """The source. Every global name starts with `prefix`; in a header, all of them are static.
+
+    `names` may list the "inputs" and the "targets".
+    """
+    header = file_name.lower().endswith(".h")
     stack = bundle.stack
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
         raise ElmanError(f"A prefix is a letter and up to 30 more letters, digits or _, but got {prefix!r}.")
-    if any(direction.reverse for direction in stack.directions):
+    if not stack.causal:
         raise ElmanError(
             "A bidirectional or reverse layer needs inputs that have not arrived yet, so it cannot be a C "
             "step function. Export it to ONNX, which runs whole sequences, or train it in one direction."
@@ -66,10 +72,9 @@ def to_c(bundle: Bundle, prefix: str, *, header: bool = False) -> str:
     steps = [Step(part.graph, prefix, f"layer{at}") for at, part in enumerate(stack.steps())]
     public = _public(bundle, steps)
     linkage = "static inline " if header else ""
-    ops = {op for step in steps for op in step.ops} | ({"peak"} if stack.log_softmax else set())
-    private = [source for op, source in FUNCTIONS.items() if op in ops] + [_LOG_SOFTMAX] * stack.log_softmax
+    usage = _AS_HEADER if header else _AS_SOURCE.format(text.comment(file_name))
     declarations = [
-        _introduction(stack, steps, header),
+        _introduction(stack, steps, usage, names or {}),
         "#ifndef $_DECLARED\n#define $_DECLARED",
         _types(stack, steps),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
@@ -78,7 +83,7 @@ def to_c(bundle: Bundle, prefix: str, *, header: bool = False) -> str:
         "#if !defined($_DECLARATIONS_ONLY) && !defined($_DEFINED)\n#define $_DEFINED\n\n#include <math.h>",
     ]
     code = [
-        *(f"static inline {source}" for source in private),
+        *(f"static inline {source}" for source in _private(stack, steps)),
         *_layers(stack, steps),
         *(linkage + source for _, source in public),
         "#endif\n",
@@ -87,7 +92,7 @@ def to_c(bundle: Bundle, prefix: str, *, header: bool = False) -> str:
     return "\n\n".join([*map(filled, declarations), *_data(bundle, steps, prefix), *map(filled, code)])
 
 
-def _introduction(stack: Stack, steps: list[Step], header: bool) -> str:
+def _introduction(stack: Stack, steps: list[Step], usage: str, names: dict[str, list[str]]) -> str:
     between = sum(part.output_size for part in list(stack.steps())[:-1] if not isinstance(part, Direction))
     scratch = max(sum(step.locals.values()) for step in steps) + between
     scratch += stack.input_size if stack.scaler else 0
@@ -99,12 +104,23 @@ def _introduction(stack: Stack, steps: list[Step], header: bool) -> str:
         "    @_reset(&state);",
         f"    @_step(&state, {'x' if stack.embedding is None else 'token'}, y);  // once for each input",
         "",
-        *(_AS_HEADER if header else _AS_SOURCE).splitlines(),
+        *_legend(names),
+        *usage.splitlines(),
         "",
         f"It allocates nothing and writes to no global. A step's arrays take {4 * scratch:,} bytes of stack.",
         "Link with -lm.",
     ]
     return "/* " + "\n".join([lines[0], *(f" * {line}".rstrip() for line in lines[1:])]) + "\n */"
+
+
+def _legend(names: dict[str, list[str]]) -> list[str]:
+    rows = [
+        f"    {array}[{at}]  {text.comment(name)}"
+        for array, key in (("x", "inputs"), ("y", "targets"))
+        for at, name in enumerate(names.get(key, ()))
+    ]
+    about = "Numbers are in the table's own units. An input COLUMN=VALUE is 1 for that category, and else 0."
+    return [about, "", *rows, ""] if rows else []
 
 
 def _types(stack: Stack, steps: list[Step]) -> str:
@@ -130,6 +146,14 @@ def _data(bundle: Bundle, steps: list[Step], prefix: str) -> list[str]:
     raw = BYTES if bundle.settings.get("tokens") == "bpe" else {}
     tokens = [raw.get(token) or token.encode(errors="surrogatepass") for token in bundle.vocabulary]
     return [text.vocabulary(f"{prefix}_vocabulary", tokens), *tables]
+
+
+def _private(stack: Stack, steps: list[Step]) -> list[str]:
+    """Only the functions that are called, so that no compiler warns of an unused one."""
+    ops = {op for step in steps for op in step.ops}
+    if stack.log_softmax:
+        ops |= {"peak", "log_softmax"}
+    return [source for op, source in (FUNCTIONS | {"log_softmax": _LOG_SOFTMAX}).items() if op in ops]
 
 
 def _layers(stack: Stack, steps: list[Step]) -> list[str]:
@@ -175,7 +199,8 @@ def _public(bundle: Bundle, steps: list[Step]) -> list[tuple[str, str]]:
 def _calls(stack: Stack, steps: list[Step]) -> list[str]:
     lines, value = [], "x" if stack.embedding is None else "@_embedding[token]"
     if stack.scaler:
-        lines.append(f"float {(value := 'scaled')}[{stack.input_size}];")
+        value = "scaled"
+        lines.append(f"float scaled[{stack.input_size}];")
         lines += over_units(stack.input_size, "scaled[j] = (x[j] - @_input_mean[j]) / @_input_scale[j];")
     for step, part in zip(steps, stack.steps(), strict=True):
         if step.states:
@@ -183,12 +208,15 @@ def _calls(stack: Stack, steps: list[Step]) -> list[str]:
             value = f"state->{step.label}_{next(iter(step.states))}"
         else:
             result = "y" if step is steps[-1] else step.label
-            lines += [f"float {result}[{part.output_size}];"] * (result != "y")
+            if result != "y":
+                lines.append(f"float {result}[{part.output_size}];")
             lines.append(f"@_run_{step.label}({value}, {result});")
             value = result
     if value != "y":
         lines += over_units(stack.output_size, f"y[j] = {value}[j];")
-    return lines + ["@_log_softmax(y, $_OUTPUTS);"] * stack.log_softmax
+    if stack.log_softmax:
+        lines.append("@_log_softmax(y, $_OUTPUTS);")
+    return lines
 
 
 def _function(signature: str, lines: list[str]) -> str:

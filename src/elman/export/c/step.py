@@ -64,7 +64,8 @@ class Step:
         for name, at in roots.items():
             if self.nodes[at].op in _LEAVES or at in self.names:  # copied, as states may trade places
                 self.nodes.append(Node("spread", (at,), width=self.nodes[at].width))
-                self.live.append(at := len(self.nodes) - 1)
+                at = len(self.nodes) - 1
+                self.live.append(at)
             self.names[at] = name
         self.arrays = set(self.names)
         self.loops: dict[int, Loop] = {}
@@ -106,15 +107,15 @@ class Step:
         lines = [] if "input" in self.ops else ["(void)x;"]
         lines += [f"float {name}[{width}];" for name, width in self.locals.items()]
         for loop in sorted(set(self.loops.values())):
-            statements = [
-                f"{f'{name}[j]' if at in self.arrays else f'const float {name}'} = {self._formula(at)[0]};"
-                for at, name in sorted(self.names.items())
-                if self.loops[at] == loop
-            ]
+            statements = [self._statement(at) for at in sorted(self.names) if self.loops[at] == loop]
             lines += statements if loop[1] == SCALAR else over_units(loop[1], *statements)
         for name, width in self.states.items():
             lines += over_units(width, f"state->{self.label}_{name}[j] = new_{name}[j];")
         return lines
+
+    def _statement(self, at: int) -> str:
+        target = f"{self.names[at]}[j]" if at in self.arrays else f"const float {self.names[at]}"
+        return f"{target} = {self._formula(at)[0]};"
 
     def _name(self, at: int) -> str:
         node = self.nodes[at]
@@ -157,7 +158,8 @@ class Step:
             return f"-({value})" if value.startswith("-") else f"-{value}", _ATOM
         if op == "spread":
             return self._value(args[0], _ATOM), _ATOM
-        return f"{_LIBRARY.get(op, f'{self.prefix}_{op}')}({', '.join(map(self._value, args))})", _ATOM
+        function = _LIBRARY.get(op, f"{self.prefix}_{op}")
+        return f"{function}({', '.join(map(self._value, args))})", _ATOM
 
     def _test(self, at: int) -> str:
         op, (a, b), *_ = self.nodes[at]

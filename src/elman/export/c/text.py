@@ -43,7 +43,7 @@ def vocabulary(name: str, tokens: Sequence[bytes]) -> str:
 
 def comment(text: str) -> str:
     """Text that cannot end a comment, splice a line or form a trigraph."""
-    return re.sub(r"[^A-Za-z0-9_ .,<>-]", "_", text)
+    return re.sub(r"[^A-Za-z0-9_ .,<>=()%-]", "_", text)
 
 
 def _character(byte: int) -> str:

@@ -202,7 +202,7 @@ class Chain:
         last = self._layers[-1] if self._layers else None
         if not isinstance(last, LinearLayer) or last.activation:
             self._spend(width * width)
-            last = LinearLayer(np.eye(width, dtype=np.float32), np.zeros(width, np.float32))
+            last = LinearLayer.identity(width)
             self._layers.append(last)
         return last
 

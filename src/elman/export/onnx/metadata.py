@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from elman.bundle.file import Bundle
 from elman.bundle.json_values import entry, parse_json
@@ -15,19 +16,20 @@ from elman.errors import ElmanError
 _PREFIX = "elman."
 
 
-def attach(model: ModelProto, bundle: Bundle, cells: dict[str, Any]) -> None:
-    """`cells` describes the directions of each Scan node, so that an import can rebuild them."""
+def entries_of(bundle: Bundle) -> dict[str, Any]:
     scaler = bundle.stack.scaler
-    entries = {
+    return {
         "task": bundle.task,
         "settings": bundle.settings,
         "vocabulary": bundle.vocabulary,
         "scaler": scaler and {"mean": scaler.mean.tolist(), "scale": scaler.scale.tolist()},
-        "cells": cells,
     }
-    helper.set_model_props(
-        model, {_PREFIX + key: json.dumps(value) for key, value in entries.items() if value}
-    )
+
+
+def attach(model: ModelProto, entries: Mapping[str, Any]) -> None:
+    for key, value in entries.items():
+        if value:
+            model.metadata_props.add(key=_PREFIX + key, value=json.dumps(value))
 
 
 def attached(model: ModelProto) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from onnx import GraphProto, TensorProto
 
 from elman.bundle.stack import Direction, RecurrentLayer
 from elman.export.onnx.draft import Draft
+from elman.graph.nodes import UNARY
 
-_SAME = {op: op.title() for op in "add sub mul div neg sigmoid tanh relu exp log sqrt abs softplus".split()}  # noqa: SIM905
-_SAME |= {"maximum": "Max", "minimum": "Min"}
+_SAME = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")} | {"maximum": "Max", "minimum": "Min"}
 _COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "ne": "Equal"}
 _REDUCTIONS = {"mean": "ReduceMean", "peak": "ReduceMax"}
 _OPERATORS = {*_SAME.values(), *_COMPARISONS.values(), *_REDUCTIONS.values()}

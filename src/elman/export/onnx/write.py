@@ -23,7 +23,7 @@ OPSET, IR_VERSION = 17, 8
 MAX_PARAMETERS = 500_000_000  # a protocol buffer holds 2 GiB
 
 
-def to_onnx(bundle: Bundle) -> tuple[bytes, str]:
+def to_onnx(bundle: Bundle, names: dict[str, list[str]]) -> tuple[bytes, str]:
     """The file's contents, checked in onnxruntime, and a line that describes them."""
     if bundle.stack.parameter_count > MAX_PARAMETERS:
         raise ElmanError(
@@ -31,6 +31,7 @@ def to_onnx(bundle: Bundle) -> tuple[bytes, str]:
             f"{bundle.stack.parameter_count:,}."
         )
     model = build(bundle)
+    metadata.attach(model, names)
     data = model.SerializeToString()
     difference = check_export(data, bundle.stack)
     operators = [node.op_type for node in model.graph.node if node.op_type in (*RECURRENT, "Scan")]
@@ -70,7 +71,9 @@ def build(bundle: Bundle) -> ModelProto:
         producer_name="elman",
         producer_version=version("elman"),
     )
-    metadata.attach(model, bundle, cells)
+    metadata.attach(
+        model, metadata.entries_of(bundle) | {"cells": cells}
+    )  # so that an import can rebuild each Scan
     return model
 
 
