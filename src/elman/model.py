@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elman.bundle.file import Bundle, read, write
-from elman.bundle.stack import Stack
 from elman.encoding.vocabulary import Vocabulary
 from elman.errors import ElmanError
 from elman.report.outputs import with_writers
@@ -56,7 +55,7 @@ def train(
     files = Files.of(output, log, report, resume)
     if first:
         files.check(data, settings.valid)
-    write_report = import_module("elman.report.training").writing(report) if report and first else None
+    write_report = import_module("elman.report.training").writing(report, data) if report and first else None
 
     from elman.training.session import open_session, run_stages
 
@@ -71,7 +70,7 @@ def train(
         if record["ended"] != "interrupted":
             journal.discard(finished=record["ended"] == "finished")
     if write_report:
-        write_report(model.info(), model.curve)
+        write_report(model.info(), model.curve, model.path)
     return model
 
 
@@ -91,12 +90,16 @@ def import_onnx(path: PathLike, node: str | None = None) -> Model:
 
 
 def save(layer: Any, path: PathLike) -> None:
-    """Save a recurrent layer of elman.nn or torch.nn, to be loaded and streamed without torch."""
+    """Save a recurrent layer of elman.nn or torch.nn, to be loaded and streamed without torch.
+
+    elman.save(net.rnn, "layer.elman")
+    elman.save([net.rnn, net.head], "net.elman")  # modules to apply in order
+    """
     if isinstance(layer, Model):
         return layer.save(path)
-    from elman.nn.saving import to_layers
+    from elman.nn.chain import to_stack
 
-    write(path, Bundle("layer", Stack(to_layers(layer))))
+    write(path, Bundle("layer", to_stack(layer)))
 
 
 def probe(model: Model | PathLike, data: Any, **options: Any) -> dict[str, Any]:
@@ -142,7 +145,7 @@ class Model:
 
         if reason := offered(self.task, "NOT_EXPORTED"):
             raise ElmanError(f"A {self.task} model cannot be exported: {reason}. Run it with elman.load().")
-        return export(self.bundle, path, prefix=prefix)
+        return export(self.bundle, path, prefix=prefix, facts=self.info())
 
     def stream(self) -> Any:
         """A new stream, with an empty state. A text model's takes strings, and a table's takes rows."""
@@ -172,7 +175,7 @@ class Model:
         from elman.report.page import check_page
 
         if report:
-            check_page(report)
+            check_page(report, data)
         result = import_module("elman.memory.probe").probe(self.bundle, data, **options)
         if report:
             name = f"{self.path.name}, " if self.path else ""

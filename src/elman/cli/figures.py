@@ -3,6 +3,7 @@
 from typing import Any
 
 from elman.cli.output import print_rows
+from elman.report.summary import shown_score
 from elman.tasks import offered, score_rows
 
 
@@ -15,10 +16,4 @@ def print_figures(task: str, figures: dict[str, Any]) -> None:
 
 
 def _print_table(rows: list[list[Any]]) -> None:
-    print_rows([list(map(_show, row)) for row in rows])
-
-
-def _show(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
-    return f"{value:,}" if isinstance(value, int) else value or ""
+    print_rows([list(map(shown_score, row)) for row in rows])

@@ -7,7 +7,7 @@ import typer
 
 from elman.bundle.atomic import replace_file
 from elman.cli.flags import BeamWidth, DateFormat, Decimal, Encoding, LengthPenalty, ModelFile, PictureEncoder
-from elman.cli.output import print_result
+from elman.cli.output import notice, print_result
 from elman.errors import ElmanError
 from elman.model import load
 from elman.report.outputs import with_writers
@@ -69,3 +69,5 @@ def command(
         replace_file(output, text.encode(errors="backslashreplace"))
     else:
         print_result(text)
+    for path in filter(None, [output, plot, report]):
+        notice(f"Wrote {path}.")

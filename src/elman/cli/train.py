@@ -54,6 +54,8 @@ def command(
         print_json({"model": str(model.path), "seconds": monotonic() - began} | model.info() | model.training)
     else:
         print_outcome(model)
+    if report:
+        notice(f"Wrote {report}.")
     exit_as_ended(model)
 
 
