@@ -1,4 +1,5 @@
 import json
+import os
 
 import pandas as pd
 import pytest
@@ -141,3 +142,18 @@ def test_a_folder_gives_its_pictures_in_order(tmp_path):
 def test_a_mistake_is_named(text, message, tmp_path):
     with pytest.raises(ElmanError, match=message):
         read_captioned(write(tmp_path / "t.txt", text), "utf-8")
+
+
+def test_coco_s_one_line_has_no_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("elman.formats.text._PIECE", 30)
+    monkeypatch.setattr("elman.formats.text.MAX_LINE", 40)
+    assert len(read_captioned(write(tmp_path / "a.json", json.dumps(COCO)), "utf-8")) == 3
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
+def test_a_pipe_is_read_once():
+    out, into = os.pipe()
+    os.write(into, b"a.jpg,one\nb.jpg,two\n")
+    os.close(into)
+    assert [picture.captions for picture in read_captioned(f"/dev/fd/{out}", "utf-8")] == [["one"], ["two"]]
+    os.close(out)

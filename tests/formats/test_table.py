@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from elman.errors import ElmanError
+from elman.formats import text as text_module
 from elman.formats.table_reader import read_table
 from elman.formats.table_writer import to_csv
 
@@ -33,6 +34,7 @@ def cells(table):
         "River report\n\nday,flow\n2024-03-01,4.25\n\n2024-03-02,4.5\n\nSource: the agency\n",
         "River report,,,\n,,,\n,day,flow,\n,2024-03-01,4.25,\n,,,\n,2024-03-02,4.5,\n,Total,8.75,\n",
         "day,flow\n2024-03-01,4.25\n   \n2024-03-02,4.5\n",
+        "River report,\n2024-05-01,\nday,flow\n2024-03-01,4.25\n2024-03-02,4.5\n",
         "Exported:,2024-05-01\nday,flow\n2024-03-01,4.25\n2024-03-02,4.5\n",
         "day,flow\nUTC+1,m3/s\n2024-03-01,4.25\n2024-03-02,4.5\n",
         "day,flow\n,-\n2024-03-01,4.25\n2024-03-02,4.5\n",
@@ -75,6 +77,7 @@ def test_numbers(text, options, expected):
     [
         ('a,n\n1,7\n2,"1,234"\n', "line 3.*'1,234'.*--decimal"),
         ("a,n\n1,7\n2,8\n3,9\n\n4,1O\n5,2\n", "line 6.*'n' holds '1O'"),
+        ("a;n\n1;7,5\n2;8.5\n", "line 3.*'8.5', but the column's decimal mark is ','"),
         ("a,n\n1,7\n2,8\n3,1e999\n", "line 4.*limit"),
         ("a,n\n1,7\n2,8,9\n3,9\n", "line 3: expected 2 cells, but got 3"),
         ('a,n\n1,7\n2,7\n3,7\n"4,8\n5,9\n', "line 5.*quotation mark"),
@@ -121,6 +124,7 @@ def test_headers(caplog):
     assert len(read("image,caption\n1.jpg,A cat\n2.jpg,A fox\n3.jpg,A hen\ndog.jpg,A dog\n")) == 4
     assert len(read("text,label\ngood film,pos\n", header=False)) == 2
     assert read("2020,2021\n1,2\n", header=True).names == ["2020", "2021"]
+    assert len(read("name,x,y\nAnn,,\nBo,1,2\nCy,3,4\n")) == 3
     assert read(",flow\n0,4\n1,5\n").names == ["1", "flow"]
     assert cells(read("a,a\n1,2\n")) == {"a": ["1"], "a.2": ["2"]}
     assert "repeats the name 'a'" in caplog.text
@@ -174,3 +178,21 @@ def test_weeks_durations_and_numbered_columns_of_a_frame(caplog):
     assert cells(read_table(pd.Series([1.0], pd.to_timedelta([2], "min"))))["time"] == ["120"]
     read_table(pd.DataFrame([[1, 2]]), names=["1"])
     assert "1 is the DataFrame's column 0" in caplog.text
+
+
+def test_half_an_emoji_stops_no_table(caplog):
+    assert cells(read('{"text": "cut \\ud83d"}\n{"text": "\\ud83d\\ude00"}')) == {
+        "text": ["cut \ufffd", "\U0001f600"]
+    }
+    assert "half of an emoji" in caplog.text
+    with pytest.raises(ElmanError, match="column 'text'"):
+        read_table(pd.DataFrame({"text": [b"\xff"]}))
+
+
+def test_only_a_json_list_may_pass_the_limit_on_a_line(monkeypatch):
+    monkeypatch.setattr(text_module, "_PIECE", 9)
+    monkeypatch.setattr(text_module, "MAX_LINE", 20)
+    rows = ", ".join(['{"a": 1}'] * 9)
+    assert len(read(f"[{rows}]")) == 9
+    with pytest.raises(ElmanError, match=r"line 1: .* over 20 characters"):
+        read(f'{{"rows": [{rows}]}}')

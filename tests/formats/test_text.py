@@ -103,7 +103,7 @@ def test_a_folder_never_skips_text_in_another_encoding(tmp_path):
 
 def test_an_open_file_in_the_wrong_encoding_is_named(tmp_path):
     path = write(tmp_path / "a.txt", b"caf\xe9 opens\n")
-    with path.open(encoding="utf-8") as file, pytest.raises(ElmanError, match="open file is not utf-8"):
+    with path.open(encoding="utf-8") as file, pytest.raises(ElmanError, match=r"a\.txt as utf-8: invalid"):
         read_text(file)
 
 

@@ -8,7 +8,22 @@ from tiny_tasks import tiny
 import elman
 from elman.errors import ElmanError
 from elman.formats import workbook
+from elman.formats.pairs import read_sources
 from elman.formats.table_reader import read_table
+
+
+def saved(folder, rows, merged=()):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(folder / "a.xlsx")
+    return folder / "a.xlsx"
+
+
+def cells(table):
+    return {name: table.texts(name).tolist() for name in table.names}
 
 
 def test_a_sheet_as_people_lay_it_out(tmp_path, caplog):
@@ -19,7 +34,7 @@ def test_a_sheet_as_people_lay_it_out(tmp_path, caplog):
     ]
     for row in [["River flows"], [], ["day", "read at", "flow", "note"], *rows, ["Total", None, 23.625]]:
         book.active.append(row)
-    book.create_sheet("Notes")
+    book.create_sheet("Notes").append(["Read weekly."])
     book.save(tmp_path / "flow.XLSX")
     table = read_table(tmp_path / "flow.XLSX")
     assert table.lines.tolist() == [4, 5, 6, 7, 8, 9]
@@ -58,3 +73,49 @@ def test_what_is_no_workbook_or_too_large_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_BYTES", 1000)
     with pytest.raises(ElmanError, match="the limit is 1,000"):
         read_table(path)
+
+
+def test_a_cell_merged_downwards_serves_each_row_beside_it(tmp_path):
+    rows = [
+        ["shop", "Counts"],
+        [None, "sold", "left"],
+        ["A", 1, 2],
+        [None, 3, 4],
+        [],
+        ["B", 5, 6],
+        [None, 7, 8],
+    ]
+    table = read_table(saved(tmp_path, rows, ["A1:A2", "B1:C1", "A3:A5", "A6:A7"]))
+    assert cells(table) == {"shop": [*"AABB"], "sold": [*"1357"], "left": [*"2468"]}
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_stored_numbers_ignore_the_mark_of_those_typed_as_text(tmp_path, decimal):
+    table = read_table(saved(tmp_path, [["a", "b"], [1.125, "4,5"], [2.375, "3,25"]]), decimal=decimal)
+    assert [table.numbers(name).tolist() for name in "ab"] == [[1.125, 2.375], [4.5, 3.25]]
+
+
+def test_a_cell_is_never_cut(tmp_path):
+    texts = ["a; b", 'c, "d"; e', "f; g"]
+    assert cells(read_table(saved(tmp_path, [["text"], *zip(texts)]))) == {"text": texts}
+    assert read_sources(saved(tmp_path, zip(texts)), "utf-8", None) == texts
+
+
+def test_wrapped_text_keeps_its_name_and_moves_no_row(tmp_path):
+    table = read_table(saved(tmp_path, [["n", "flow_x000D_\n(m3/s)"], [1, 2.5]]))
+    assert (table.find("flow\n(m3/s)", ""), table.lines.tolist()) == ("flow (m3/s)", [2])
+
+
+def test_hidden_and_empty_sheets_are_passed_over(tmp_path, caplog):
+    book = Workbook()
+    book.create_sheet("Lists").append(["yes", "no"])
+    book["Lists"].sheet_state = "hidden"
+    sheet = book.create_sheet("Data")
+    sheet["A1"], sheet["A2"] = "a", 1
+    book.save(tmp_path / "a.xlsx")
+    assert (cells(read_table(tmp_path / "a.xlsx")), caplog.text) == ({"a": ["1"]}, "")
+
+
+def test_formulas_that_were_never_computed_are_named(tmp_path, caplog):
+    read_table(saved(tmp_path, [["a", "b"], [1, 2], [2, "=A3*2"]]))
+    assert "formulas without values, as in B3" in caplog.text

@@ -12,7 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from elman.errors import ElmanError
-from elman.formats.sources import each_source, files_under, is_folder, is_path
+from elman.formats.sources import (
+    Source,
+    each_source,
+    files_under,
+    is_file,
+    is_folder,
+    is_path,
+    name_of,
+    reopened,
+)
 from elman.formats.table import Table, list_columns
 from elman.formats.table_json import JSON_LIST
 from elman.formats.table_kinds import table_text
@@ -97,13 +106,14 @@ def _read_folder(folder: Path) -> list[Picture]:
 
 
 def _read_listing(source: Any, encoding: str, folders: Sequence[Path], captioned: bool) -> list[Picture]:
-    text = table_text(source, encoding, one_value=_JSON_VALUE) if is_path(source) else ""
+    text = table_text(source, encoding, one_value=_JSON_VALUE) if is_file(source) else ""
     if _TOKEN_LINE.fullmatch(text.lstrip().partition("\n")[0].strip()):
-        rows = _token_rows(text, source)
+        rows = _token_rows(text, name_of(source))
     elif _COCO.match(text):
-        rows = _coco_rows(text, source)
+        rows = _coco_rows(text, name_of(source))
     else:
-        rows = _table_rows(source, encoding, captioned)
+        table = _file_table(text, source) if is_file(source) else read_table(source, names=["image"])
+        rows = _table_rows(table, captioned)
     names = [name.replace("\\", "/") for name, _ in rows]
     folder = _folder_of(names, Path(source) if is_path(source) else None, folders)
     return [
@@ -125,7 +135,7 @@ def _folder_of(names: list[str], listing: Path | None, given: Sequence[Path]) ->
     return max(places, key=lambda place: sum(os.path.isfile(place / name) for name in sample))
 
 
-def _token_rows(text: str, source: object) -> list[Row]:
+def _token_rows(text: str, source: str) -> list[Row]:
     rows = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if found := _TOKEN_LINE.fullmatch(line):
@@ -137,7 +147,7 @@ def _token_rows(text: str, source: object) -> list[Row]:
     return rows
 
 
-def _coco_rows(text: str, source: object) -> list[Row]:
+def _coco_rows(text: str, source: str) -> list[Row]:
     try:
         document = json.loads(text)
         names = {str(image["id"]): image["file_name"].strip() for image in document["images"]}
@@ -157,10 +167,14 @@ def _coco_rows(text: str, source: object) -> list[Row]:
     return [(name, "") for name in names.values()] + [(names[number], caption) for number, caption in notes]
 
 
-def _table_rows(source: Any, encoding: str, captioned: bool) -> list[Row]:
-    table = read_table(source, encoding, names=["image"])
-    if is_path(source) and any(_is_picture(_NUMBER.sub("", name)) for name in table.names):
-        table = read_table(source, encoding, header=False)
+def _file_table(text: str, source: Source) -> Table:
+    table = read_table(reopened(text, source), names=["image"])
+    if any(_is_picture(_NUMBER.sub("", name)) for name in table.names):  # so that was no header
+        return read_table(reopened(text, source), header=False)
+    return table
+
+
+def _table_rows(table: Table, captioned: bool) -> list[Row]:
     image = _column(table, _IMAGE_COLUMNS, 0) or table.find("image", "The caption task")
     caption = _column(table, _CAPTION_COLUMNS, 1) or (captioned and table.find("caption", "The caption task"))
     names = [_NUMBER.sub("", name.strip()) for name in table.texts(image).tolist()]

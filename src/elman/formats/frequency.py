@@ -34,7 +34,8 @@ class Frequency:
 
         if times.values.dtype.kind == "f":
             return fitted("numbers")
-        if (clock := fitted("clock")).step < 0.9 * _DAY and clock.step != 1:
+        clock = fitted("clock")
+        if 1 < clock.step < 0.9 * _DAY:  # it is 1 where no two rows give a gap
             return clock
         days, months = times.values.astype("M8[D]"), times.values.astype("M8[M]")
         gaps = np.diff(days).astype(np.int64)[follows]
@@ -55,9 +56,8 @@ class Frequency:
         if self.unit == "months":
             return times.values.astype("M8[M]").astype(np.float64)
         if self.unit == "days":
-            return np.busday_count(np.datetime64(0, "D"), times.values.astype("M8[D]"), self.week).astype(
-                float
-            )
+            days = times.values.astype("M8[D]")
+            return np.busday_count(np.datetime64(0, "D"), days, self.week).astype(np.float64)
         return times.instants
 
     def around(self, time: Times, steps: np.ndarray) -> Any:
@@ -95,13 +95,13 @@ class Frequency:
     @property
     def noun(self) -> str:
         """What one step is called, such as "day" or "15-minute step"."""
-        name, size = {
-            "months": ("month", 1.0),
-            "days": ("day" if self.week == _WEEK else "weekday", 1.0),
-        }.get(self.unit, ("", 1.0))
         if self.unit == "clock":
             name, size = next(unit for unit in _CLOCK_UNITS if self.step % unit[1] == 0)
-        if not name:
+        elif self.unit == "days":
+            name, size = "day" if self.week == _WEEK else "weekday", 1
+        elif self.unit == "months":
+            name, size = "month", 1
+        else:
             return "step"
         named = {("day", 7): "week", ("month", 3): "quarter", ("month", 12): "year", (name, 1): name}
         return named.get((name, round(self.step / size)), f"{self.step / size:g}-{name} step")

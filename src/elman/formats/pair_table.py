@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from elman.errors import ElmanError
 from elman.formats.sources import Source, each_source, is_file, is_folder, name_of, suffix
 from elman.formats.table import TEXT, Table, list_columns
 from elman.formats.table_json import JSON
-from elman.formats.table_kinds import table_text
-from elman.formats.table_layout import Record, find_dialect, records, usual_width
+from elman.formats.table_kinds import is_converted, table_dialect, table_text
+from elman.formats.table_layout import Record, records, usual_width
 from elman.formats.table_reader import check_no_more, join_tables, read_table
 
 log = logging.getLogger("elman")
@@ -40,12 +40,12 @@ class Columns:
     width: int = 0
 
 
-def pair_table(data: Any, encoding: str, wanted: Columns, name: str = "", loose: bool = False) -> Table:
+def pair_table(data: Any, encoding: str, wanted: Columns, loose: bool = False) -> Table:
     """If `loose`, a file whose rows are unequally wide is no error, and has no columns."""
     files = each_source(data)
     if not all(map(is_file, files)):
         return read_table(data)
-    tables = [_read_file(file, encoding, wanted, name, loose) for file in files]
+    tables = [_read_file(file, encoding, wanted, loose) for file in files]
     if len(tables) > 1 and len(tables[0].names) < 2:
         raise _one_column(tables[0])
     return join_tables(tables)
@@ -79,18 +79,20 @@ def source_cells(table: Table, trained: Columns | None) -> list[str] | None:
     """The column to translate, or None if this has no header and is not as the training table was."""
     if trained and _has(table, trained.source) and (table.has_header or len(table.names) == trained.width):
         return table.texts(table.find(trained.source, "The model")).tolist()
-    if not (table.has_header or ("\t" in table.delimiter and len(table.names) > 1)):
+    # Commas may be a sentence's own, but tabs and a workbook's cells are not.
+    tabbed = table.delimiter == "\t" and len(table.names) > 1
+    if not (table.has_header or tabbed or is_converted(table.source)):
         return None
     name = table.names[0] if len(table.names) == 1 else choose_columns(table, Columns(), insist=False).source
     return table.texts(name).tolist()
 
 
-def _read_file(file: Source, encoding: str, wanted: Columns, name: str, loose: bool) -> Table:
-    name = name or name_of(file)
+def _read_file(file: Source, encoding: str, wanted: Columns, loose: bool) -> Table:
+    name = name_of(file)
     if is_folder(file) or suffix(name) in JSON:
-        return replace(read_table(file, encoding), source=name)
+        return read_table(file, encoding)
     text = table_text(file, encoding)
-    dialect = find_dialect(text)
+    dialect = table_dialect(text, name)
     rows = list(records(text, dialect, name, strict=not loose))
     width = usual_width([cells for _, cells in rows if len(cells) > 1])
     top = _header_row(rows, wanted, width)
@@ -105,13 +107,18 @@ def _read_file(file: Source, encoding: str, wanted: Columns, name: str, loose: b
             return Table({}, np.empty(0, np.int64), name, False)
         if len(cells) > width:
             check_no_more(cells, width, f"{name}, line {line}")
+    lines = np.array([line for line, _ in rows])
+    return Table(_columns(rows, heading, width), lines, name, top is not None, dialect.delimiter)
+
+
+def _columns(rows: list[Record], heading: list[str], width: int) -> dict[str, np.ndarray]:
     columns: dict[str, np.ndarray] = {}
     for at in range(width):
         title = heading[at] if heading else ""
         column = np.array([cells[at] if at < len(cells) else "" for _, cells in rows], TEXT)
         if title or (column != "").any():
             columns[title if title and title not in columns else str(len(columns) + 1)] = column
-    return Table(columns, np.array([line for line, _ in rows]), name, top is not None, dialect.delimiter)
+    return columns
 
 
 def _header_row(rows: list[Record], wanted: Columns, width: int) -> int | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 from elman.errors import ElmanError
 from elman.formats.pair_table import Columns, choose_columns, pair_table, source_cells
-from elman.formats.sources import Source, is_file, is_folder, name_of
+from elman.formats.sources import Source, is_file, is_folder, name_of, reopened
 from elman.formats.table_kinds import named_as_table, table_text
 
 log = logging.getLogger("elman")
@@ -32,20 +31,9 @@ def read_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True
     """
     several = list(data) if isinstance(data, list | tuple) else [data]
     if len(several) > 1 and all(map(is_file, several)) and not all(map(named_as_table, several)):
-        if len(several) > 2:
-            raise ElmanError(
-                f"Expected two aligned files (source, then target) or tables of pairs, but got {len(several)} "
-                "names. Join each side's files into one; in Python, give texts as a list of (source, target)."
-            )
-        if insist and (wanted.source or wanted.target):
+        if insist and (wanted.source or wanted.target) and len(several) == 2:
             raise ElmanError("--inputs and --target name a table's columns, but these are two aligned files.")
-        sides = read_lines(several[0], encoding), read_lines(several[1], encoding)
-        if all(_tabbed([line.strip() for line in side]) for side in sides):
-            raise ElmanError(
-                "Expected a file of sources and one of targets, but every line of both has a tab, as a table's "
-                "has. To train on two tables, end their names in .tsv; or put blanks in place of the tabs."
-            )
-        return _aligned(*sides, name_of(several[0]), name_of(several[1]))
+        return _read_aligned(several, encoding)
     if len(several) == 2 and all(_is_column(one) for one in several) and set(map(len, several)) != {2}:
         return _aligned(_texts(several[0]), _texts(several[1]), "the first list", "the second list")
     table = pair_table(data, encoding, wanted)
@@ -65,9 +53,7 @@ def read_sources(data: Any, encoding: str, trained: Columns | None) -> list[str]
         return cells
     lines = read_lines(data, encoding)
     if named_as_table(data) or (trained and _tabbed(lines)):
-        table = pair_table(
-            io.StringIO("\n".join(lines)), encoding, trained or Columns(), name_of(data), loose=True
-        )
+        table = pair_table(reopened("\n".join(lines), data), encoding, trained or Columns(), loose=True)
         if (cells := source_cells(table, trained)) is not None:
             return _with_blank_lines(cells, table.lines.tolist(), lines)
         if len(table.names) > 1:
@@ -86,6 +72,21 @@ def read_lines(file: Source, encoding: str) -> list[str]:
     return [line.replace("\r", " ").rstrip(" ") for line in text.removesuffix(end).split(end)]
 
 
+def _read_aligned(files: list[Source], encoding: str) -> Pairs:
+    if len(files) > 2:
+        raise ElmanError(
+            f"Expected two aligned files (source, then target) or tables of pairs, but got {len(files)} "
+            "names. Join each side's files into one; in Python, give texts as a list of (source, target)."
+        )
+    sources, targets = (read_lines(file, encoding) for file in files)
+    if all(_tabbed([line.strip() for line in side]) for side in (sources, targets)):
+        raise ElmanError(
+            "Expected a file of sources and one of targets, but every line of both has a tab, as a table's "
+            "has. To train on two tables, end their names in .tsv; or put blanks in place of the tabs."
+        )
+    return _aligned(sources, targets, name_of(files[0]), name_of(files[1]))
+
+
 def _with_blank_lines(cells: list[str], places: list[int], lines: list[str]) -> list[str]:
     """Where each row is one line, the blank lines among the rows keep their places too."""
     rows = dict(zip(places, cells, strict=True))
@@ -100,14 +101,14 @@ def _aligned(sources: list[str], targets: list[str], first: str, second: str) ->
     if "".join(sources[count:] + targets[count:]).strip():  # blank lines at one file's end shift nothing
         sides = zip(sources, targets, strict=False)
         odd = next((at for at, (a, b) in enumerate(sides, 1) if bool(a.strip()) != bool(b.strip())), None)
+        advice = (
+            f"Line {odd:,} is blank in only one of them."
+            if odd
+            else "Find the line that is missing or split."
+        )
         raise ElmanError(
             f"Line N of the target must go with line N of the source, but {first} has {len(sources):,} lines "
-            f"and {second} has {len(targets):,}. "
-            + (
-                f"Line {odd:,} is blank in only one of them."
-                if odd
-                else "Find the line that is missing or split."
-            )
+            f"and {second} has {len(targets):,}. {advice}"
         )
     return Pairs(sources[:count], targets[:count], range(1, count + 1), f"{first} and {second}")
 

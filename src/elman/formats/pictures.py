@@ -22,14 +22,13 @@ MOST_PIXELS = 150_000_000
 def read_picture(path: Path, side: int) -> Image.Image:
     """The picture as a viewer shows it, on white. A large JPEG is decoded no finer than `side` pixels need."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of odd metadata, and of a size that is checked here
-            with Image.open(path, formats=FORMATS) as picture:
-                if picture.width * picture.height > MOST_PIXELS:
-                    raise Image.DecompressionBombError
-                picture.draft(None, (2 * side, 2 * side))
-                ImageOps.exif_transpose(picture, in_place=True)
-                return _rgb(picture)
+        # Pillow warns of odd metadata, and of a size that is checked here.
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as picture:
+            if picture.width * picture.height > MOST_PIXELS:
+                raise Image.DecompressionBombError
+            picture.draft(None, (2 * side, 2 * side))
+            ImageOps.exif_transpose(picture, in_place=True)
+            return _rgb(picture)
     except Image.DecompressionBombError:
         raise ElmanError(
             f"{path} has more than {MOST_PIXELS:,} pixels, which is the most that is read. Make a smaller copy."

@@ -33,7 +33,15 @@ def each_source(data: Any) -> list[Any]:
 
 
 def name_of(source: Source) -> str:
-    return str(source) if is_path(source) else "the open file"
+    name = source if is_path(source) else getattr(source, "name", None)
+    return str(name) if is_path(name) else "the open file"
+
+
+def reopened(text: str, source: Source) -> TextIO:
+    """The text that was read from `source`, as a file of the same name. A pipe cannot be read twice."""
+    file = io.StringIO(text)
+    file.name = name_of(source)
+    return file
 
 
 def suffix(data: object) -> str:

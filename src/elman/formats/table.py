@@ -31,6 +31,7 @@ class Table:
     has_header: bool = True
     delimiter: str = ""
     decimal: str | None = None  # the user's word on the decimal mark
+    converted: bool = False  # from a file that stores numbers, which have a point whatever its texts have
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -41,9 +42,11 @@ class Table:
 
     def find(self, name: str, asker: str) -> str:
         """The column of this name, in any case, or of this number from 1. `asker` is such as "--target"."""
-        alike = [own for own in self.columns if own.casefold() == name.strip().casefold()]
-        if name in self.columns or len(alike) == 1:
-            return name if name in self.columns else alike[0]
+        if name in self.columns:
+            return name
+        alike = [own for own in self.columns if own.casefold().split() == name.casefold().split()]
+        if len(alike) == 1:
+            return alike[0]
         if name.isdecimal() and len(name) < 9 and 1 <= int(name) <= len(self.columns):
             return self.names[int(name) - 1]
         has = list_columns(self.names) + ("" if self.has_header else ", as no header was found")
@@ -64,6 +67,8 @@ class Table:
         with self.naming_bad_cells(name):
             if cells.dtype.kind == "f":
                 return check_range(cells)
+            if self.converted and not (np.strings.find(cells, ",") >= 0).any():
+                return read_numbers(cells, ".", None)
             return read_numbers(cells, self.decimal, self.usual_decimal)
 
     def is_numeric(self, name: str) -> bool:
@@ -71,9 +76,8 @@ class Table:
         if self.columns[name].dtype.kind == "f":
             return True
         cells = self.sample(name)
-        return 2 * sum(any(read_number(cell, mark) is not None for mark in ".,") for cell in cells) > len(
-            cells
-        )
+        numbers = sum(any(read_number(cell, mark) is not None for mark in ".,") for cell in cells)
+        return numbers > len(cells) / 2
 
     def sample(self, name: str) -> list[str]:
         """Cells from all over a column, none of them missing."""
@@ -94,11 +98,9 @@ class Table:
         marks = {shown_mark(self.sample(name)) for name in self.columns} - {None}
         if len(marks) == 1:
             return marks.pop()
-        return (
-            ","
-            if self.delimiter == ";" and any(_has(self.sample(name), ",") for name in self.columns)
-            else None
-        )
+        if self.delimiter == ";" and any(_has_comma(self.sample(name)) for name in self.columns):
+            return ","
+        return None
 
     @contextmanager
     def naming_bad_cells(self, name: str) -> Iterator[None]:
@@ -117,5 +119,5 @@ def list_columns(names: Sequence[str], most: int = 20) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
-def _has(cells: list[str], mark: str) -> bool:
-    return any(mark in cell and read_number(cell, mark) is not None for cell in cells)
+def _has_comma(cells: list[str]) -> bool:
+    return any("," in cell and read_number(cell, ",") is not None for cell in cells)

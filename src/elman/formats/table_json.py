@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 from functools import partial
 from typing import Any
@@ -12,10 +13,12 @@ import numpy as np
 from elman.errors import ElmanError
 from elman.formats.table import TEXT, Table
 
+log = logging.getLogger("elman")
 # Numbers stay as written: a label 1.10 is not the label 1.1.
 parse = partial(json.loads, parse_float=str, parse_int=str, parse_constant=str)
 JSON = (".json", ".jsonl", ".ndjson")
 JSON_LIST = re.compile(r"\s*\[\s*\{")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["'}]""")
 
 
@@ -32,22 +35,38 @@ def read_json(text: str, source: str) -> Table:
     columns: dict[str, list[str]] = {}
     lines: list[int] = []
     for line, part in enumerate([text] if listed else text.split("\n"), 1):
-        try:
-            value = parse(part) if part.strip() else []
-        except (ValueError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1
-            raise ElmanError(
-                f"{source}, line {line}: expected one JSON object a line ({getattr(error, 'msg', error)})."
-            ) from error
-        for row in value if isinstance(value, list) else [value]:
-            if not isinstance(row, dict):
-                raise ElmanError(f"{source}, line {line}: expected a JSON object, but got {row!r:.40}.")
+        for row in _objects(part, source, line):
             for name, cell in row.items():
                 cells = columns.setdefault(name, [])
                 cells += [""] * (len(lines) - len(cells))
                 cells.append(text_of(cell))
             lines.append(len(lines) + 1 if listed else line)
     padded = {
-        name: np.array(cells + [""] * (len(lines) - len(cells)), TEXT) for name, cells in columns.items()
+        name: _column(cells + [""] * (len(lines) - len(cells)), name, source)
+        for name, cells in columns.items()
     }
-    return Table(padded, np.array(lines, np.int64), source, True, "" if listed else "\n")
+    return Table(padded, np.array(lines, np.int64), source, delimiter="" if listed else "\n")
+
+
+def _objects(text: str, source: str, line: int) -> list[dict[str, Any]]:
+    try:
+        value = parse(text) if text.strip() else []
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        raise ElmanError(
+            f"{source}, line {line}: expected one JSON object a line, or one list of them "
+            f"({getattr(error, 'msg', error)})."
+        ) from error
+    rows = value if isinstance(value, list) else [value]
+    for row in rows:
+        if not isinstance(row, dict):
+            raise ElmanError(f"{source}, line {line}: expected a JSON object, but got {row!r:.40}.")
+    return rows
+
+
+def _column(cells: list[str], name: str, source: str) -> np.ndarray:
+    try:
+        return np.array(cells, TEXT)
+    except UnicodeEncodeError:  # JSON writes an emoji as two escapes, and a text may be cut between them
+        log.warning(f"In {source}, {name!r:.80} holds half of an emoji or the like, which is read as U+FFFD.")
+        return np.array([_SURROGATE.sub("\N{REPLACEMENT CHARACTER}", cell) for cell in cells], TEXT)

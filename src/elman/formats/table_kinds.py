@@ -6,11 +6,13 @@ import re
 from importlib import import_module
 
 from elman.errors import ElmanError
-from elman.formats.sources import Source, is_file, is_path, suffix
+from elman.formats.sources import Source, is_file, name_of, suffix
 from elman.formats.table_json import JSON, JSON_LIST
+from elman.formats.table_layout import NO_DELIMITER, Dialect, find_dialect, records
 from elman.formats.text import read_records
 
-# ending: a module whose `as_csv(path)` gives the table as text. So titles, footers, numbers and dates are found alike.
+# ending: a module whose `as_csv(path)` gives the table with commas and decimal points. So titles, footers and
+# dates are found alike in every kind of file.
 CONVERTERS = {".xlsx": "elman.formats.workbook"}
 _DELIMITED = (".csv", ".tsv", ".tab")
 _UNREAD = (".xls", ".ods", ".parquet")
@@ -18,8 +20,20 @@ _COMPRESSED = (".gz", ".zip", ".bz2", ".xz", ".zst")
 
 
 def named_as_table(data: object) -> bool:
-    name = getattr(data, "name", "") if is_file(data) and not is_path(data) else data
-    return suffix(name) in (*_DELIMITED, *JSON, *CONVERTERS, *_UNREAD)
+    return is_file(data) and suffix(name_of(data)) in (*_DELIMITED, *JSON, *CONVERTERS, *_UNREAD)
+
+
+def is_converted(name: str) -> bool:
+    return suffix(name) in CONVERTERS
+
+
+def table_dialect(text: str, name: str) -> Dialect:
+    """Of what `table_text` gave. A converter's cells are known, and so are not guessed at again."""
+    if not is_converted(name):
+        return find_dialect(text)
+    commas = Dialect(",", quoted=True)
+    _, first = next(records(text, commas, name), (0, []))
+    return commas if len(first) > 1 else Dialect(NO_DELIMITER, quoted=True)
 
 
 def table_text(

@@ -14,6 +14,7 @@ from elman.formats.table_numbers import MISSING, has_digits
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 SAMPLE_ROWS = 300
+NO_DELIMITER = "\0"  # no text holds a NUL, so this gives one column
 _MAX_TITLES = 50
 _LONGEST_NAME = 60
 _LINE = re.compile(r".*\n|.+")  # not splitlines(), which also cuts at characters that texts may hold
@@ -42,7 +43,7 @@ def records(text: str, dialect: Dialect, source: str, strict: bool = True) -> It
     line = 1
     try:
         for cells in reader:
-            if (cells == [""] and dialect.delimiter == "\0") or "".join(cells).strip():
+            if (cells == [""] and dialect.delimiter == NO_DELIMITER) or "".join(cells).strip():
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -54,7 +55,7 @@ def records(text: str, dialect: Dialect, source: str, strict: bool = True) -> It
 
 def split_line(text: str, delimiter: str) -> list[str]:
     """The cells of one line that came alone, without the blanks around them."""
-    rows = records(text, Dialect(delimiter, True), "The input", strict=False)
+    rows = records(text, Dialect(delimiter, quoted=True), "The input", strict=False)
     return [cell.strip() for _, cells in rows for cell in cells]
 
 
@@ -66,19 +67,20 @@ def is_summary(cell: str) -> bool:
 def find_dialect(text: str) -> Dialect:
     """The delimiter that cuts the most rows into the same number of cells."""
     # Tab-separated text is often written without quoting, and its quotation marks are then its own.
-    tabs = Dialect("\t", "\t" not in text[:100_000] or '"' not in _TABBED_QUOTES.sub("", text))
-    best, best_share = Dialect("\0", True), 0.5  # no text holds a NUL, so that gives one column
-    for dialect in (tabs, *(Dialect(mark, True) for mark in ";|, ")):
+    tabs = Dialect("\t", quoted="\t" not in text[:100_000] or '"' not in _TABBED_QUOTES.sub("", text))
+    best, best_share = Dialect(NO_DELIMITER, quoted=True), 0.5
+    for dialect in (tabs, *(Dialect(mark, quoted=True) for mark in ";|, ")):
+        undecided = best.delimiter == NO_DELIMITER
+        if dialect.delimiter == " " and not undecided:
+            break
         rows = [cells for _, cells in islice(records(text, dialect, "", strict=False), SAMPLE_ROWS)]
         width = usual_width([cells for cells in rows if len(cells) > 1])
         share = sum(len(cells) == width for cells in rows) / max(len(rows), 1)
-        if dialect.delimiter == " " and (
-            best.delimiter != "\0" or not _plain_numbers(rows[len(rows) // 2 :])
-        ):
+        if dialect.delimiter == " " and not _plain_numbers(rows[len(rows) // 2 :]):
             continue
         if dialect.delimiter == "," and width == 2 and _one_column_of_decimals(rows):
             continue
-        if width > 1 and (share > best_share or (share == best_share and best.delimiter == "\0")):
+        if width > 1 and (share > best_share or (share == best_share and undecided)):
             best, best_share = dialect, share
     return best
 
@@ -94,45 +96,49 @@ class Layout:
     def __init__(self, rows: list[list[str]], header: bool | None, names: Sequence[str]) -> None:
         self.width = usual_width(rows)
         body = rows[min(len(rows) // 2, _MAX_TITLES) :]
-        self.typed = [at for at in range(self.width) if _mostly_digits(body, at)]
-        self.start = 0  # the first row of data
-        self.header = self._find_header(
-            rows, header, {name.casefold() for name in names if not name.isdecimal()}
-        )
-
-    def is_footer(self, cells: list[str]) -> bool:
-        first = next((cell.strip() for cell in cells if cell.strip()), "")
-        if self.typed and first == cells[self.typed[0] if len(cells) > self.typed[0] else 0].strip():
-            return _is_word(first) and (self.width > 1 or " " in first or is_summary(first))
-        return bool(self.typed) and is_summary(first)
-
-    def _find_header(self, rows: list[list[str]], wanted: bool | None, names: set[str]) -> int | None:
+        self.typed = [at for at in range(self.width) if _mostly_digits(body, at)]  # of numbers or dates
         top = rows[:_MAX_TITLES]
         full = [at for at, cells in enumerate(top) if len(cells) >= self.width and not self._is_title(cells)]
-        first = self.start = full[0] if full else 0
-        if wanted is False:
-            return None
-        data = next((at for at in full if self._is_data(top[at])), len(top)) if self.typed else first + 1
-        named = [
-            at for at, cells in enumerate(top) if names and names <= {c.strip().casefold() for c in cells}
-        ]
-        wordy = [at for at in full if at < data and (self.typed or _reads_as_names(rows[at:]))]
-        counted = [cell.strip() for cell in rows[first]] == [
-            *map(str, range(max(self.width, 3)))
-        ]  # by pandas
-        found = (
-            named
-            or sorted(wordy, key=lambda at: _merit(top[at]), reverse=True)
-            or [first] * (wanted or counted)
-        )
-        if not found:
-            return None
-        self.start = found[0] + 1
-        units = top[self.start] if self.start + 1 < len(top) else None
-        if units and len(self.typed) > 1 and not any(map(has_digits, units)):
-            nothing = not any(map(_is_word, units)) and self.width > 1
-            self.start += self.start + 1 == data or nothing
-        return found[0]
+        self.start = full[0] if full else 0  # the first row of data
+        self.header = None if header is False else self._find_header(rows, full, bool(header), names)
+        if self.header is not None:
+            self.start = self.header + (2 if self._has_units(top[self.header + 1 :]) else 1)
+
+    def is_footer(self, cells: list[str]) -> bool:
+        if not self.typed:
+            return False
+        first = next((cell.strip() for cell in cells if cell.strip()), "")
+        if first == cells[self.typed[0] if len(cells) > self.typed[0] else 0].strip():
+            return _is_word(first) and (self.width > 1 or " " in first or is_summary(first))
+        return is_summary(first)
+
+    def _find_header(
+        self, rows: list[list[str]], full: list[int], insist: bool, names: Sequence[str]
+    ) -> int | None:
+        """`full` are the rows near the top that are as wide as the table."""
+        wanted = {name.casefold() for name in names if not name.isdecimal()}
+        for at, cells in enumerate(rows[:_MAX_TITLES]):
+            if wanted and wanted <= {cell.strip().casefold() for cell in cells}:
+                return at
+        if self.typed:
+            # A date that stands alone on its row may be a title.
+            data = [at for at in full if self._is_data(rows[at]) and _filled(rows[at]) >= min(self.width, 2)]
+            wordy = [at for at in full if not self._is_data(rows[at]) and at < min(data, default=len(rows))]
+        else:
+            wordy = [at for at in full[:1] if _reads_as_names(rows[at:])]
+        if wordy:
+            return max(wordy, key=lambda at: _merit(rows[at]))
+        # pandas numbers the columns from 0 where they have no names.
+        numbered = [cell.strip() for cell in rows[self.start]] == [*map(str, range(max(self.width, 3)))]
+        return self.start if insist or numbered else None
+
+    def _has_units(self, below: list[list[str]]) -> bool:
+        """Whether the first of the rows below the header has units, or nothing but dashes."""
+        if len(below) < 2 or len(self.typed) < 2 or any(map(has_digits, below[0])):
+            return False
+        # Words under the columns of text alone make a row of data that lacks its numbers.
+        first, second = (len(cells) >= self.width and self._is_data(cells) for cells in below[:2])
+        return not any(map(_is_word, below[0])) or (second and not first)
 
     def _is_title(self, cells: list[str]) -> bool:
         """A spreadsheet pads a title with empty cells."""

@@ -11,32 +11,17 @@ from numpy.typing import NDArray
 
 from elman.errors import ElmanError
 
+_DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
 MISSING = frozenset(
-    [
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "#n/a",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "none",
-        "?",
-        "-",
-        "--",
-        ".",
-        "\u2013",
-        "\u2014",
-    ]
+    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", *_DASHES]
 )
 LARGEST = 1e30  # leaves float32 room to compute in
 _CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
+# A currency, a per cent sign, or a blank or an apostrophe between thousands.
 _DRESS = re.compile(
     rf"[{_CURRENCY}]\s*|\s*[{_CURRENCY}%]$|(?<=[0-9])[ '\u2019\xa0\u202f](?=[0-9]{{3}}(?![0-9]))"
 )
-_SPELLINGS = {
+_SPELLINGS = {  # of a number, by its decimal mark
     mark: re.compile(
         rf"[-+]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?"
     )
@@ -109,9 +94,15 @@ def read_numbers(cells: np.ndarray, given: str | None, usual: str | None) -> NDA
         values = np.empty(len(cells))
         for row, cell in enumerate(cells):
             if (value := read_number(cell, mark)) is None:
-                raise BadCell(row, "which is not a number. Mend it, or leave the cell empty") from None
+                raise BadCell(row, _not_a_number(cell, mark)) from None
             values[row] = value
     return check_range(values)
+
+
+def _not_a_number(cell: str, mark: str) -> str:
+    if read_number(cell, "," if mark == "." else ".") is None:
+        return "which is not a number. Mend it, or leave the cell empty"
+    return f"but the column's decimal mark is {mark!r}. Mend it, or see --decimal"
 
 
 def check_range(values: NDArray[np.float64]) -> NDArray[np.float64]:

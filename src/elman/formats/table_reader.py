@@ -14,8 +14,8 @@ from elman.errors import ElmanError
 from elman.formats.sources import Source, each_source, is_file, is_folder, name_of
 from elman.formats.table import TEXT, Table, list_columns
 from elman.formats.table_json import is_json, read_json
-from elman.formats.table_kinds import table_text
-from elman.formats.table_layout import SAMPLE_ROWS, Layout, Record, find_dialect, records
+from elman.formats.table_kinds import is_converted, table_dialect, table_text
+from elman.formats.table_layout import SAMPLE_ROWS, Layout, Record, records
 from elman.formats.table_numbers import check_decimal
 from elman.wording import counted
 
@@ -56,7 +56,7 @@ def _read_file(path: Source, encoding: str, header: bool | None, names: Sequence
     text = table_text(path, encoding)
     if is_json(text, source):
         return read_json(text, source)
-    dialect = find_dialect(text)
+    dialect = table_dialect(text, source)
     rows = records(text, dialect, source)
     top = list(islice(rows, SAMPLE_ROWS))
     if not top:
@@ -72,7 +72,8 @@ def _read_file(path: Source, encoding: str, header: bool | None, names: Sequence
     kept = [
         (name, column) for name, column in zip(titles, cells, strict=True) if name or (column != "").any()
     ]
-    return Table(_named(kept, source), lines, source, layout.header is not None, dialect.delimiter)
+    columns, has_header = _named(kept, source), layout.header is not None
+    return Table(columns, lines, source, has_header, dialect.delimiter, converted=is_converted(source))
 
 
 def _without_footer(rows: Iterator[Record], layout: Layout, source: str) -> Iterator[Record]:
@@ -101,7 +102,8 @@ def _gather(
         chunk = [row for row in chunk if row[1] != heading]  # joined files have a header each
         for line, cells in chunk:
             if len(cells) < width:
-                short += [line] * any(heading[len(cells) :] if heading else [True])
+                if not heading or any(heading[len(cells) :]):
+                    short.append(line)
                 cells += [""] * (width - len(cells))
             elif len(cells) > width:
                 check_no_more(cells, width, f"{source}, line {line}")
@@ -109,10 +111,11 @@ def _gather(
         for part, column in zip(parts, zip(*(cells for _, cells in chunk), strict=False), strict=False):
             part.append(np.array(column, TEXT))
     if short:
+        others = f" and {len(short) - 1:,} more" if len(short) > 1 else ""
         log.warning(
-            f"In {source}, line {short[0]}{f' and {len(short) - 1:,} more' * (len(short) > 1)} should have "
-            f"{width} cells. The last ones are read as empty."
+            f"In {source}, line {short[0]}{others} should have {width} cells. The last ones are read as empty."
         )
+    # Each column's parts are let go as it is joined, so the table is never held twice.
     return [np.concatenate(parts.pop(0)) for _ in range(width)], np.concatenate(lines)
 
 
@@ -160,20 +163,28 @@ def _from_python(data: Any) -> Table:
             name is not None or isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
         ):
             columns.append(("time" if name is None else str(name), index.to_series()))
-
-    def cells(column: Any) -> np.ndarray:
-        if str(column.dtype).startswith("period[W"):  # written as two dates
-            column = column.dt.start_time
-        elif column.dtype.kind == "m":
-            column = column.dt.total_seconds()
-        if pd.api.types.is_float_dtype(column):
-            return column.to_numpy(np.float64, na_value=np.nan)
-        return np.where(
-            column.isna().to_numpy(), "", column.astype(str).to_numpy(object, na_value="").astype(TEXT)
-        )
-
-    named = _named(((name, cells(column)) for name, column in columns), "The DataFrame")
+    named = _named(((name, _cells(name, column)) for name, column in columns), "The DataFrame")
     return Table(named, np.arange(1, len(frame) + 1), "the DataFrame", has_header)
+
+
+def _cells(name: str, column: Any) -> np.ndarray:
+    """A column of a DataFrame, as a table holds it."""
+    if str(column.dtype).startswith("period[W"):  # written as two dates
+        column = column.dt.start_time
+    elif column.dtype.kind == "m":
+        column = column.dt.total_seconds()
+    elif column.dtype == object and any(isinstance(cell, np.ndarray) for cell in column):
+        # An array is written without commas, and a long one only in part.
+        column = column.map(lambda cell: np.asarray(cell).tolist())
+    if column.dtype.kind == "f":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    try:
+        texts = column.astype(str).to_numpy(object, na_value="").astype(TEXT)
+    except UnicodeError as error:
+        raise ElmanError(
+            f"Expected text or numbers in the DataFrame's column {name!r:.80}: {error}."
+        ) from error
+    return np.where(column.isna().to_numpy(), "", texts)
 
 
 def join_tables(tables: list[Table]) -> Table:
@@ -188,7 +199,7 @@ def join_tables(tables: list[Table]) -> Table:
                 f"{list_columns(first.names)} and {table.source} has {list_columns(table.names)}."
             )
     columns = {name: np.concatenate([table.texts(name) for table in tables]) for name in first.columns}
-    source = " + ".join(table.source for table in tables[:3]) + " + ..." * (len(tables) > 3)
-    return replace(
-        first, columns=columns, lines=np.concatenate([table.lines for table in tables]), source=source
-    )
+    source = " + ".join(table.source for table in tables[:3]) + (" + ..." if len(tables) > 3 else "")
+    lines = np.concatenate([table.lines for table in tables])
+    converted = all(table.converted for table in tables)
+    return replace(first, columns=columns, lines=lines, source=source, converted=converted)

@@ -6,6 +6,7 @@ import logging
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ _ZONE = re.compile(
 )
 _NAMED_ZONE = re.compile(r"(?<=[0-9M]) [A-Z]{2,4}T$")  # such as CEST; the names do not give one offset each
 # Alone, 24 is an hour only after a whole date: in "Mar 24" it is a year.
-_DAY_S_END = re.compile(r"([ T](?=24:)|[-/.][0-9]+ )24(?=(:00){0,2}$)")
+_HOUR_24 = re.compile(r"([ T](?=24:)|[-/.][0-9]+ )24(?=(:00){0,2}$)")
 _PERIOD = re.compile(r"([0-9]{4})[- ]?([QMW])([0-9]{1,2})|Q([1-4])[- /]?([0-9]{4})")
 PERIODS = {"quarter": "Q", "week": "W"}  # columns that go with a year's
 _COMPACT = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -61,9 +62,8 @@ class Times(NamedTuple):
 
 def looks_like_times(table: Table, name: str) -> bool:
     cells = table.sample(name)
-    return not table.is_numeric(name) and 2 * sum(
-        has_digits(_NAMED_ZONE.sub("", cell)) or bool(_PERIOD.fullmatch(cell)) for cell in cells
-    ) > len(cells)
+    times = sum(has_digits(_NAMED_ZONE.sub("", cell)) or bool(_PERIOD.fullmatch(cell)) for cell in cells)
+    return times > len(cells) / 2 and not table.is_numeric(name)
 
 
 def is_clock(table: Table, name: str) -> bool:
@@ -87,34 +87,43 @@ def read_times(
         letter = PERIODS.get(names[-1].casefold(), "") if len(names) == 2 else ""
         if len(names) > 1 and all(table.is_numeric(name) for name in names) and not letter:
             return _from_parts(table, names)
-        texts = np.strings.strip(table.texts(names[0]))
-        for name in names[1:]:
-            part = np.strings.lstrip(np.strings.strip(table.texts(name)), letter)
-            part = np.where(np.strings.isdecimal(part) & (not letter), np.strings.zfill(part, 2), part)
-            texts = np.strings.add(np.strings.add(texts, " " + letter), part)
-        if (empty := texts == "").any():
-            raise BadCell(int(empty.argmax()), "but every row needs a time. Fill it in or remove the row")
+        texts = _joined(table, names, letter)
+        _refuse_missing(texts == "")
         if len(names) == 1 and table.is_numeric(names[0]) and "%" not in (given or ""):
             return _from_numbers(table, names[0], texts)
         distinct: dict[str, int] = {}  # many series mostly share their times
         rows = np.fromiter((distinct.setdefault(text, len(distinct)) for text in texts), np.int64, len(texts))
         try:
-            return _from_texts(list(distinct), given, known, f"{table.source}, column {names[0]!r:.80}").take(
-                rows
-            )
+            times = _from_texts(list(distinct), given, known, f"{table.source}, column {names[0]!r:.80}")
         except BadCell as bad:
             row = int((rows == bad.row).argmax())
-            whole = f"and so the time is {str(texts[row])!r:.60}, " * (len(names) > 1)
+            whole = f"and so the time is {str(texts[row])!r:.60}, " if len(names) > 1 else ""
             raise BadCell(row, whole + bad.problem) from None
+        return times.take(rows)
+
+
+def _joined(table: Table, names: Sequence[str], letter: str) -> np.ndarray:
+    """The columns' cells as one text a row. `letter` goes before a quarter's or a week's number."""
+    texts = np.strings.strip(table.texts(names[0]))
+    for name in names[1:]:
+        part = np.strings.lstrip(np.strings.strip(table.texts(name)), letter)
+        if not letter:
+            part = np.where(np.strings.isdecimal(part), np.strings.zfill(part, 2), part)
+        texts = np.strings.add(np.strings.add(texts, " " + letter), part)
+    return texts
+
+
+def _refuse_missing(missing: np.ndarray) -> None:
+    if missing.any():
+        raise BadCell(int(missing.argmax()), "but every row needs a time. Fill it in or remove the row")
 
 
 def _from_parts(table: Table, names: Sequence[str]) -> Times:
     import pandas as pd
 
     parts = [name.casefold() for name in names]
-    parts = (
-        parts if set(parts) <= set(PARTS) and {"year", "month"} <= set(parts) else list(PARTS[: len(names)])
-    )
+    if not {"year", "month"} <= set(parts) <= set(PARTS):
+        parts = list(PARTS[: len(names)])
     columns = {part: table.numbers(name) for part, name in zip(parts, names, strict=False)}
     values = pd.to_datetime(pd.DataFrame({"day": 1} | columns), errors="coerce").to_numpy("datetime64[us]")
     if np.isnat(values).any():
@@ -131,21 +140,15 @@ def _from_numbers(table: Table, name: str, texts: np.ndarray) -> Times:
         if not np.isnat(values).any() and (np.strings.str_len(texts) == len(first)).all():
             return Times(values, None, form)
     numbers = table.numbers(name)
-    if np.isnan(numbers).any():
-        raise BadCell(
-            int(np.isnan(numbers).argmax()), "but every row needs a time. Fill it in or remove the row"
-        )
+    _refuse_missing(np.isnan(numbers))
     return Times(numbers)
 
 
 def _from_texts(texts: list[str], given: str | None, known: str | None, place: str) -> Times:
     # Meters and weather stations number a day's hours from 1 to 24.
-    if any(
-        late := [
-            text.endswith(("24", "24:00", "24:00:00")) and bool(_DAY_S_END.search(text)) for text in texts
-        ]
-    ):
-        times = _from_texts([_DAY_S_END.sub(r"\g<1>00", text) for text in texts], given, known, place)
+    late = [text.endswith(("24", "24:00", "24:00:00")) and bool(_HOUR_24.search(text)) for text in texts]
+    if any(late):
+        times = _from_texts([_HOUR_24.sub(r"\g<1>00", text) for text in texts], given, known, place)
         return times._replace(values=times.values + np.array(late, np.int64).astype("m8[D]"))
     offsets = None
     if given and "%" in given:
@@ -161,29 +164,34 @@ def _from_texts(texts: list[str], given: str | None, known: str | None, place: s
     if not forms and known and not given and not np.isnat(values := _parse(texts, known)).any():
         return Times(values, offsets, known)
     readings = {form: _parse(texts, form) for form in forms or _candidates(_fullest(texts), given)}
-    whole = {form: values for form, values in readings.items() if not np.isnat(values).any()}
-    if not whole:
-        nearest = min(readings, key=lambda form: np.isnat(readings[form]).sum(), default="")
-        row = int(np.isnat(readings[nearest]).argmax()) if nearest else 0
-        like = (
-            f"like the others ({'year-month-day' if nearest == _ISO else nearest})"
-            if row
-            else "that is known"
-        )
+    best = _best_format(readings, texts, place)
+    return Times(readings[best], offsets, best)
+
+
+def _best_format(readings: dict[str, np.ndarray], texts: list[str], place: str) -> str:
+    """Of those that fit every text, the one that spaces the times most evenly."""
+    misfits = {form: np.isnat(values) for form, values in readings.items()}
+    fitting = [form for form in readings if not misfits[form].any()]
+    if not fitting:
+        nearest = min(misfits, key=lambda form: misfits[form].sum(), default="")
+        row = int(misfits[nearest].argmax()) if nearest else 0
+        shown = "year-month-day" if nearest == _ISO else nearest
+        like = f"like the others ({shown})" if row else "that is known"
         raise BadCell(
             row, f"which is not a date in a format {like}. Mend it, or see --date-format and --time"
         )
-    best, *others = sorted(whole, key=lambda form: _unevenness(whole[form]))
-    if rival := next((form for form in others if (whole[form] != whole[best]).any()), None):
-        if _unevenness(whole[rival]) < 2 * _unevenness(whole[best]):
+    best, *others = sorted(fitting, key=lambda form: _unevenness(readings[form]))
+    if rival := next((form for form in others if (readings[form] != readings[best]).any()), None):
+        if _unevenness(readings[rival]) < 2 * _unevenness(readings[best]):
+            example = texts[int((readings[rival] != readings[best]).argmax())]
             raise ElmanError(
-                f"{place}: dates such as {texts[int((whole[rival] != whole[best]).argmax())]!r} fit {best} "
-                f"and {rival} equally. Pass --date-format day-first or --date-format month-first."
+                f"{place}: dates such as {example!r} fit {best} and {rival} equally. "
+                "Pass --date-format day-first or --date-format month-first."
             )
         log.warning(
             f"{place} is read as {best}, which spaces it more evenly than {rival}. See --date-format."
         )
-    return Times(whole[best], offsets, best)
+    return best
 
 
 def _fullest(texts: list[str]) -> str:
@@ -198,15 +206,13 @@ def _candidates(text: str, order: str | None) -> list[str]:
         return [_ISO]
     forms = []
     for form in [day + clock for day in _DATES for clock in _CLOCKS] + ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f"]:
-        try:
-            forms += [form] * (datetime.strptime(text, form).year >= 1000)
-        except ValueError:
-            continue
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it warns of the very doubt that is settled here
-        forms = forms or [
-            *filter(None, (guess_datetime_format(text, dayfirst=first) for first in (True, False)))
-        ]
+        with suppress(ValueError):
+            if datetime.strptime(text, form).year >= 1000:
+                forms.append(form)
+    if not forms:  # pandas comes second, as it guesses no two-digit years
+        with warnings.catch_warnings(action="ignore"):  # it warns of the very doubt that is settled here
+            guesses = [guess_datetime_format(text, dayfirst=first) for first in (True, False)]
+        forms = list(filter(None, guesses))
     # "May" is both a month's short name and its long one.
     forms += [form.replace(a, b) for form in forms for a, b in (("%b", "%B"), ("%B", "%b")) if a in form]
     refused = {"day-first": "%m.%d.%[yY]", "month-first": "%d.%m.%[yY]"}.get(order or "")

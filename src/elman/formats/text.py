@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, cast
 
 from elman.errors import ElmanError
 from elman.formats.sources import Source, files_under, is_file, is_folder, is_path, name_of
@@ -94,7 +94,7 @@ def _texts(sources: Source | Sequence[Source], encoding: str) -> Iterator[Iterat
             paths = _text_files(Path(source), encoding) if is_folder(source) else [Path(source)]
             yield from (_read_file(path, encoding) for path in paths)
         else:
-            yield _pieces(source, "The open file")
+            yield _pieces(cast(TextIO, source), name_of(source))
 
 
 def _text_files(folder: Path, encoding: str) -> list[Path]:
@@ -122,30 +122,32 @@ def _read_file(path: Path, encoding: str) -> Iterator[str]:
             if codec in ("utf-16", "utf-32") and not re.match(b"\xff\xfe|(\0\0)?\xfe\xff", raw.peek(4)):
                 codec += "-le"
             with io.TextIOWrapper(raw, codec, "surrogateescape", newline="") as file:
-                yield from _wholly_decoded(_pieces(file, path), path, encoding)
+                yield from _wholly_decoded(_pieces(file, str(path)), path, encoding)
     except OSError as error:
         if "\n" in str(path) or len(str(path)) > 255:
             raise ElmanError("Expected a path, but this looks like text. Pass io.StringIO(text).") from error
         raise ElmanError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _pieces(file: TextIO, name: object) -> Iterator[str]:
+def _pieces(file: TextIO, name: str) -> Iterator[str]:
     """None is empty, and the first has no byte-order mark."""
     empty = blank = True
     try:
         for at, piece in enumerate(iter(partial(file.read, _PIECE), "")):
             if "\0" in piece:
                 raise _NoText(
-                    f"{name} looks like a binary file, not text: it holds NUL bytes. "
+                    f"Expected text, but {name} looks like a binary file: it holds NUL bytes. "
                     "If it is UTF-16 text, pass --encoding utf-16."
                 )
             if text := piece if at else piece.removeprefix("\ufeff"):
                 empty, blank = False, blank and text.isspace()
                 yield text
     except UnicodeDecodeError as error:
-        raise _NoText(f"{name} is not {error.encoding} text ({error.reason}). Check its encoding.") from error
+        raise _NoText(
+            f"Cannot read {name} as {error.encoding}: {error.reason}. Check its encoding."
+        ) from error
     if blank:
-        raise _NoText(f"{name} is empty{'' if empty else ' but for blanks'}: there is no text to read.")
+        raise _NoText(f"Expected text, but {name} is empty{'' if empty else ' but for blanks'}.")
 
 
 def _wholly_decoded(pieces: Iterable[str], path: Path, encoding: str) -> Iterator[str]:
