@@ -155,3 +155,11 @@ def test_times_that_are_not_understood_or_mostly_absent_get_a_notice(caplog):
     assert "'1 maggio 2024', which is no time in a known format" in caplog.text
     following([f"2024-03-0{day} {hour}:00" for day in (1, 2) for hour in range(10, 15)])
     assert "--time none" in caplog.text
+
+
+def test_true_is_one_category_however_it_is_spelled(caplog):
+    table = read_table(pd.DataFrame({"on": [True, False, True, False], "y": [3.0, 1, 4, 2]}))
+    columns = find_roles(table, {"time": ()}, one_target=True).with_categories(table, np.arange(4))
+    later = read_table(io.StringIO("on,y\ntrue,1\nFALSE,2\n"))
+    assert (columns.encode(later, ["on"]).tolist(), caplog.text) == ([[0, 1], [1, 0]], "")
+    assert [columns.spelling("on", text) for text in ("TRUE", "yes")] == ["True", "yes"]

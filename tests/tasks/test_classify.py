@@ -96,6 +96,25 @@ def test_predict_finds_its_column_and_writes_labels_as_text(saved, tmp_path, cap
     assert elman.load(saved).predict(frame)["label"].to_dict() == {41: "=cat"}
 
 
+def test_n_best_gives_each_class_s_probability(saved):
+    model = elman.load(saved)
+    inputs = pd.Series(["one cat two dog red", "one dog two cat red"], index=[41, 7])
+    every = model.predict(inputs, n_best=5)
+    assert every.reset_index().iloc[:, :4].to_numpy().tolist() == [
+        [41, 1, 1, "=cat"],
+        [41, 1, 2, "007"],
+        [7, 2, 1, "007"],
+        [7, 2, 2, "=cat"],
+    ]
+    np.testing.assert_allclose(every.groupby("input")["probability"].sum(), 1, atol=1e-5)
+    assert every[every["rank"] == 1][["label", "probability"]].equals(model.predict(inputs))
+    assert [model.info()[name] for name in ("classes", "tokens", "inputs")] == [
+        ["007", "=cat"],
+        "word",
+        ["review"],
+    ]
+
+
 def test_predicting_and_scoring_import_no_torch(saved):
     code = (
         "import sys, elman; model = elman.load(sys.argv[1]); model.predict(['a b']);"

@@ -1,7 +1,9 @@
 import io
 import json
+import os
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import elman
@@ -166,3 +168,36 @@ def test_a_folder_s_tables_keep_their_channels_by_name(tmp_path):
     write(tmp_path, {"b/2.csv": "x,z\n1,2\n"})
     with pytest.raises(elman.ElmanError, match=r"needs the column 'y', but .*2.csv"):
         read(tmp_path)
+
+
+def test_a_model_scores_one_file_of_a_class_that_it_knows(tmp_path):
+    write(tmp_path, {"Irish.txt": "Adam\nAhern\n", "Welsh.txt": "Bevan\nBowen\n"})
+    reader = Reader(ClassifyOptions(), classes=["French", "Irish"])
+    assert pairs(reader.labelled(tmp_path / "Irish.txt")) == [("Adam", "Irish"), ("Ahern", "Irish")]
+    with pytest.raises(elman.ElmanError, match="in the form that it was trained on") as error:
+        reader.labelled(tmp_path / "Welsh.txt")
+    assert "--" not in str(error.value).replace(str(tmp_path), "")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
+def test_a_table_from_a_pipe_is_read_once():
+    columns = read("text,label\ngood day,a\nbad day,b\n").columns
+    out, into = os.pipe()
+    os.write(into, b"n,text\n1,so so\n")
+    os.close(into)
+    assert Reader(ClassifyOptions(), columns).unlabelled(f"/dev/fd/{out}", 0).inputs == ["so so"]
+    os.close(out)
+
+
+def test_arrays_in_cells_and_labels_that_pandas_marks_as_missing():
+    series = [np.arange(2000.0), np.array([0.5, np.nan])]
+    examples = read(pd.DataFrame({"x": series, "label": ["a", "b"]}))
+    for got, wanted in zip(examples.inputs, series, strict=True):
+        np.testing.assert_array_equal(got[:, 0], wanted)
+    assert read((["u", "v", "w"], pd.array([1, None, 0], "Int64"))).labels == ["1", "0"]
+
+
+def test_true_is_one_category_however_it_is_spelled():
+    columns = read("run,on,label\n1,True,a\n1,False,a\n", id="run").columns
+    later = io.StringIO('{"run": 2, "on": true}\n{"run": 2, "on": "FALSE"}\n')
+    assert Reader(ClassifyOptions(), columns).unlabelled(later, 2).inputs[0].tolist() == [[0, 1], [1, 0]]

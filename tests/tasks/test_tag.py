@@ -17,6 +17,7 @@ from elman.ops import sigmoid, vector
 from elman.tasks import tag
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.scores import marks_spans, score_tags, spans
+from elman.tasks.tag.sentences import tagged_sentences
 
 QUICK = {"hidden": 16, "threads": 1, "progress": False}
 
@@ -57,6 +58,10 @@ def test_frames_and_lists_score_as_files_do(saved):
         [(at, *pair) for at, one in enumerate(listed) for pair in one], columns=["sentence", "word", "tag"]
     )
     assert model.evaluate(frame) == model.evaluate(listed) == model.evaluate(io.StringIO(conll(20, 1)))
+    words, tags = ([[pair[at] for pair in one] for one in listed] for at in (0, 1))
+    assert model.evaluate((words, tags)) == model.evaluate(listed)
+    with pytest.raises(elman.ElmanError, match="a tag for each word"):
+        model.evaluate((words, tags[1:]))
     assert model.predict(frame).equals(model.predict([[word for word, _ in one] for one in listed]))
     found = model.predict(["", "Abcdef floods"])
     assert found.iloc[:, :3].to_numpy().tolist() == [[1, "Abcdef", "B-LOC"], [1, "floods", "O"]]
@@ -204,6 +209,16 @@ def test_a_csv_table_of_words(saved, tmp_path, capsys):
         printed.tag.tolist()
         == model.predict([[word for word, _ in one] for one in sentences(20, 5)]).tag.tolist()
     )
+
+
+@pytest.mark.parametrize(("name", "gap"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_a_table_s_tags_are_those_of_the_target(tmp_path, name, gap, caplog):
+    (tmp_path / name).write_text(
+        "sentence word pos tag\n1 Ann N PER\n1 ran V O\n2 Go V O\n".replace(" ", gap)
+    )
+    for target, wanted in [(None, ["PER O", "O"]), ("POS", ["N V", "V"]), ("xpos", ["PER O", "O"])]:
+        assert [" ".join(one.tags) for one in tagged_sentences(tmp_path / name, "utf-8", target)] == wanted
+    assert caplog.text.count("has no column named") == 1
 
 
 def test_a_file_of_format_1_still_gives_its_answers():

@@ -10,6 +10,7 @@ import numpy as np
 
 from elman.encoding.pieces import Steps
 from elman.encoding.ragged import Ragged
+from elman.encoding.series import mean_and_scale
 
 _STEPS = 50  # that a series of the usual length is cut into, at the most
 _FARTHEST = 20.0  # standard deviations; one wild value must not drown the rest
@@ -24,11 +25,10 @@ class Channels:
     @classmethod
     def of(cls, series: Sequence[np.ndarray]) -> Channels:
         """From series [T, D], with NaN where a value is missing."""
-        columns = [column[~np.isnan(column)] for column in np.concatenate(series).T]
-        mean = [float(column.mean()) if len(column) else 0.0 for column in columns]
         # What did not vary in training says nothing, whatever it does later.
-        scale = [float(column.std()) if len(column) and np.ptp(column) else math.inf for column in columns]
-        return cls(mean, scale, math.ceil(np.median([len(one) for one in series]) / _STEPS))
+        mean, scale = mean_and_scale(np.concatenate(series), slice(None), constant=math.inf)
+        segment = math.ceil(np.median([len(one) for one in series]) / _STEPS)
+        return cls(mean.tolist(), scale.tolist(), segment)
 
     @property
     def width(self) -> int:

@@ -46,13 +46,16 @@ class Columns:
 
     def features(self, names: list[str]) -> list[str]:
         """A name for each number that these columns become: one for a number, and one for each category."""
-        return [
-            feature
-            for name in names
-            for feature in (
-                [f"{name}={c}" for c in self.categories[name]] if name in self.categories else [name]
-            )
-        ]
+        features = []
+        for name in names:
+            categories = self.categories.get(name)
+            features += [name] if categories is None else [f"{name}={category}" for category in categories]
+        return features
+
+    def spelling(self, name: str, text: str) -> str:
+        """One cell of a category, as it was spelled in training."""
+        categories = self.categories[name]
+        return text if text in categories else _other_spellings(categories).get(text, text)
 
     def encode(
         self, table: Table, names: list[str], dtype: Any = np.float32, quiet: bool = False
@@ -63,7 +66,7 @@ class Columns:
             if name not in self.categories:
                 values[:, at], at = table.numbers(name), at + 1
                 continue
-            texts, first = np.strings.strip(table.texts(name)), at
+            texts, first = respelled(np.strings.strip(table.texts(name)), self.categories[name]), at
             for category in self.categories[name]:
                 values[:, at], at = texts == category, at + 1
             if "" not in self.categories[name]:
@@ -73,16 +76,38 @@ class Columns:
                 log.warning(unseen_notice(name, unseen))
         return values
 
+    def layouts(self, needed: list[str]) -> list[list[str]]:
+        """The columns that a row without a header may have. The first that is as long as the row is meant."""
+        without_targets = [name for name in self.file if name not in self.targets]
+        return [names for names in (self.file, without_targets, needed) if set(needed) <= set(names)]
+
     def align(self, table: Table, needed: list[str]) -> Table:
         """The table under the names of training. A column that is needed and missing is an error."""
         if not (table.has_header and self.has_header):
-            without_targets = [name for name in self.file if name not in self.targets]
-            for names in (self.file, without_targets, needed):
-                if len(names) == len(table.columns) and set(needed) <= set(names):
+            for names in self.layouts(needed):
+                if len(names) == len(table.columns):
                     return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
         own = {name.casefold() for name in table.names}
         wanted = needed + [name for name in self.time + self.targets if name.casefold() in own]
         return replace(table, columns={name: table.columns[table.find(name, "The model")] for name in wanted})
+
+
+def respelled(texts: np.ndarray, categories: list[str]) -> np.ndarray:
+    """The cells of a category, as they were spelled in training."""
+    for other, learned in _other_spellings(categories).items():
+        texts = np.where(texts == other, learned, texts)
+    return texts
+
+
+def _other_spellings(categories: list[str]) -> dict[str, str]:
+    """JSON writes true, pandas True and a spreadsheet TRUE."""
+    return {
+        other: learned
+        for learned in categories
+        if learned.lower() in ("true", "false")
+        for other in (learned.lower(), learned.title(), learned.upper())
+        if other not in categories
+    }
 
 
 def unseen_notice(name: str, values: list[str]) -> str:

@@ -26,9 +26,8 @@ class Words:
 
     def take(self, rows: np.ndarray) -> Words:
         """These sentences, with only the words that they use."""
-        chosen = self.sentences.take(rows)
-        used, places = np.unique(chosen.values, return_inverse=True)
-        return Words(Ragged(places, chosen.lengths), self.numbers[used], self.spellings.take(used))
+        sentences, used = self.sentences.take(rows).renumbered()
+        return Words(sentences, self.numbers[used], self.spellings.take(used))
 
 
 @dataclass(frozen=True)
@@ -55,9 +54,8 @@ class Lexicon:
         characters = {character: number for number, character in enumerate(self.characters, 1)}
         numbers = np.array([words.get(_plain(form), UNKNOWN) for form in forms], np.int32)
         ends = (form if len(form) <= 2 * _ENDS else form[:_ENDS] + form[-_ENDS:] for form in forms)
-        return Words(
-            places, numbers, Ragged.of([characters.get(c, UNKNOWN) for c in end or " "] for end in ends)
-        )
+        spellings = Ragged.of([characters.get(c, UNKNOWN) for c in end or " "] for end in ends)
+        return Words(places, numbers, spellings)
 
 
 def _plain(word: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from elman.encoding.ragged import Places, Ragged
+from elman.encoding.side import tidy
 from elman.encoding.vocabulary import MAX_TOKENS
 
 _WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff]+(?:'\w+)?|\S")
@@ -34,8 +34,8 @@ class Steps:
         """Parts of these sequences, with only the bags that they use."""
         if self.bags is None:
             return Steps(sequences)
-        used, places = np.unique(sequences.values, return_inverse=True)
-        return Steps(Ragged(places, sequences.lengths), self.bags.take(used))
+        sequences, used = sequences.renumbered()
+        return Steps(sequences, self.bags.take(used))
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Pieces:
 
 def plain(text: str) -> str:
     """One spelling for what looks the same: composed accents, straight apostrophes, single blanks."""
-    return " ".join(unicodedata.normalize("NFC", text).replace("\u2019", "'").split())
+    return tidy(text).replace("\u2019", "'")
 
 
 def words_of(text: str) -> list[str]:

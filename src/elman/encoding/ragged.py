@@ -13,6 +13,12 @@ from numpy.typing import NDArray
 Places = NDArray[np.int64]
 
 
+def places_between(starts: Places, stops: Places) -> Places:
+    """Every place from each start up to its stop."""
+    lengths = np.maximum(stops - starts, 0)
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     values: np.ndarray  # [sum of the lengths, ...]
@@ -40,11 +46,16 @@ class Ragged:
 
     def places(self, rows: Places) -> Places:
         """Where in `values` these sequences lie, one after another."""
-        lengths = self.lengths[rows]
-        return np.repeat(self.starts[rows] - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+        starts = self.starts[rows]
+        return places_between(starts, starts + self.lengths[rows])
 
     def take(self, rows: Places) -> Ragged:
         return Ragged(self.values[self.places(rows)], self.lengths[rows])
+
+    def renumbered(self) -> tuple[Ragged, Places]:
+        """With each value as its place among the different ones, and those."""
+        different, places = np.unique(self.values, return_inverse=True)
+        return Ragged(places, self.lengths), different
 
     @property
     def mask(self) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.encoding.columns import Columns
+from elman.encoding.ragged import places_between as places_between
 from elman.encoding.roles import group_rows
 from elman.errors import ElmanError
 from elman.formats.frequency import Frequency
@@ -55,12 +56,17 @@ class Timeline:
 
     def fill(self, values: NDArray[Any], otherwise: NDArray[Any]) -> NDArray[Any]:
         """In place, each NaN takes its series' latest value. Before the first there is only `otherwise` [C]."""
-        places = np.arange(len(values))
         for at in np.flatnonzero(np.isnan(values).any(0)):
             column = values[:, at]
             column[self.starts] = np.where(np.isnan(column[self.starts]), otherwise[at], column[self.starts])
-            column[:] = column[np.maximum.accumulate(np.where(np.isnan(column), 0, places))]
+            column[:] = filled(column[:, None])[:, 0]
         return values
+
+
+def filled(values: NDArray[Any]) -> NDArray[Any]:
+    """[T, C] with each NaN replaced by the latest value above it."""
+    latest = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
+    return np.take_along_axis(values, np.maximum.accumulate(latest, 0), 0)
 
 
 def order_rows(
@@ -126,20 +132,16 @@ def evenly_spaced(line: Timeline, table: Table) -> Timeline:
     return replace(line, rows=rows, bounds=np.append(places[line.starts], len(rows)), ticks=ticks)
 
 
-def mean_and_scale(values: NDArray[Any], rows: Rows) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Of each column over these rows, without its NaNs. A column that never moves has the scale 1."""
-    mean, scale = np.zeros(values.shape[1]), np.ones(values.shape[1])
+def mean_and_scale(
+    values: NDArray[Any], rows: Rows | slice, constant: float = 1.0
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Of each column over these rows, without its NaNs. A column that never moves has the scale `constant`."""
+    mean, scale = np.zeros(values.shape[1]), np.full(values.shape[1], constant)
     for at in range(values.shape[1]):
         column = values[rows, at].astype(np.float64)
         if len(column := column[~np.isnan(column)]):
-            mean[at], scale[at] = column.mean(), column.std() if np.ptp(column) else 1.0
+            mean[at], scale[at] = column.mean(), column.std() if np.ptp(column) else constant
     return mean, scale
-
-
-def places_between(starts: Rows, stops: Rows) -> Rows:
-    """Every place from each start up to its stop."""
-    lengths = np.maximum(stops - starts, 0)
-    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
 
 
 def thinned(places: Rows, most: int) -> Rows:

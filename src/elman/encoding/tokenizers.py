@@ -45,9 +45,6 @@ class Characters:
 
     words = split
 
-    def gap(self, before: str, token: str) -> str:
-        return ""
-
     def join(self, tokens: Iterable[str], after: str = "") -> Iterator[str]:
         return iter(tokens)
 
@@ -78,13 +75,10 @@ class Words:
 
     words = split
 
-    def gap(self, before: str, token: str) -> str:
-        """What to write between some text and the token that follows it."""
-        return "" if not before or before[-1].isspace() or token == "\n" else " "
-
     def join(self, tokens: Iterable[str], after: str = "") -> Iterator[str]:
         for token in tokens:
-            yield self.gap(after, token) + token
+            spaced = not after or after[-1].isspace() or token == "\n"
+            yield token if spaced else " " + token
             after = token
 
     def boundary(self, text: str, place: int) -> int:
@@ -99,12 +93,6 @@ TOKENIZERS: dict[str, Tokenizer] = {"char": Characters(), "word": Words()}  # th
 KINDS = (*TOKENIZERS, "bpe")
 
 
-def find_tokenizer(name: object) -> Tokenizer:
-    if not isinstance(name, str) or name not in TOKENIZERS:
-        raise ElmanError(f"--tokens must be {' or '.join(TOKENIZERS)}, not {name!r}.")
-    return TOKENIZERS[name]
-
-
-def check_kind(name: object, flag: str = "--tokens") -> None:
-    if name not in KINDS:
-        raise ElmanError(f"{flag} must be {', '.join(KINDS[:-1])} or {KINDS[-1]}, not {name!r:.40}.")
+def check_kind(name: object, flag: str = "--tokens", kinds: tuple[str, ...] = KINDS) -> None:
+    if name not in kinds:
+        raise ElmanError(f"{flag} must be {', '.join(kinds[:-1])} or {kinds[-1]}, not {name!r:.40}.")

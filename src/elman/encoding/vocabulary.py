@@ -63,9 +63,9 @@ class Vocabulary:
         counts = _count(text, Characters() if isinstance(tokenizer, Subwords) else tokenizer)
         new = [token for token, count in counts.most_common() if count >= least and token not in self.numbers]
         tokens = [*self.tokens, *new[: max(0, (size or MAX_TOKENS) - len(self))]]
-        return Vocabulary(
-            tokens, Subwords(tokens, tokenizer.merges) if isinstance(tokenizer, Subwords) else tokenizer
-        )
+        if isinstance(tokenizer, Subwords):
+            tokenizer = Subwords(tokens, tokenizer.merges)
+        return Vocabulary(tokens, tokenizer)
 
     def __len__(self) -> int:
         return len(self.tokens)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, embedding_bag
 
 from elman.encoding.pieces import Steps
+from elman.models.arrays import to_tensor
 from elman.models.dropout import Dropout
-from elman.models.encoder import Encoder, to_tensor
+from elman.models.encoder import Encoder
 from elman.models.rivals import Core
 from elman.models.shape import Shape
 
@@ -32,7 +33,7 @@ class Classifier(nn.Module):
         if self.pieces is None or steps.bags is None:
             return x
         bags = steps.bags
-        sums = nn.functional.embedding_bag(
+        sums = embedding_bag(
             to_tensor(bags.values, self), self.pieces.weight, to_tensor(bags.starts, self), mode="sum"
         )
         return self.dropout(embedding(x, sums / to_tensor(np.sqrt(bags.lengths, dtype="f4"), self)[:, None]))

@@ -6,14 +6,12 @@ from torch import Tensor, nn
 
 from elman.bundle.stack import Layer
 from elman.errors import CellError
-from elman.models.arrays import to_array, to_linear, to_tensor
+from elman.models.arrays import to_linear
 from elman.models.backbone import build_rival, count_weights, to_layers
 from elman.models.dropout import Dropout
 from elman.models.rivals import Core, Rival
 from elman.models.shape import Shape
 from elman.nn import Recurrent
-
-__all__ = ["Encoder", "to_array", "to_linear", "to_tensor"]
 
 
 class Encoder(nn.Module):

@@ -8,8 +8,9 @@ from torch.nn.functional import embedding
 
 from elman.bundle.stack import Stack
 from elman.encoding.lexicon import Lexicon, Words
+from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.dropout import Dropout
-from elman.models.encoder import Encoder, to_array, to_linear, to_tensor
+from elman.models.encoder import Encoder
 from elman.models.rivals import Core
 from elman.models.shape import Shape
 
@@ -34,7 +35,7 @@ class Tagger(nn.Module):
         """Scores [words, tags], sentence after sentence."""
         lengths = to_tensor(words.spellings.lengths, self)
         y = self.speller(self.characters(to_tensor(words.spellings.padded(), self)), lengths)
-        half = y.shape[-1] // 2
+        half = y.shape[-1] // 2  # each direction's last output: the forward one's, then the reverse one's
         last = y[torch.arange(len(y), device=y.device), lengths - 1, :half]
         table = torch.cat([self.words(to_tensor(words.numbers, self)), last, y[:, 0, half:]], -1)
         x = self.dropout(embedding(to_tensor(words.sentences.padded(), self), table))

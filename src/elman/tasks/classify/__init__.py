@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from elman.bundle.file import Bundle
-from elman.encoding.pieces import plain
+from elman.encoding.pieces import Pieces, plain
 from elman.errors import ElmanError
 from elman.formats.table import list_columns
 from elman.formats.table_writer import as_csv
@@ -22,6 +22,7 @@ from elman.tasks.classify.options import ClassifyOptions
 from elman.tasks.classify.reading import Reader
 from elman.tasks.classify.saved import SavedClassifier
 from elman.training.job import Job
+from elman.training.options import check_whole
 from elman.training.splits import stratified_split
 
 log = logging.getLogger("elman")
@@ -52,9 +53,7 @@ def evaluate(
     bundle: Bundle, data: Any, encoding: str, *, decimal: str | None = None, date_format: str | None = None
 ) -> dict[str, Any]:
     saved = SavedClassifier.of(bundle)
-    options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
-    examples = Reader(options, saved.columns).labelled(data)
-    examples.check_like(saved.channels, "the data")
+    examples = saved.read(data, encoding, decimal, date_format)
     if unseen := set(examples.labels) - set(saved.classes):
         log.warning(f"Labels unseen in training count as errors: {list_columns(sorted(unseen))}.")
     return saved.score(examples)
@@ -68,22 +67,30 @@ def predict(
     *,
     decimal: str | None = None,
     date_format: str | None = None,
+    n_best: int | None = None,
 ) -> Any:
-    """A DataFrame with each input's label and probability, after its id or file if it has one."""
+    """A DataFrame with each input's label and probability, after its id or file if it has one.
+
+    With `n_best`, an input has a row for each of its likeliest labels, with its number and their rank from 1.
+    """
     import pandas as pd
 
-    saved = SavedClassifier.of(bundle)
-    options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
-    examples = Reader(options, saved.columns).unlabelled(data, saved.channels)
-    examples.check_like(saved.channels, "the data")
+    saved, wanted = SavedClassifier.of(bundle), check_whole("n_best", n_best, 1, _MAX_CLASSES)
+    examples = saved.read(data, encoding, decimal, date_format, labelled=False)
     scores = saved.log_probabilities(examples.inputs, runtime)
-    answers = {
-        "label": [saved.classes[best] for best in scores.argmax(1)],
-        "probability": np.exp(scores.max(1)),
+    best = np.argsort(-scores, kind="stable")[:, :wanted] if wanted else scores.argmax(1)[:, None]
+    rows, ranks = np.indices(best.shape).reshape(2, -1)
+    answers: dict[str, Any] = {"input": rows + 1, "rank": ranks + 1} if wanted else {}
+    answers["label"] = [saved.classes[at] for at in best.ravel()]
+    answers["probability"] = np.exp(scores[rows, best.ravel()])
+    names = {
+        f"{name}_id" if name in answers else name: [cells[row] for row in rows]
+        for name, cells in examples.names.items()
     }
-    names = {f"{name}_id" if name in answers else name: cells for name, cells in examples.names.items()}
-    is_row_for_row = isinstance(data, pd.DataFrame | pd.Series) and not names
-    return pd.DataFrame(names | answers, index=data.index if is_row_for_row else None)
+    index = None
+    if isinstance(data, pd.DataFrame | pd.Series) and not names and len(data) == len(examples):
+        index = data.index[rows] if wanted else data.index
+    return pd.DataFrame(names | answers, index=index)
 
 
 predict_text = as_csv(predict)
@@ -93,11 +100,17 @@ def facts(bundle: Bundle) -> dict[str, Any]:
     saved = SavedClassifier.of(bundle)
     parameters = saved.reader.parameter_count + saved.head.parameter_count
     parameters += 0 if saved.embedding is None else saved.embedding.size
-    return {
+    found = {
         "parameters": parameters,
         "input_size": saved.channels or "text",
         "output_size": len(saved.classes),
+        "classes": saved.classes,
     }
+    if isinstance(saved.encoder, Pieces):
+        found["tokens"] = saved.encoder.tokens
+    if columns := saved.columns:
+        found |= {"inputs": columns.inputs} | ({"id": columns.id} if columns.id else {})
+    return found
 
 
 def _check_classes(examples: Examples) -> None:

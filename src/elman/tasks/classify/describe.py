@@ -15,12 +15,12 @@ _LARGEST_MATRIX = 20  # classes
 
 def describe_data(train: Examples, valid: Examples) -> list[str]:
     lengths = [len(one) for one in train.inputs]
-    span = f"{min(lengths):,}" + f" to {max(lengths):,}" * (max(lengths) > min(lengths))
+    span = " to ".join(f"{length:,}" for length in sorted({min(lengths), max(lengths)}))
     what = f"series ({span} rows of {train.channels})" if train.channels else f"texts ({span} characters)"
     lines = [f"Read {len(train):,} {what} to train on and {len(valid):,} to validate on."]
     if columns := train.columns:
         roles = {
-            "label": [columns.target] * bool(columns.target),
+            "label": [columns.target] if columns.target else [],
             "inputs": columns.inputs,
             "id": columns.id,
             "time": columns.time,
@@ -34,16 +34,20 @@ def describe_data(train: Examples, valid: Examples) -> list[str]:
     lines.append(f"{len(counts):,} classes: {shown}{', ...' if len(counts) > 8 else '.'}")
     if train.channels and (gaps := sum(np.isnan(one).sum() for one in train.inputs + valid.inputs)):
         lines.append(f"{gaps:,} missing values are filled in from their neighbours.")
+    return [*lines, _repeats(train, valid)]
+
+
+def _repeats(train: Examples, valid: Examples) -> str:
     keys = train.hashes()
-    different, pairs = set(keys), set(zip(keys, train.labels, strict=True))
+    different = set(keys)
+    conflicts = len(set(zip(keys, train.labels, strict=True))) - len(different)
     overlap = sum(key in different for key in valid.hashes())
-    lines.append(
+    return (
         f"{len(keys) - len(different):,} training examples repeat another"
-        + f" ({len(pairs) - len(different):,} with a different label)" * (len(pairs) > len(different))
+        + (f" ({conflicts:,} with a different label)" if conflicts else "")
         + f", and {overlap:,} validation examples are in the training data too"
         + (", which flatters the validation scores." if overlap > len(valid) / 20 else ".")
     )
-    return lines
 
 
 def confusion_rows(figures: dict[str, Any]) -> list[list[str]]:

@@ -20,10 +20,10 @@ from elman.tasks.classify.tables import table_examples
 
 def file_examples(
     files: list[tuple[Path, str]],
-    folder: Path | None,
-    whole: bool,
     options: ClassifyOptions,
-    columns: Columns | None,
+    whole: bool,
+    folder: Path | None = None,
+    columns: Columns | None = None,
 ) -> Examples:
     """An example is a `whole` file, or else a line. `columns` are those of the training data, if it is read."""
     parts = []
@@ -35,7 +35,7 @@ def file_examples(
             table = read_table(path, options.encoding, header=options.header, decimal=options.decimal)
             if not (columns and columns.layout == "file"):
                 columns = _channels_of(table)
-            inputs = table_examples(table, match_columns(table, columns, False), None).inputs
+            inputs = table_examples(table, match_columns(table, columns, labelled=False), None).inputs
         elif whole:
             inputs = [read_text(path, options.encoding)]
         else:

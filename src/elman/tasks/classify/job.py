@@ -65,18 +65,16 @@ class ClassifyJob:
             options.hidden or recipe.hidden, options.layers or habits(self.cell).layers, dropout
         )
         pieces = len(self.encoder.pieces) if isinstance(self.encoder, Pieces) else 0
-        self.network = Classifier(self.cell, pieces, recipe.width, len(self.classes), self.shape).to(
-            self.device
-        )
+        self.network = Classifier(self.cell, pieces, recipe.width, len(self.classes), self.shape)
+        self.network.to(self.device)
         self.batches = Batches(self.steps.sequences.lengths, options.batch or recipe.batch, options.seed)
         rate = recipe.rate * habits(self.cell).rate_scale
         self.plan = self.batches.plan(options, deadline, "examples", recipe.epochs, rate, len(known))
 
     def fold(self, number: int, deadline: float) -> ClassifyJob:
         examples, folds = join([self.train, self.valid]), self.options.folds or 1
-        train, valid = map(
-            examples.take, stratified_fold(examples.numbered(), number, folds, self.options.seed)
-        )
+        sides = stratified_fold(examples.numbered(), number, folds, self.options.seed)
+        train, valid = map(examples.take, sides)
         job = ClassifyJob(train, valid, self.options, deadline)
         job.plan, job.title = replace(job.plan, checks=1), f"Fold {number + 1} of {folds}."
         return job
@@ -137,9 +135,8 @@ class ClassifyJob:
         starts = whole.starts[rows] + random.integers(0, whole.lengths[rows] - lengths + 1)
         values = np.concatenate([whole.values[at : at + n] for at, n in zip(starts, lengths, strict=True)])
         if isinstance(self.encoder, Channels):
-            shifts = np.tile(
-                random.normal(0, _NOISE, (len(rows), len(self.encoder.mean))), self.encoder.segment
-            )
+            shifts = random.normal(0, _NOISE, (len(rows), len(self.encoder.mean)))
+            shifts = np.tile(shifts, self.encoder.segment)
             values += random.normal(0, _NOISE, values.shape) + shifts.repeat(lengths, 0)
         steps = self.steps.using(Ragged(values, lengths))
         if steps.bags is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from elman.encoding.tokenizers import find_tokenizer
+from elman.encoding.tokenizers import TOKENIZERS, check_kind
 from elman.errors import ElmanError
 from elman.training.folds import FoldOptions
 from elman.training.table_options import TableOptions
@@ -17,6 +17,6 @@ class ClassifyOptions(TableOptions, FoldOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.tokens is not None:
-            find_tokenizer(self.tokens)
+            check_kind(self.tokens, kinds=tuple(TOKENIZERS))
         if len(self.target) > 1:
             raise ElmanError(f"A classifier has one --target, but {len(self.target)} were given.")

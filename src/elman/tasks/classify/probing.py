@@ -13,8 +13,6 @@ from elman.bundle.file import Bundle
 from elman.encoding.pieces import Pieces, plain, words_of
 from elman.models.classifier import pooled
 from elman.models.restore import Chain
-from elman.tasks.classify.options import ClassifyOptions
-from elman.tasks.classify.reading import Reader
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.subject import Cut, Subject, Tokens
 
@@ -33,11 +31,9 @@ class Classify(Subject):
         date_format: str | None = None,
     ) -> None:
         saved = SavedClassifier.of(bundle)
-        options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
-        examples = Reader(options, saved.columns).labelled(data)
-        examples.check_like(saved.channels, "the data")
+        examples = saved.read(data, encoding, decimal, date_format)
         steps, encoder = saved.encoder.encode(examples.inputs), saved.encoder
-        self.rows_a_step = getattr(encoder, "segment", 1)
+        self.rows_a_step = 1 if isinstance(encoder, Pieces) else encoder.segment
         super().__init__(saved.reader, steps.sequences)
         self.judge = Chain(saved.head.layers).requires_grad_(False)
         numbers = {label: number for number, label in enumerate(saved.classes)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import logging
 import os
 import re
@@ -15,10 +14,10 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.formats.class_folders import check_not_parts, class_files
-from elman.formats.sources import check_not_text, is_file, is_folder, is_path, suffix
-from elman.formats.table import Table
+from elman.formats.sources import check_not_text, is_file, is_folder, is_path, reopened, suffix
+from elman.formats.table import Table, list_columns
 from elman.formats.table_kinds import named_as_table
-from elman.formats.table_layout import find_dialect
+from elman.formats.table_layout import NO_DELIMITER, find_dialect
 from elman.formats.table_reader import read_table
 from elman.formats.text import read_records
 from elman.formats.ts import read_ts
@@ -33,10 +32,11 @@ log = logging.getLogger("elman")
 
 @dataclass(frozen=True)
 class Reader:
-    """`columns` are those of the training data, once that has been read."""
+    """`columns` are those of the training data, once that has been read. `classes` are a trained model's."""
 
     options: ClassifyOptions
     columns: Columns | None = None
+    classes: Sequence[str] = ()
 
     def labelled(self, data: Any) -> Examples:
         """From paths, DataFrames, or a list of (input, label). Examples without a label are left out."""
@@ -48,11 +48,10 @@ class Reader:
         elif all(map(is_folder, items)):
             examples = join([self._folder(Path(item)) for item in items])
         elif all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
-            labels = ["" if label is None or label != label else str(label) for _, label in items]
-            examples = Examples(_listed([one for one, _ in items]).inputs, labels)
+            examples = Examples(_listed([one for one, _ in items]).inputs, [_label(one) for _, one in items])
         elif self._are_classes(items):
             files = [(Path(item), Path(item).stem) for item in items]
-            examples = file_examples(files, None, False, self.options, None)
+            examples = file_examples(files, self.options, whole=False)
         elif self.columns and self.columns.layout == "file":
             raise ElmanError(
                 "The model takes each table for one series, so labelled data is a folder of classes."
@@ -79,7 +78,7 @@ class Reader:
             lines = text.removesuffix("\n").split("\n")
             if not (self.columns and self._is_table(lines)):
                 return Examples(lines, [""] * len(lines))
-            data = data if is_path(data) else io.StringIO(text)
+            data = reopened(text, data)
         records = isinstance(data, list) and data and all(isinstance(item, Mapping) for item in data)
         if is_file(data) or hasattr(data, "columns") or records:
             return self._table(self._read_table(data), labelled=False)
@@ -106,10 +105,19 @@ class Reader:
         return read_table(data, options.encoding, header=header, names=names, decimal=options.decimal)
 
     def _table(self, table: Table, labelled: bool) -> Examples:
-        if self.columns is None:
-            columns = choose_columns(table, self.options, labelled)
-        else:
+        if self.columns:
             columns = match_columns(table, self.columns, labelled)
+        else:
+            try:
+                columns = choose_columns(table, self.options, labelled)
+            except ElmanError as error:
+                if not self.classes:
+                    raise
+                raise ElmanError(  # only training has the options that the error names
+                    f"The model was not trained on a table, and cannot tell what the columns of {table.source} "
+                    f"are for: {list_columns(table.names)}. Give data in the form that it was trained on, or a "
+                    "table of just the texts and a column named label."
+                ) from error
         return table_examples(table, columns, self.options.date_format)
 
     def _ts(self, path: Any) -> Examples:
@@ -122,20 +130,18 @@ class Reader:
         files, nested = class_files(folder)
         if labelled:
             check_not_parts({label for _, label in files}, folder)
-        return file_examples(files, folder, nested or not labelled, self.options, self.columns)
+        return file_examples(files, self.options, nested or not labelled, folder, self.columns)
 
     def _are_classes(self, items: Sequence[Any]) -> bool:
         """Whether these are a file of lines for each class, as `names/*.txt` gives them."""
         options = self.options
-        if len(items) < 2 or self.columns or options.target or options.inputs or options.id:
+        if not all(is_path(item) and os.path.isfile(item) and not named_as_table(item) for item in items):
             return False
-        return all(
-            is_path(item)
-            and not named_as_table(item)
-            and os.path.isfile(item)
-            and find_dialect(read_records(item, options.encoding)).delimiter == "\0"
-            for item in items
-        )
+        known = all(Path(item).stem in self.classes for item in items)
+        if not known and (len(items) < 2 or self.columns or options.target or options.inputs or options.id):
+            return False
+        texts = (read_records(item, options.encoding) for item in items)
+        return all(find_dialect(text).delimiter == NO_DELIMITER for text in texts)
 
     def _refuse_columns(self, path: Any) -> None:
         for option in ("target", "inputs", "id", "time"):
@@ -160,6 +166,14 @@ def _items(data: Any) -> Sequence[Any]:
             )
         return list(zip(*data, strict=True))
     return data
+
+
+def _label(given: Any) -> str:
+    if isinstance(given, str):
+        return given
+    import pandas as pd
+
+    return "" if pd.isna(given) is True else str(given)
 
 
 def _listed(items: list[Any]) -> Examples:

@@ -20,7 +20,7 @@ _MOST_CATEGORIES = 50
 _LIST = re.compile(r'\[[\[\s"]*([-+.]?\d|nan|null|None).*\]', re.DOTALL)
 
 
-def choose_columns(table: Table, options: ClassifyOptions, labelled: bool = True) -> Columns:
+def choose_columns(table: Table, options: ClassifyOptions, labelled: bool) -> Columns:
     target, inputs, ids, time = (
         [table.find(name, f"--{option}") for name in getattr(options, option)]
         for option in ("target", "inputs", "id", "time")
@@ -33,29 +33,17 @@ def choose_columns(table: Table, options: ClassifyOptions, labelled: bool = True
     )
     if labelled and not target:
         free = [name for name in table.names if name not in inputs + ids + time]
-        target = [_evident_target(table, free, ids * long)]
+        target = [_evident_target(table, free, ids if long else [])]
     if target and target[0] in inputs:
         raise ElmanError(f"The column {target[0]!r:.60} cannot be both the --target and among the --inputs.")
     rest = [name for name in table.names if name not in target + ids + time]
-    categories = {}
     if long:
-        named = {name.casefold(): name for name in rest if name not in inputs}
-        if not time:
-            time = [named[name] for name in TIMES if name in named][:1]
-            if "date" in named and "time" in named and is_clock(table, named["time"]):
-                time = [named["date"], named["time"]]
-        chosen = inputs or [name for name in rest if name not in time and table.sample(name)]
-        categories = {name: _values(table, name) for name in chosen if not table.is_numeric(name)}
-        too_many = [name for name, values in categories.items() if len(values) > _MOST_CATEGORIES]
-        if inputs and too_many:
-            raise ElmanError(
-                f"The input {too_many[0]!r:.60} has more than {_MOST_CATEGORIES} different values that are no "
-                "numbers. If each row is a text to classify, leave out --id."
-            )
-        layout, inputs = "long", [name for name in chosen if name not in too_many]
-        categories = {name: values for name, values in categories.items() if name in inputs}
+        time = time or _evident_time(table, [name for name in rest if name not in inputs])
+        layout = "long"
+        inputs, categories = _channels(table, inputs, [name for name in rest if name not in time])
     else:
-        (layout, inputs), time = _inputs_of_a_row(table, inputs, rest), []
+        layout, inputs = _inputs_of_a_row(table, inputs, rest)
+        time, categories = [], {}
     if not inputs:
         raise ElmanError(f"{table.source} has no column left to classify by. See --inputs and --id.")
     return Columns(layout, "".join(target), inputs, ids, time, categories, table.has_header, len(table.names))
@@ -72,14 +60,13 @@ def match_columns(table: Table, columns: Columns, labelled: bool) -> Columns:
     def find(wanted: Sequence[str]) -> list[str]:
         return [names.get(name) or table.find(name, "The model") for name in wanted]
 
-    inputs = find(columns.inputs)
+    # An id that only names the rows may be left out.
+    ids = [name for name in columns.id if columns.layout == "long" or name in (names or table.columns)]
     return replace(
         columns,
+        inputs=find(columns.inputs),
         target=find([columns.target])[0] if labelled else "",
-        inputs=inputs,
-        id=find(
-            [name for name in columns.id if columns.layout == "long" or name in (names or table.columns)]
-        ),
+        id=find(ids),
         time=find(columns.time),
         categories={find([name])[0]: values for name, values in columns.categories.items()},
     )
@@ -105,6 +92,27 @@ def _evident_target(table: Table, names: list[str], ids: list[str]) -> str:
             f"out of {list_columns(found or table.names)}."
         )
     return found[0]
+
+
+def _evident_time(table: Table, names: list[str]) -> list[str]:
+    named = {name.casefold(): name for name in names}
+    if "date" in named and "time" in named and is_clock(table, named["time"]):
+        return [named["date"], named["time"]]
+    return [named[name] for name in TIMES if name in named][:1]
+
+
+def _channels(table: Table, inputs: list[str], rest: list[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """A long table's inputs, and the values of those that are not numbers. Free text is no input."""
+    chosen = inputs or [name for name in rest if table.sample(name)]
+    values = {name: _values(table, name) for name in chosen if not table.is_numeric(name)}
+    texts = [name for name in values if len(values[name]) > _MOST_CATEGORIES]
+    if inputs and texts:
+        raise ElmanError(
+            f"The input {texts[0]!r:.60} has more than {_MOST_CATEGORIES} different values that are no "
+            "numbers. If each row is a text to classify, leave out --id."
+        )
+    categories = {name: found for name, found in values.items() if name not in texts}
+    return [name for name in chosen if name not in texts], categories
 
 
 def _inputs_of_a_row(table: Table, inputs: list[str], rest: list[str]) -> tuple[str, list[str]]:

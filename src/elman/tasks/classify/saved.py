@@ -17,6 +17,8 @@ from elman.models.running import runtime_for
 from elman.runtime import Runtime
 from elman.tasks.baselines.logistic import STATISTICS, Logistic
 from elman.tasks.classify.examples import Columns, Examples
+from elman.tasks.classify.options import ClassifyOptions
+from elman.tasks.classify.reading import Reader
 
 _BASELINE = "baseline."
 _SERIES_LAYOUTS = ("long", "wide", "lists", "file")
@@ -55,9 +57,8 @@ class SavedClassifier:
         )
         reader = network(bundle, "main", rows=width)
         head = network(bundle, "head", rows=2 * reader.output_size, gives=len(classes))
-        return cls(
-            reader, head, embedding, encoder, classes, columns, _baseline(bundle, encoder, len(classes))
-        )
+        baseline = _baseline(bundle, encoder, len(classes))
+        return cls(reader, head, embedding, encoder, classes, columns, baseline)
 
     def bundle(self, training: dict[str, Any]) -> Bundle:
         settings = {
@@ -70,6 +71,16 @@ class SavedClassifier:
         arrays = {_BASELINE + name: array for name, array in self.baseline.arrays.items()}
         arrays |= {} if self.embedding is None else {"embedding": self.embedding}
         return Bundle("classify", self.reader, None, settings, arrays, {"head": self.head})
+
+    def read(
+        self, data: Any, encoding: str, decimal: str | None, date_format: str | None, labelled: bool = True
+    ) -> Examples:
+        """Data of the kind that the model was trained on."""
+        options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
+        reader = Reader(options, self.columns, self.classes)
+        examples = reader.labelled(data) if labelled else reader.unlabelled(data, self.channels)
+        examples.check_like(self.channels, "the data")
+        return examples
 
     @property
     def channels(self) -> int:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from elman.encoding.columns import respelled
+from elman.encoding.roles import group_rows
 from elman.errors import ElmanError
 from elman.formats.table import Table
 from elman.formats.table_times import read_times
@@ -61,10 +63,8 @@ def _from_lists(table: Table, rows: list[tuple[str, ...]]) -> list[np.ndarray]:
 
 
 def _long(table: Table, columns: Columns, date_format: str | None) -> Examples:
-    keys: dict[tuple[str, ...], int] = {}
-    cells = zip(*map(table.texts, columns.id), strict=True)
-    owners = np.fromiter((keys.setdefault(key, len(keys)) for key in cells), np.int64)
-    if blank := [number for key, number in keys.items() if not "".join(key).strip()]:
+    owners, keys = group_rows(table, columns.id)
+    if blank := [number for number, key in enumerate(keys) if not any(key)]:
         raise ElmanError(f"{table.place(int((owners == blank[0]).argmax()))}: the --id column is empty.")
     times = [read_times(table, columns.time, date_format).instants] if columns.time else []
     order = np.lexsort([*times, owners])
@@ -78,7 +78,8 @@ def _long(table: Table, columns: Columns, date_format: str | None) -> Examples:
     channels = []
     for name in columns.inputs:
         if name in columns.categories:  # an unseen category is none of these
-            channels += [table.texts(name) == value for value in columns.categories[name]]
+            texts = respelled(table.texts(name), columns.categories[name])
+            channels += [texts == value for value in columns.categories[name]]
         else:
             channels.append(table.numbers(name))
     values = np.empty((len(table), len(channels)))

@@ -6,7 +6,6 @@ DATA is CoNLL or CoNLL-U files: a word and its tag on each line, and an empty li
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,25 +15,13 @@ from elman.formats.conll import BLANK, read_untagged
 from elman.formats.table import list_columns
 from elman.formats.table_writer import frame_to_csv
 from elman.runtime import Runtime
+from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.sentences import is_table, tagged_sentences, untagged_sentences
-from elman.training.folds import FoldOptions
 from elman.training.job import Job
 from elman.training.splits import stratified_split
 
 log = logging.getLogger("elman")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TagOptions(FoldOptions):
-    target: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.target is not None:
-            object.__setattr__(self, "target", str(self.target))
-
-
 OPTIONS = TagOptions
 RANKED_BY = "accuracy", max
 
@@ -49,7 +36,7 @@ def prepare(data: Any, options: TagOptions, deadline: float) -> Job:
 
     from elman.tasks.tag.job import TagJob
 
-    return TagJob(train, valid, options, options.target, deadline)
+    return TagJob(train, valid, options, deadline)
 
 
 def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
@@ -63,7 +50,12 @@ def evaluate(bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
 def facts(bundle: Bundle) -> dict[str, Any]:
     tagger = SavedTagger.of(bundle)
     parameters = tagger.sentences.parameter_count + tagger.speller.parameter_count + tagger.embedding.size
-    return {"parameters": parameters, "tags": len(tagger.tags), "vocabulary_size": len(tagger.lexicon.words)}
+    return {
+        "parameters": parameters,
+        "tags": len(tagger.tags),
+        "classes": tagger.tags,
+        "vocabulary_size": len(tagger.lexicon.words),
+    }
 
 
 def predict(bundle: Bundle, runtime: Runtime, data: Any, encoding: str) -> Any:

@@ -24,10 +24,10 @@ from elman.models.rivals import habits
 from elman.models.shape import Shape
 from elman.models.tagger import Tagger
 from elman.tasks.baselines.frequent_tag import FrequentTag
+from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger
 from elman.training.batches import Batches
 from elman.training.device import find_device
-from elman.training.folds import FoldOptions
 from elman.training.ranks import ranks
 from elman.training.splits import stratified_fold
 
@@ -39,14 +39,9 @@ _WORDS_A_SECOND = 10_000  # at the least, when the finished model is scored
 
 class TagJob:
     def __init__(
-        self,
-        train: list[Sentence],
-        valid: list[Sentence],
-        options: FoldOptions,
-        target: str | None,
-        deadline: float,
+        self, train: list[Sentence], valid: list[Sentence], options: TagOptions, deadline: float
     ) -> None:
-        self.train, self.valid, self.options, self.target = train, valid, options, target
+        self.train, self.valid, self.options = train, valid, options
         self.title = ""
         counts = Counter(tag for one in train for tag in one.tags if tag != BLANK)
         self.tags = [tag for tag, _ in counts.most_common()]
@@ -83,7 +78,7 @@ class TagJob:
         sentences, folds = self.train + self.valid, self.options.folds or 1
         sides = stratified_fold(np.zeros(len(sentences), np.int64), number, folds, self.options.seed)
         train, valid = ([sentences[row] for row in rows] for rows in sides)
-        job = TagJob(train, valid, self.options, self.target, deadline)
+        job = TagJob(train, valid, self.options, deadline)
         job.plan, job.title = replace(job.plan, checks=1), f"Fold {number + 1} of {folds}."
         return job
 
@@ -99,7 +94,7 @@ class TagJob:
             f"Read {len(self.train):,} sentences ({len(self.answers.values):,} words) to train on "
             f"and {len(self.valid):,} to validate on.",
             f"{len(self.tags):,} tags: {list_columns(self.tags, 8)}."
-            + f" {untagged:,} words have none, and are not scored." * bool(untagged),
+            + (f" {untagged:,} words have none, and are not scored." if untagged else ""),
             f"{len(self.train) - len(different):,} training sentences repeat another. Of the validation "
             f"sentences, {overlap:,} are in the training data too, and {unseen:.0%} of their words are not.",
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
@@ -130,7 +125,8 @@ class TagJob:
 
     def bundle(self) -> Bundle:
         networks = *self.network.to_stacks(), to_array(self.network.words.weight)
-        tagger = SavedTagger(*networks, self.lexicon, self.tags, self.target, FrequentTag.fit(self.train))
+        baseline = FrequentTag.fit(self.train)
+        tagger = SavedTagger(*networks, self.lexicon, self.tags, self.options.target, baseline)
         record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}
         return tagger.bundle(record | {"figures": tagger.score(self.valid)})
 

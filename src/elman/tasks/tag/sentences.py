@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from elman.errors import ElmanError
 from elman.formats.conll import BLANK, Sentence, read_tagged, read_untagged, split_words
-from elman.formats.sources import check_not_text, is_file, suffix
-from elman.formats.table_kinds import CONVERTERS, table_text
+from elman.formats.sources import check_not_text, is_file, is_path, suffix
+from elman.formats.table import Table
+from elman.formats.table_kinds import is_converted, table_text
 from elman.formats.table_layout import find_dialect
 from elman.formats.table_reader import read_table
 
+log = logging.getLogger("elman")
+
 
 def tagged_sentences(data: Any, encoding: str, target: str | None) -> list[Sentence]:
-    """Those that have a tag, from files, tables, or a list of lists of (word, tag)."""
+    """Those that have a tag, from files, tables, a list of lists of (word, tag), or (sentences, tags)."""
     items = data if isinstance(data, list | tuple) else [data]
     if items and all(is_table(item, encoding) for item in items):
-        sentences = [one for table in items for one in _from_table(table, encoding, "word", "tag")]
+        sentences = [one for table in items for one in _from_table(table, encoding, target or "tag")]
     elif all(map(is_file, items)):
         sentences = [one for file in items for one in read_tagged(file, encoding, target).sentences]
     else:
-        sentences = list(map(_from_pairs, items))
+        sentences = list(map(_from_pairs, _paired(items)))
     sentences = [one for one in sentences if any(tag != BLANK for tag in one.tags)]
     if not sentences:
         raise ElmanError(f"Expected words with tags, but every tag is {BLANK} or absent. See --target.")
@@ -33,44 +37,71 @@ def untagged_sentences(data: Any, encoding: str, target: str | None, tags: Colle
     if isinstance(data, str):
         check_not_text(data)
     if is_table(data, encoding):
-        return _from_table(data, encoding, "word")
+        return _from_table(data, encoding)
     if is_file(data):
         return read_untagged(data, encoding, target, tags).sentences
     sentences = []
     for item in data if hasattr(data, "__iter__") else [data]:
         words = split_words(item) if isinstance(item, str) else item
-        if not (isinstance(words, list | tuple) and all(isinstance(word, str) for word in words)):
+        if not (_is_list(words) and all(isinstance(word, str) for word in words)):
             raise ElmanError(f"A sentence is a string or a list of words, not {item!r:.60}.")
         sentences.append(Sentence(list(words)))
     return sentences
 
 
 def is_table(data: Any, encoding: str) -> bool:
-    if suffix(data) in (".csv", *CONVERTERS):
-        return find_dialect(table_text(data, encoding)).delimiter in ",;"
-    return hasattr(data, "columns")
+    """Whether a column tells the sentences apart, where CoNLL has empty lines."""
+    if suffix(data) not in (".csv", ".tsv"):
+        return is_converted(str(data)) if is_path(data) else hasattr(data, "columns")
+    text = table_text(data, encoding).strip()
+    if {"sentence", "word"} <= set(text.partition("\n")[0].casefold().split("\t")):
+        return "\n\n" not in text
+    return suffix(data) == ".csv" and find_dialect(text).delimiter in ",;"
+
+
+def _paired(items: Sequence[Any]) -> Sequence[Any]:
+    """The words and the tags may come apart. Where they could as well be two sentences of pairs, they are."""
+    if not (len(items) == 2 and all(_is_list(side) and all(map(_is_list, side)) for side in items)):
+        return items
+    first, second = (list(map(len, side)) for side in items)
+    if set(first + second) <= {2}:
+        return items
+    if first != second:
+        raise ElmanError("Expected (sentences, tags) with a tag for each word, but their lengths differ.")
+    return [list(zip(words, tags, strict=True)) for words, tags in zip(*items, strict=True)]
+
+
+def _is_list(data: object) -> bool:
+    return isinstance(data, list | tuple)
 
 
 def _from_pairs(pairs: Any) -> Sentence:
-    if not isinstance(pairs, list | tuple) or not all(
-        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs
-    ):
+    if not (_is_list(pairs) and all(_is_list(pair) and len(pair) == 2 for pair in pairs)):
         raise ElmanError(f"Expected a path, or a sentence as a list of (word, tag), but got {pairs!r:.60}.")
-    return Sentence(
-        [str(word) for word, _ in pairs], [BLANK if tag is None else str(tag) for _, tag in pairs]
-    )
+    words = [str(word) for word, _ in pairs]
+    return Sentence(words, [BLANK if tag is None else str(tag) for _, tag in pairs])
 
 
-def _from_table(data: Any, encoding: str, *names: str) -> list[Sentence]:
-    """A row a word. A sentence's name may stand on all its rows, or on the first alone."""
+def _from_table(data: Any, encoding: str, target: str | None = None) -> list[Sentence]:
+    """A row a word, with tags if there is a `target`. A sentence's name may stand on its first row alone."""
     table = read_table(data, encoding, names=["sentence", "word"])
-    columns = [table.texts(table.find(name, "The tag task")).tolist() for name in ("sentence", *names)]
+    names, words = (table.texts(table.find(name, "The tag task")).tolist() for name in ("sentence", "word"))
+    tags = table.texts(_tag_column(table, target)).tolist() if target else [""] * len(words)
     sentences: list[Sentence] = []
     latest = ""
-    for name, text, *tags in zip(*columns, strict=True):
+    for name, word, tag in zip(names, words, tags, strict=True):
         if not sentences or name not in ("", latest):
             sentences.append(Sentence())
             latest = name
-        sentences[-1].words.append(text)
-        sentences[-1].tags += [one.strip() or BLANK for one in tags]
+        sentences[-1].words.append(word)
+        sentences[-1].tags.append(tag.strip() or BLANK)
     return sentences
+
+
+def _tag_column(table: Table, target: str) -> str:
+    """A target that only fits CoNLL, such as xpos or a number, gives way to a column named tag."""
+    names = {name.casefold() for name in table.names}
+    if target.casefold() not in names and "tag" in names:
+        log.warning(f"{table.source} has no column named {target!r:.40}, so the tags are those under 'tag'.")
+        target = "tag"
+    return table.find(target, "The tag task")
