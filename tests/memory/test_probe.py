@@ -213,6 +213,17 @@ def test_a_rival_reaches_to_the_end_of_its_window(name):
     assert 1 <= result["recall"]["survives"] <= 4
 
 
+@pytest.mark.parametrize("window", [2, 5])
+def test_a_window_holds_as_many_steps_as_a_rival_s(window, tmp_path):
+    torch.manual_seed(0)
+    rival = elman.Model(
+        bare(*to_layers(build_backbone(Rival("feedforward", window=window), 2, Shape(16, 1))))
+    )
+    result = rival.probe(noise(300, 2), window=window, report=tmp_path / "a.html" if window == 2 else None)
+    assert result["window"] == result["use"]["window"] == result["use"]["context"] == window
+    assert f"use all of the last {window} steps" in result["verdict"]
+
+
 def test_the_caller_s_modes_and_generator_are_left_alone():
     model, before = elman.Model(bare(rotation(0.5))), torch.get_rng_state()
     with torch.inference_mode():

@@ -31,9 +31,13 @@ def command(
     ] = None,
     window: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Steps to look back. Default: as far as the memory reaches."),
+        typer.Option(
+            metavar="N",
+            help="Steps that a gradient reaches back, and that an answer sees. "
+            "Default: as far as the memory reaches.",
+        ),
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Chooses the steps that are sampled.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the steps that are sampled.")] = 0,
     encoder: PictureEncoder = None,
     decimal: Decimal = None,
     date_format: DateFormat = None,

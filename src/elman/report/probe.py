@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from elman.memory.probe.gradient import FADED
+from elman.memory.probe.recall import SURVIVES
 from elman.memory.probe.verdict import remembered, shown_rate
 from elman.report.charts import Line, clipped, line_chart
 from elman.report.page import Block, Section, Shaded, Table, write_page
@@ -31,9 +33,10 @@ def write(path: str | os.PathLike[str], result: Result, subtitle: str = "") -> N
 def _headline(result: Result) -> dict[str, Any]:
     units, recall, use = f"{result['unit']}s", result["recall"], result["use"]
     context = f"over {result['window']:,}" if result["outlasts_window"] else result["effective_context"]
-    return {
-        **({f"{units} back can be read from the {recall['of']}": remembered(result)} if recall else {}),
-        f"{units} that the answers rest on": f"{use['context']:,}" + "+" * (use["context"] == use["window"]),
+    figures = {f"{units} back can be read from the {recall['of']}": remembered(result)} if recall else {}
+    more = "+" if use["context"] == use["window"] else ""
+    return figures | {
+        f"{units} that the answers rest on": f"{use['context']:,}{more}",
         f"{units} until the gradient is 1%": "explodes" if result["explodes"] else context,
         "gamma, the gradient's decay a step": shown_rate(result["gamma"]),
     }
@@ -67,7 +70,7 @@ def _recall(result: Result) -> Section:
             "% recovered",
             log_x=True,
             y_range=(-2, 103),
-            levels={"survives": 10},
+            levels={"survives": 100 * SURVIVES},
             caption="As a share of what there is to recover. An input is held well while half of that is left, "
             "and survives while a tenth is.",
         ),
@@ -113,38 +116,24 @@ def _gradient(result: Result) -> Section:
     count = len(norm) if context is None else min(len(norm), max(9, 2 * context))
     k, norm = np.arange(count), norm[:count]
     lines = [Line("measured", k, norm, band=(gradient["low"][:count], gradient["high"][:count]))]
-    if result["gamma"] and result["decay"] != "cliff":
-        fitted = (norm > 0) & (k < (context or count))
-        with np.errstate(over="ignore"):
-            start = np.exp(np.mean(np.log(norm[fitted]) - k[fitted] * np.log(result["gamma"])))
-            lines.append(
-                Line(
-                    f"fit, gamma = {shown_rate(result['gamma'])}",
-                    k,
-                    start * result["gamma"] ** k,
-                    dashed=True,
-                )
-            )
     states = {name: np.array(curve[:count]) for name, curve in gradient["by_state"].items()}
-    caption = f"The mean of {gradient['cases']:,} answers; the band holds 8 in 10 of them."
-    if bound := gradient["bound"]:
-        with np.errstate(over="ignore"):
-            lines.append(
-                Line("Elman bound", k, [*states.values()][-1][0] * bound["rate"] ** k, dashed=True, colour=2)
-            )
-        caption += (
-            f" The bound on layer {bound['layer']} falls each step by its matrix's largest singular value, "
-            f"{bound['sigma_max']:.3g}, times the steepest slope, {bound['slope']:g}. On this data the mean slope "
-            f"is {bound['mean_slope']:.2f}."
-        )
+    gamma, bound = result["gamma"], gradient["bound"]
+    with np.errstate(over="ignore"):
+        if gamma and result["decay"] != "cliff":
+            fitted = (norm > 0) & (k < (context or count))
+            start = np.exp(np.mean(np.log(norm[fitted]) - k[fitted] * np.log(gamma)))
+            lines.append(Line(f"fit, gamma = {shown_rate(gamma)}", k, start * gamma**k, dashed=True))
+        if bound:
+            start = list(states.values())[-1][0]
+            lines.append(Line("Elman bound", k, start * bound["rate"] ** k, dashed=True, colour=2))
     if gradient["any_path"]:
         lines.append(Line("by any path", k, gradient["any_path"][:count], colour=3))
-        caption += " The paths past the state are those of pooling or attention."
+    caption = _gradient_caption(gradient)
     highest = max(1.0, norm.max())
     options: dict[str, Any] = {
         "log_y": True,
         "y_range": (min(3e-3, max(1e-6, norm.min() / 3)), highest * (10 if bound else 2)),
-        "levels": {"1%": 0.01},
+        "levels": {f"{FADED:.0%}": FADED},
     }
     title, size = f"The gradient that reaches the {gradient['of']}", "norm, against 0 back"
     marks = {f"{context:,}": context} if context and context < count else None
@@ -153,6 +142,19 @@ def _gradient(result: Result) -> Section:
         each = [Line(name, k, curve) for name, curve in [*states.items()][-8:]]
         blocks.append(line_chart("In each state", each, back, size, **options))
     return Section("How far the gradient reaches", blocks)
+
+
+def _gradient_caption(gradient: Result) -> str:
+    caption = f"The mean of {gradient['cases']:,} answers; the band holds 8 in 10 of them."
+    if bound := gradient["bound"]:
+        caption += (
+            f" The bound on layer {bound['layer']} falls each step by its matrix's largest singular value, "
+            f"{bound['sigma_max']:.3g}, times the steepest slope, {bound['slope']:g}. On this data the mean slope "
+            f"is {bound['mean_slope']:.2f}."
+        )
+    if gradient["any_path"]:
+        caption += " The paths past the state are those of pooling or attention."
+    return caption
 
 
 def _item(result: Result) -> Section:

@@ -48,8 +48,11 @@ def units_section(result: Result) -> Section:
     for at, (unit, values) in enumerate(units["slowest"].items() if units["text"] else ()):
         centred = np.array(values) - np.median(values)
         pieces = list(zip(units["text"], (centred / (np.abs(centred).max() or 1)).tolist(), strict=True))
-        caption = "Blue is above the unit's usual value, and orange below." * (at == 0)
-        blocks.append(Shaded(f"Unit {unit}, {('the slowest', 'the next slowest')[at > 0]}", pieces, caption))
+        if at == 0:
+            caption = "Blue is above the unit's usual value, and orange below."
+            blocks.append(Shaded(f"Unit {unit}, the slowest", pieces, caption))
+        else:
+            blocks.append(Shaded(f"Unit {unit}, the next slowest", pieces))
     if units["series"]:
         series = {name: np.array(values) for name, values in units["series"].items()}
         lines = [
@@ -68,10 +71,12 @@ def _heat_map(one: dict[str, Any], units: dict[str, Any]) -> Chart:
     upright = all(len(name) == 1 for name in names)
     values = values if upright else values[:, :56]  # words stand on end, and need more room
     reach = float(np.quantile(np.abs(values), 0.99)) or 1.0
-    low, high = (0, 1) if one["gate"] else (-reach, reach)
-    colours = LinearSegmentedColormap.from_list(
-        "", [*([] if one["gate"] else [COLOURS[1]]), "white", COLOURS[0]]
-    )
+    if one["gate"]:
+        title, low, high, shades = f"The gate {one['name']}", 0.0, 1.0, ["white", COLOURS[0]]
+    else:
+        title = "The values of the output" if one["name"] == "output" else f"The values of {one['name']}"
+        low, high, shades = -reach, reach, [COLOURS[1], "white", COLOURS[0]]
+    colours = LinearSegmentedColormap.from_list("", shades)
     (height, width), first = values.shape, units["at"]
 
     def draw(axes: Any) -> None:
@@ -94,11 +99,6 @@ def _heat_map(one: dict[str, Any], units: dict[str, Any]) -> Chart:
         else:
             label_axis(axes, "x", "step")
 
-    title = (
-        f"The gate {one['name']}"
-        if one["gate"]
-        else f"The values of {one['name']}".replace("of output", "of the output")
-    )
     return chart(title, draw, wide=True, height=2.0 if upright else 2.7)
 
 

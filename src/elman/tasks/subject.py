@@ -81,9 +81,8 @@ class Subject:
         check_room(held * sum(layer.output_size for layer in body), held, "It is too wide to probe.")
         self.network = Chain(body).requires_grad_(False)
         self.head = nn.Sequential(*Chain(rest).layers if rest else ()).requires_grad_(False)
-        self.answer_work: float = sum(
-            one.numel() for one in self.head.parameters()
-        )  # in weights passed through
+        # What one answer costs beyond the network, in weights passed through.
+        self.answer_work: float = sum(weight.numel() for weight in self.head.parameters())
         self.unit = "row" if self.rows_a_step == 1 else "step"  # what the verdict calls a step
         self.steps, self.scaler, self.columns = steps, stack.scaler, {}
         self.asked, self.given = np.arange(len(steps.values)), steps.lengths
@@ -91,11 +90,16 @@ class Subject:
     def use_vocabulary(
         self, vocabulary: Vocabulary, vectors: Array, split: Callable[[str], Sequence[str]]
     ) -> None:
-        self.tokens = Tokens(vocabulary.tokens, vectors, split, " " * isinstance(vocabulary.tokenizer, Words))
+        gap = " " if isinstance(vocabulary.tokenizer, Words) else ""
+        self.tokens = Tokens(vocabulary.tokens, vectors, split, gap)
         self.unit = vocabulary.tokenizer.unit
 
+    def read(self, cut: Cut) -> Tensor:
+        """[B, T, H], from the cut's steps."""
+        return self.run(self.steps.values[cut.places], cut)
+
     def run(self, values: np.ndarray, cut: Cut) -> Tensor:
-        """[B, T, H], from the cut's steps or from a changed copy of them."""
+        """[B, T, H], from these values in place of the cut's own."""
         if self.tokens:
             values = self.tokens.vectors[values]
         elif self.scaler:
@@ -129,3 +133,7 @@ class Subject:
     def history(self, places: Places) -> Places:
         """How many steps of its sequence come before each place."""
         return places - self.steps.starts[self.sequence_of(places)]
+
+    def room(self, places: Places) -> Places:
+        """How many of the user's steps follow each place in its sequence."""
+        return self.given[self.sequence_of(places)] - 1 - self.history(places)

@@ -6,7 +6,7 @@ from typing import Any
 
 from elman.bundle.file import Bundle
 from elman.tasks import subject_of
-from elman.training.options import check_whole
+from elman.training.options import MAX_SEED, check_whole
 
 MAX_WINDOW = 4096
 
@@ -24,7 +24,8 @@ def probe(
     **options: Any,
 ) -> dict[str, Any]:
     """Every probe's figures and the verdict, as plain data. `options` are those of the task's `evaluate`."""
-    window, seed = check_whole("window", window, 2, MAX_WINDOW), check_whole("seed", seed, 0, 2**63 - 1) or 0
+    window = check_whole("window", window, 2, MAX_WINDOW)
+    seed = check_whole("seed", seed, 0, MAX_SEED) or 0
 
     import torch
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,33 +13,23 @@ from torch import Tensor
 from elman.graph.nodes import Graph
 from elman.memory.probe.item import labels
 from elman.memory.probe.sampling import Sample
-from elman.memory.probe.tracing import Trace, node_values, states_before, tracing
+from elman.memory.probe.tracing import Trace, node_values, states_before, traces_of
 from elman.nn.reference import torch_table
-from elman.tasks.subject import Cut
+from elman.tasks.subject import Cut, Subject
 
 SHUT, OPEN = 0.1, 0.9  # as Karpathy, Johnson and Fei-Fei (2015) count saturation
 _FOR_EVER = 1e6  # steps; float32 tells no longer half-life from it
-_MAP_STEPS, _MAP_UNITS, _MAPS, _SLOW_UNITS = 96, 32, 4, 4
+_MAP_STEPS, _MAP_UNITS, _TEXT_STEPS = 96, 32, 288
+_MAPS, _SLOW_UNITS, _SERIES = 4, 4, 4  # how many gates, units over the text, and columns are shown
 
 
 def measure_gates(sample: Sample) -> dict[str, Any]:
     """The half-lives of each state that a step carries over directly, and the saturation of each gate."""
     cut = sample.cut(sample.window(255), 32, 0.04)
     forget, saturation = [], []
-    for layer, trace in enumerate(_traces(sample, cut), 1):
+    for layer, trace in enumerate(traces_of(sample.subject, cut), 1):
         for state, kept in _kept(trace, cut).items():
-            lost = -kept.abs().clamp(min=1e-6).log().nanmean(0).double().nan_to_num(math.inf)
-            lives = (math.log(2) / lost.clamp(min=math.log(2) / _FOR_EVER)).sort().values
-            figures = {"median": float(lives.quantile(0.5)), "longest": float(lives[-1])}
-            forget.append(
-                {
-                    "layer": layer,
-                    "state": state,
-                    **figures,
-                    **_saturation(kept.abs()),
-                    "half_lives": lives.tolist(),
-                }
-            )
+            forget.append({"layer": layer, "state": state, **_half_lives(kept.abs())})
         for name, gate in _gates(trace, cut).items():
             saturation.append({"layer": layer, "gate": name, "mean": float(gate.mean()), **_saturation(gate)})
     return {"forget": forget, "saturation": saturation}
@@ -46,46 +37,53 @@ def measure_gates(sample: Sample) -> dict[str, Any]:
 
 def measure_units(sample: Sample, place: int) -> dict[str, Any]:
     """The last layer over a stretch of the data around this place. Each map has the same units, slowest first."""
-    subject, places = sample.subject, np.array([place])
-    history = int(subject.history(places)[0])
-    room = int(subject.given[subject.sequence_of(places)][0]) - 1 - history
-    cut = subject.cut(places + min(room, 3 * _MAP_STEPS - min(history, 16) - 1), 512)
-    traces, steps = _traces(sample, cut), np.arange(max(0, cut.now[0] + 1 - 3 * _MAP_STEPS), cut.now[0] + 1)
-    trace = traces[-1]
-    name, output = next(iter(trace.held.items()))
-    output = output[0].nan_to_num(0, 0, 0).double()
-    moves = output[steps].diff(dim=0).square().mean(0).nan_to_num(0) / output[steps].var(0, correction=0)
+    subject = sample.subject
+    cut = _around(subject, place)
+    steps = np.arange(cut.now[0] + 1)[-_TEXT_STEPS:]
+    traces = traces_of(subject, cut)
+    name, output = next(iter(traces[-1].held.items()))
+    output = output[0].nan_to_num(0, 0, 0).double()[steps]
+    moves = output.diff(dim=0).square().mean(0).nan_to_num(0) / output.var(0, correction=0)
     order = moves.nan_to_num(math.inf).argsort(stable=True)  # a unit that never moves shows nothing
     units = order[torch.linspace(0, len(order) - 1, min(len(order), _MAP_UNITS)).round().long()]
-
-    def rows(values: Tensor, steps: np.ndarray, units: Tensor) -> list[list[float]]:
-        return (
-            values[steps][:, units if values.shape[1] == len(order) else slice(_MAP_UNITS)]
-            .T.double()
-            .round(decimals=3)
-            .tolist()
-        )
-
-    shown, gates = steps[:_MAP_STEPS], [*_gates(trace, cut).items()][:_MAPS]
-    values = subject.steps.values[cut.places[0, shown]]
+    mapped = steps[:_MAP_STEPS]
+    maps = [{"name": name, "gate": False, "values": _by_unit(output[:_MAP_STEPS, units])}]
+    for name, gate in islice(_gates(traces[-1], cut).items(), _MAPS):
+        own = units if gate.shape[1] == len(order) else slice(_MAP_UNITS)  # a gate may have another width
+        maps.append({"name": name, "gate": True, "values": _by_unit(gate[mapped][:, own])})
+    values, slowest = subject.steps.values[cut.places[0, mapped]], order[:_SLOW_UNITS]
+    columns = islice(subject.columns.items(), _SERIES)
     return {
         "layer": len(traces),
         "at": int(cut.places[0, steps[0]]) + 1,
         "text": subject.tokens and labels(subject, cut.places[0, steps]),
-        "series": {name: values[:, group].mean(1).tolist() for name, group in [*subject.columns.items()][:4]},
+        "series": {name: values[:, group].mean(1).tolist() for name, group in columns},
         "units": units.tolist(),
-        "maps": [{"name": name, "gate": False, "values": rows(output, shown, units)}]
-        + [{"name": name, "gate": True, "values": rows(gate, shown, units)} for name, gate in gates],
-        "slowest": dict(
-            zip(map(str, order.tolist()), rows(output, steps, order[:_SLOW_UNITS]), strict=False)
-        ),
+        "maps": maps,
+        "slowest": dict(zip(map(str, slowest.tolist()), _by_unit(output[:, slowest]), strict=True)),
     }
 
 
-def _traces(sample: Sample, cut: Cut) -> list[Trace]:
-    with tracing(sample.subject.network) as traces:
-        sample.subject.run(sample.subject.steps.values[cut.places], cut)
-    return traces
+def _around(subject: Subject, place: int) -> Cut:
+    """One row, whose last `_TEXT_STEPS` begin a little before the place if its sequence is long enough."""
+    places = np.array([place])
+    before = min(int(subject.history(places)[0]), 16)
+    return subject.cut(places + min(int(subject.room(places)[0]), _TEXT_STEPS - before - 1), 512)
+
+
+def _by_unit(values: Tensor) -> list[list[float]]:
+    return values.T.double().round(decimals=3).tolist()
+
+
+def _half_lives(kept: Tensor) -> dict[str, Any]:
+    lost = -kept.clamp(min=1e-6).log().nanmean(0).double().nan_to_num(math.inf)
+    lives = (math.log(2) / lost.clamp(min=math.log(2) / _FOR_EVER)).sort().values
+    return {
+        "median": float(lives.quantile(0.5)),
+        "longest": float(lives[-1]),
+        **_saturation(kept),
+        "half_lives": lives.tolist(),
+    }
 
 
 def _kept(trace: Trace, cut: Cut) -> dict[str, Tensor]:
@@ -122,15 +120,13 @@ def _gates(trace: Trace, cut: Cut) -> dict[str, Tensor]:
 
 def _name(graph: Graph, at: int) -> str:
     """What the cell calls a value, or else the weight that it was last made with."""
-    names = [name for name, place in graph.named.items() if place == at]
-    weights = [
-        graph.nodes[one].name
-        for one in sorted(graph.sources([at]))
-        if graph.nodes[one].op in ("product", "vector")
-    ]
-    return (
-        names[0] if names else weights[-1].rpartition("_")[0] or weights[-1] if weights else f"sigmoid {at}"
-    )
+    for name, place in graph.named.items():
+        if place == at:
+            return name
+    for source in sorted(graph.sources([at]), reverse=True):
+        if (node := graph.nodes[source]).op in ("product", "vector"):
+            return node.name.rpartition("_")[0] or node.name
+    return f"sigmoid {at}"
 
 
 def _saturation(gate: Tensor) -> dict[str, float]:

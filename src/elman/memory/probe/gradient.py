@@ -11,7 +11,7 @@ import torch
 from elman.errors import ElmanError
 from elman.memory.probe.bound import elman_bound
 from elman.memory.probe.sampling import Sample, batches
-from elman.memory.probe.tracing import tracing
+from elman.memory.probe.tracing import has_state, traces_of, tracing
 from elman.tasks.subject import Cut, Subject
 
 FADED = 0.01
@@ -36,11 +36,10 @@ def measure_gradient(sample: Sample) -> dict[str, Any]:
     curve = _mean(cases)
     low, high = np.nanquantile(cases[:, : len(curve)], [0.1, 0.9], axis=0)
     cut = sample.cut(_FIRST_WINDOW, 16)
-    with tracing(subject.network) as traces:
-        subject.run(subject.steps.values[cut.places], cut)
+    traces = traces_of(subject, cut)
     details = {
         "cases": len(cases),
-        "of": "state" if any(trace.cell for trace in traces) else "input",
+        "of": "state" if has_state(traces) else "input",
         "norm": curve.tolist(),
         "low": low.tolist(),
         "high": high.tolist(),
@@ -60,9 +59,9 @@ def describe(curve: np.ndarray, overflowed: bool = False) -> dict[str, Any]:
     # Down to 1%. Below that a curve is ruled by a few cases, and at last by the smallest float.
     fitted = curve[: max(last, 1) + 1]
     distances = np.flatnonzero(fitted > 0)
-    slope, intercept = (
-        np.polyfit(distances, np.log(fitted[distances]), 1) if len(distances) > 1 else (0.0, 0.0)
-    )
+    slope, intercept = 0.0, 0.0
+    if len(distances) > 1:
+        slope, intercept = np.polyfit(distances, np.log(fitted[distances]), 1)
     gamma = math.exp(slope)
     if overflowed or (gamma > 1 and _keeps_growing(curve)):
         return _summary("explodes", gamma, None, window)
@@ -87,9 +86,8 @@ def _keeps_growing(curve: np.ndarray) -> bool:
     A stable chain of states gains no more: it rises as a power of the distance before it fades.
     """
     quarter, half, end = curve[[(len(curve) - 1) // 4, (len(curve) - 1) // 2, -1]]
-    return (
-        end > 1.5 and end > 1.2 * half and (end > 100 or not quarter or end / half > (half / quarter) ** 1.3)
-    )
+    grows = end > 1.5 and end > 1.2 * half
+    return grows and (end > 100 or not quarter or end / half > (half / quarter) ** 1.3)
 
 
 def _summary(
@@ -143,7 +141,7 @@ def _norms(sample: Sample, window: int, most: int) -> dict[str, np.ndarray]:
 
 def _of_batch(subject: Subject, cut: Cut, window: int, seed: int) -> dict[str, np.ndarray]:
     with torch.enable_grad(), tracing(subject.network) as traces:
-        y = subject.run(subject.steps.values[cut.places], cut)
+        y = subject.read(cut)
         if subject.loss_name:
             total = subject.loss(y, cut).sum()
         else:  # any loss would pull the output in some direction

@@ -39,16 +39,11 @@ def choose_item(sample: Sample, item: str | None, at: int | None, to: str | None
         raise ElmanError(
             f"--at counts the data's {subject.unit}s, from 1 to {total - 1:,}, but is {at!r:.40}."
         )
-    # Unless told: early in the first sequence that is about as long as any.
-    sequence = int((subject.given >= np.quantile(subject.given, 0.9)).argmax())
-    early = np.arange(1 + min(2 * _LEAD, subject.given[sequence] // 4))
-    early = subject.steps.starts[sequence] + early[len(early) // 2 :] if at is None else np.array([at - 1])
-    change = (
-        _of_tokens(sample, item, to, early, at)
-        if subject.tokens
-        else _of_numbers(subject, item, to, int(early[0]))
-    )
-    if _room(subject, np.array([change.place + change.count - 1]))[0] < 1:
+    if subject.tokens:
+        change = _of_tokens(sample, item, at, to)
+    else:
+        change = _of_numbers(subject, item, to, int(_places(subject, at)[0]))
+    if subject.room(np.array([change.place + change.count - 1]))[0] < 1:
         raise ElmanError(
             f"Nothing follows {change.item!r:.60} in its sequence. Choose an earlier --item or --at."
         )
@@ -58,7 +53,7 @@ def choose_item(sample: Sample, item: str | None, at: int | None, to: str | None
 def measure_item(sample: Sample, change: Change, reach: int) -> dict[str, Any]:
     """Distance 0 is the item's last step."""
     subject, last = sample.subject, np.array([change.place + change.count - 1])
-    ahead = min(sample.window(reach) if sample.fixed else reach, int(_room(subject, last)[0]))
+    ahead = min(sample.farthest if sample.given_window else reach, int(subject.room(last)[0]))
     cut = subject.cut(last, min(reach, 512) + change.count, ahead + subject.ahead)
     places, end = cut.places[0], int(cut.now[0]) + 1
     values = subject.steps.values[places]
@@ -95,14 +90,18 @@ def labels(subject: Subject, places: Places) -> list[str]:
     return [name if name.isspace() else name + subject.tokens.gap for name in names]
 
 
+def _places(subject: Subject, at: int | None) -> Places:
+    """Where the item may be: at `at`, or else early in the first sequence that is about as long as any."""
+    if at is not None:
+        return np.array([at - 1])
+    sequence = int((subject.given >= np.quantile(subject.given, 0.9)).argmax())
+    count = 1 + min(2 * _LEAD, subject.given[sequence] // 4)
+    return subject.steps.starts[sequence] + np.arange(count // 2, count)
+
+
 def _outputs(subject: Subject, steps: np.ndarray, places: Places, last: int) -> torch.Tensor:
     cut = Cut(np.resize(places, (1, len(steps))), np.array([len(steps)]), np.array([len(steps) - 1]))
     return subject.outputs(subject.run(steps[None], cut)[0, -last:]).double()
-
-
-def _room(subject: Subject, places: Places) -> Places:
-    """How many of the user's steps follow each place in its sequence."""
-    return subject.given[subject.sequence_of(places)] - 1 - subject.history(places)
 
 
 def _of_numbers(subject: Subject, item: str | None, to: str | None, place: int) -> Change:
@@ -110,9 +109,8 @@ def _of_numbers(subject: Subject, item: str | None, to: str | None, place: int) 
         raise ElmanError("--to is for models of text. A number is raised by its column's standard deviation.")
     values = subject.steps.values
     spreads = {name: float(values[:, group].std()) for name, group in subject.columns.items()}
-    name = (
-        next((name for name in spreads if spreads[name]), next(iter(spreads))) if item is None else str(item)
-    )
+    moving = [name for name, spread in spreads.items() if spread] or list(spreads)
+    name = moving[0] if item is None else str(item)
     if name not in spreads and not subject.loss_name:  # a bare layer reads every column, so numbers are clear
         name = {str(at): column for at, column in enumerate(spreads, 1)}.get(name, name)
     if name not in spreads:
@@ -124,28 +122,42 @@ def _of_numbers(subject: Subject, item: str | None, to: str | None, place: int) 
     return Change(place, 1, row, name, None)
 
 
-def _of_tokens(sample: Sample, item: str | None, to: str | None, early: Places, at: int | None) -> Change:
+def _of_tokens(sample: Sample, item: str | None, at: int | None, to: str | None) -> Change:
     subject, (names, symbols, counts) = sample.subject, sample.symbols
     assert subject.tokens
-    text, gap = symbols[subject.steps.values], subject.tokens.gap
-    place, count = int(early[counts[text[early]].argmin()]), 1
-    if item is not None:
+    text = symbols[subject.steps.values]
+    if item is None:  # the rarest there
+        places = _places(subject, at)
+        place, count = int(places[counts[text[places]].argmin()]), 1
+    else:
         place, count = _find(sample, text, str(item), (at or 1) - 1)
     old = text[place : place + count]
-    if to is None:  # the commonest other token of each one's kind, or else of any
-        kinds = np.array(kinds_of(sample))
-        others = [
-            np.where(np.arange(len(names)) == one, -1, counts * (1 + len(text) * (kinds == kinds[one])))
-            for one in old
-        ]
-        new = [int(merits.argmax()) for merits in others]
-    else:
-        blank = re.match(r" \S", names[old[0]]) and not str(to).startswith(" ")  # as a subword holds one
-        new = _numbers(sample, " " * bool(blank) + str(to))
-        if not new or -1 in new:
-            raise ElmanError(f"--to must be text of {subject.unit}s that the model knows, but is {to!r:.60}.")
+    new = _likeliest_others(sample, old) if to is None else _replacement(sample, str(to), names[old[0]])
     tokens = np.array([np.flatnonzero(symbols == one)[0] for one in new])
-    return Change(place, count, tokens, *(gap.join(names[one] for one in some) for some in (old, new)))
+    before, after = (subject.tokens.gap.join(names[one] for one in some) for some in (old, new))
+    return Change(place, count, tokens, before, after)
+
+
+def _likeliest_others(sample: Sample, old: Places) -> list[int]:
+    """For each symbol, the commonest other one of its kind, or else of any."""
+    kinds, counts = np.array(kinds_of(sample)), sample.symbols.counts
+    new = []
+    for one in old:
+        merits = counts * np.where(kinds == kinds[one], 1 + counts.sum(), 1)
+        merits[one] = -1
+        new.append(int(merits.argmax()))
+    return new
+
+
+def _replacement(sample: Sample, to: str, first: str) -> list[int]:
+    """The symbols of `to`, in place of an item that begins with the symbol named `first`."""
+    lacks_blank = re.match(r" \S", first) and not to.startswith(" ")  # a subword holds the blank before it
+    new = _numbers(sample, " " + to if lacks_blank else to)
+    if not new or -1 in new:
+        raise ElmanError(
+            f"--to must be text of {sample.subject.unit}s that the model knows, but is {to!r:.60}."
+        )
+    return new
 
 
 def _find(sample: Sample, text: Places, item: str, start: int) -> tuple[int, int]:
@@ -155,9 +167,9 @@ def _find(sample: Sample, text: Places, item: str, start: int) -> tuple[int, int
         if 0 < len(wanted) <= len(text) - start:
             places = start + np.flatnonzero(text[start : len(text) - len(wanted) + 1] == wanted[0])
             places = places[(sliding_window_view(text, len(wanted))[places] == wanted).all(1)]
-            if len(places := places[_room(sample.subject, places) >= len(wanted)]):
+            if len(places := places[sample.subject.room(places) >= len(wanted)]):
                 return int(places[0]), len(wanted)
-    where = f" from step {start + 1:,} on" * (start > 0)
+    where = f" from step {start + 1:,} on" if start else ""
     raise ElmanError(
         f"--item must be text that stands in the data{where} with more after it, in {sample.subject.unit}s that "
         f"the model knows. Found no such {item!r:.60}."
@@ -166,5 +178,5 @@ def _find(sample: Sample, text: Places, item: str, start: int) -> tuple[int, int
 
 def _numbers(sample: Sample, text: str) -> list[int]:
     assert sample.subject.tokens
-    numbers = {name: number for number, name in enumerate(sample.symbols[0])}
+    numbers = {name: number for number, name in enumerate(sample.symbols.names)}
     return [numbers.get(name, -1) for name in sample.subject.tokens.split(plain_line_ends(text))]

@@ -45,15 +45,17 @@ def _kind(name: str, unit: str, common: bool) -> str:
     if not any(map(str.isalnum, text)):
         return "punctuation marks"
     if unit == "character":
-        return (
-            "digits"
-            if text.isnumeric()
-            else "capitals"
-            if text.isupper()
-            else "small letters"
-            if text.islower()
-            else "letters"
-        )
+        return _kind_of_character(text)
     if not any(map(str.isalpha, text)):
         return "numbers"
-    return f"common {unit}s" if common else f"capitalised {unit}s" if text[0].isupper() else f"rarer {unit}s"
+    if common:
+        return f"common {unit}s"
+    return f"capitalised {unit}s" if text[0].isupper() else f"rarer {unit}s"
+
+
+def _kind_of_character(character: str) -> str:
+    if character.isnumeric():
+        return "digits"
+    if character.isupper():
+        return "capitals"
+    return "small letters" if character.islower() else "letters"

@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 Parts = tuple[Tensor, ...]  # of the rows: to fit on, to tune on, and to score on
 _PENALTIES = torch.logspace(-7, 3, 11, dtype=torch.float64)  # for features of variance 1
+_PULL = 0.3
 
 
 class Readout:
@@ -52,27 +53,33 @@ class Readout:
 
 def _calibrate(fits: Tensor, labels: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
     """Newton's method, with a weak pull towards the classes' plain frequencies."""
-    classes, spread = fits.shape[1], fits.std(0) + 1e-3
-    fits, marks, pull = fits / spread, one_hot(labels, classes), 0.3
+    spread = fits.std(0) + 1e-3
+    fits, marks = fits / spread, one_hot(labels, fits.shape[1])
+
+    def scores(both: Tensor) -> Tensor:
+        return fits * both[0] + both[1] + start
 
     def cost(both: Tensor) -> float:
-        scores = fits * both[0] + both[1] + start
-        return float(cross_entropy(scores, labels, reduction="sum") + pull * both.square().sum() / 2)
+        return float(cross_entropy(scores(both), labels, reduction="sum") + _PULL * both.square().sum() / 2)
 
-    both = torch.zeros(2, classes)
+    both = torch.zeros(2, fits.shape[1])  # the scales and the shifts
     least = cost(both)
     for _ in range(25):
-        shares = (fits * both[0] + both[1] + start).softmax(1).clamp(min=1e-12)  # denormals are slow
-        moved = torch.cat([shares * fits, shares], 1)
-        slope = torch.stack([((shares - marks) * fits).sum(0), (shares - marks).sum(0)]) + pull * both
-        square, (mixed, plain) = (moved[:, :classes] * fits).sum(0), moved.sum(0).view(2, -1)
-        own = torch.diag(torch.cat([square, plain]) + pull) + mixed.diag(classes) + mixed.diag(-classes)
-        step = (
-            torch.linalg.solve((own - moved.T @ moved).double(), slope.flatten().double()).float().view(2, -1)
-        )
+        shares = scores(both).softmax(1).clamp(min=1e-12)  # denormals are slow
+        slope = torch.stack([((shares - marks) * fits).sum(0), (shares - marks).sum(0)]) + _PULL * both
+        step = torch.linalg.solve(_hessian(fits, shares), slope.flatten().double()).float().view(2, -1)
         size = next((size for size in 0.5 ** torch.arange(12) if cost(both - size * step) < least), 0.0)
         both, before = both - size * step, least
         least = cost(both)
         if before - least < 5e-4 * len(labels):
             break
     return both[0] / spread, both[1] + start
+
+
+def _hessian(fits: Tensor, shares: Tensor) -> Tensor:
+    """Of that cost, over all the scales and then all the shifts."""
+    classes = fits.shape[1]
+    moved = torch.cat([shares * fits, shares], 1)
+    square, (mixed, plain) = (moved[:, :classes] * fits).sum(0), moved.sum(0).view(2, -1)
+    own = torch.diag(torch.cat([square, plain]) + _PULL) + mixed.diag(classes) + mixed.diag(-classes)
+    return (own - moved.T @ moved).double()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,17 @@ _MAX_STEPS = 1 << 17
 _STEPS_AT_ONCE, _ROWS_AT_ONCE = 1 << 13, 256
 
 
+class Symbols(NamedTuple):
+    """The tokens by name, since several may have the same."""
+
+    names: list[str]
+    of_token: Places  # each token's place among the names
+    counts: Places  # of each name in the data
+
+
 class Sample:
     def __init__(self, subject: Subject, seed: int, window: int | None, max_window: int) -> None:
-        self.subject, self.seed, self.fixed = subject, seed, window is not None
+        self.subject, self.seed, self.given_window = subject, seed, window
         self.histories = subject.history(subject.asked)
         if not len(self.histories):
             raise ElmanError(
@@ -41,25 +50,23 @@ class Sample:
 
     def window(self, wanted: int) -> int:
         """How far back a probe may look, if it would like to look so far."""
-        return self.farthest if self.fixed else min(wanted, self.farthest)
+        return self.farthest if self.given_window else min(wanted, self.farthest)
 
     def cut(self, back: int, most: int, share: float = 1.0) -> Cut:
         """Up to `most` answers with the steps before them, for this share of the work of one run."""
         asked = self.subject.asked[with_history(self.histories, back)]
         length = min(back, self.histories.mean()) + 1 + min(self.subject.ahead, self.subject.given.mean())
-        count = min(
-            len(asked), most, max(16, int(share * _WORK / (length * self.weights + self.subject.answer_work)))
-        )
-        chosen = self.random().choice(asked, count, replace=False)
+        affordable = int(share * _WORK / (length * self.weights + self.subject.answer_work))
+        chosen = self.random().choice(asked, min(len(asked), most, max(16, affordable)), replace=False)
         return self.subject.cut(chosen[np.argsort(self.subject.history(chosen), kind="stable")], back)
 
     @cached_property
-    def symbols(self) -> tuple[list[str], Places, Places]:
-        """The tokens' different names, each token's place among them, and how often each name occurs."""
+    def symbols(self) -> Symbols:
         assert self.subject.tokens
         numbers: dict[str, int] = {}
         places = np.array([numbers.setdefault(name, len(numbers)) for name in self.subject.tokens.names])
-        return list(numbers), places, np.bincount(places[self.subject.steps.values], minlength=len(numbers))
+        counts = np.bincount(places[self.subject.steps.values], minlength=len(numbers))
+        return Symbols(list(numbers), places, counts)
 
 
 def with_history(histories: Places, back: int) -> np.ndarray:

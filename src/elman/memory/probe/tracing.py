@@ -21,7 +21,7 @@ from elman.models.windowed import Windowed
 from elman.nn import Recurrent
 from elman.nn.reference import run_reference, torch_table
 from elman.nn.step import Run, Step
-from elman.tasks.subject import Cut
+from elman.tasks.subject import Cut, Subject
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,17 @@ class Trace:
     # Zeros that were added to each of those states, and so have its gradient. A layer without a cell keeps
     # something of each input instead, so there they were added to the input.
     nudges: dict[str, Tensor]
+
+
+def traces_of(subject: Subject, cut: Cut) -> list[Trace]:
+    """A trace of each layer with a memory, as the subject reads the cut."""
+    with tracing(subject.network) as traces:
+        subject.read(cut)
+    return traces
+
+
+def has_state(traces: list[Trace]) -> bool:
+    return any(trace.cell for trace in traces)
 
 
 @contextmanager
@@ -68,17 +79,15 @@ def _of_cell(cell: Direction, x: Tensor, lengths: Tensor | None, y: Tensor) -> T
         name: x.new_zeros(width).expand(*x.shape[:2], width).requires_grad_()
         for name, width in widths.items()
     }
-    step = Step.of(
-        Step.describe(_nudged(cell.graph), {name: (at, 0) for at, name in enumerate(cell.weights)})
-    )
+    places = {name: (at, 0) for at, name in enumerate(cell.weights)}
+    step = Step.of(Step.describe(_nudged(cell.graph), places))
     given = {"x": x} | {f"nudge{at}": nudge for at, nudge in enumerate(nudges.values())}
     states = [x.new_zeros(len(x), width) for width in widths.values()]
     weights = [torch.tensor(weight) for weight in cell.weights.values()]
     run = Run(step, [given[name] for name in step.inputs], states, weights, lengths, None, False, False)
     held = dict(zip(widths, run_reference(run), strict=False))
-    y = torch.cat(
-        [next(iter(held.values())), y[..., cell.output_size :]], -1
-    )  # any reverse direction's stays
+    forwards, backwards = next(iter(held.values())), y[..., cell.output_size :]
+    y = torch.cat([forwards, backwards], -1)
     return Trace(cell, x, y, held, nudges)
 
 

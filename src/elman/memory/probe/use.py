@@ -21,13 +21,15 @@ Rise = tuple[float, float]  # of the mean loss, and its standard error
 
 def measure_use(sample: Sample, context: int) -> dict[str, Any]:
     """Counts include the current input. Each loss is paired with the whole window's on the same answer."""
-    back = sample.window(max(_LEAST_WINDOW, context) if sample.farthest > 512 else 512)
+    # The current input is one of those in a --window, as it is in training.
+    farthest = min(sample.farthest, sample.given_window - 1) if sample.given_window else sample.farthest
+    back = min(farthest, sample.window(max(_LEAST_WINDOW, context) if farthest > 512 else 512))
     while True:
-        trial = _Trial(sample, back)
-        kept = {1: trial.keep(1), (back + 1) // 2: trial.keep((back + 1) // 2)}
-        if back == sample.farthest or not _matters(kept[(back + 1) // 2], LITTLE * kept[1][0]):
+        trial, half = _Trial(sample, back), (back + 1) // 2
+        kept = {1: trial.keep(1), half: trial.keep(half)}
+        if back == farthest or not _matters(kept[half], LITTLE * kept[1][0]):
             break
-        back = sample.window(4 * back + 3)
+        back = min(farthest, 4 * back + 3)
     counts = [1 << power for power in range(back.bit_length())]
     kept |= {count: trial.keep(count) for count in counts if count not in kept}
     shuffled = {count: trial.shuffle(count) for count in counts if count < back}
@@ -44,13 +46,8 @@ def measure_use(sample: Sample, context: int) -> dict[str, Any]:
         "loss": trial.loss,
         "context": used,
         "order_context": _enough(shuffled, little(shuffled), back + 1),
-        **{
-            name: [
-                {"last": count, "loss": trial.loss + rise, "error": error}
-                for count, (rise, error) in sorted(rises.items())
-            ]
-            for name, rises in (("kept", kept), ("shuffled", shuffled))
-        },
+        "kept": trial.points(kept),
+        "shuffled": trial.points(shuffled),
     }
 
 
@@ -65,11 +62,16 @@ class _Trial:
 
     def shuffle(self, count: int) -> Rise:
         cut, steps = self.cut, np.arange(self.cut.places.shape[1])
-        keys = np.where(
-            steps <= cut.now[:, None] - count, -self.sample.random().random(cut.places.shape), steps
-        )
+        older = steps <= cut.now[:, None] - count
+        keys = np.where(older, -self.sample.random().random(cut.places.shape), steps)
         places = np.take_along_axis(cut.places, keys.argsort(1), 1)
         return self._rise(self._answers(self.subject, Cut(places, cut.lengths, cut.now)))
+
+    def points(self, rises: dict[int, Rise]) -> list[dict[str, float]]:
+        return [
+            {"last": count, "loss": self.loss + rise, "error": error}
+            for count, (rise, error) in sorted(rises.items())
+        ]
 
     def _rise(self, answers: np.ndarray) -> Rise:
         with np.errstate(all="ignore"):  # a state that explodes gives NaN, which matters nowhere
@@ -84,7 +86,7 @@ class _Trial:
         """The losses [B] or, where there are none, the outputs [B, O]."""
         answers = []
         for part in batches(cut):
-            y = subject.run(subject.steps.values[part.places], part)
+            y = subject.read(part)
             answers.append(subject.loss(y, part) if subject.loss_name else subject.outputs(part.at_now(y)))
         return torch.cat(answers).double().numpy()
 

@@ -55,8 +55,12 @@ def _say_recall(result: Result) -> str:
 
 def remembered(result: Result) -> int:
     """How far back the read-out reaches, up to where neither the gradient nor the answers do."""
-    reach = max(result["effective_context"] or math.inf, result["use"]["context"])
-    return int(min(result["recall"]["survives"], reach))
+    return int(min(result["recall"]["survives"], _reach(result)))
+
+
+def _reach(result: Result) -> float:
+    """An input from further back than this no longer moves the model."""
+    return max(result["effective_context"] or math.inf, result["use"]["context"])
 
 
 def _held(recall: Result, unit: str) -> str:
@@ -69,9 +73,8 @@ def _held(recall: Result, unit: str) -> str:
         )
     if not held:
         return f"only traces of {_previous(survives, unit)}"
-    return f"{_previous(held, unit)} well" + (
-        f", and traces up to {survives:,} back" if survives > held else ""
-    )
+    well = f"{_previous(held, unit)} well"
+    return f"{well}, and traces up to {survives:,} back" if survives > held else well
 
 
 def _kinds_differ(recall: Result) -> bool:
@@ -90,12 +93,13 @@ def _say_kinds(result: Result) -> str:
         return ""
     most, least = max(reaches.values()), min(reaches.values())
     best, worst = (_listed([name for name in reaches if reaches[name] == one]) for one in (most, least))
-    further = " or more" * any(most == kind["survives"] == kind["distances"][-1] for kind in kinds.values())
+    to_the_end = any(most == kind["survives"] == kind["distances"][-1] for kind in kinds.values())
+    further = " or more" if to_the_end else ""
     line = (
         f"What survives longest: {best}, {counted(most, result['unit'])} back{further}. "
         f"What is lost first: {worst}, {f'beyond {least:,} back' if least else 'at once'}."
     )
-    if most > max(result["effective_context"] or math.inf, result["use"]["context"]):
+    if most > _reach(result):
         return f"{line} So far back, an input is more likely inferred from later ones than remembered."
     return line
 
@@ -124,43 +128,45 @@ def _say_use(result: Result) -> str:
 
 
 def _say_gradient(result: Result) -> str:
-    unit, gamma, context, window = (result[name] for name in ("unit", "gamma", "effective_context", "window"))
-    rate, gradient = f"gamma = {shown_rate(gamma)}", result["gradient"]
-    if result["decay"] == "none":
-        line = f"No gradient reaches an earlier {gradient['of']}."
-    elif result["explodes"]:
-        line = (
-            f"The gradient explodes: {counted(window, unit)} back it is {gradient['norm'][-1]:.3g} times as large "
-            f"({rate}), so a small change long ago can rule the output."
-        )
-    elif result["outlasts_window"]:
-        line = f"The gradient outlasts the window: {counted(window, unit)} back it is still {gradient['norm'][-1]:.0%}"
-        line += (
-            f". At its fitted rate ({rate}) it would fall to 1% at {context:,}."
-            if context
-            else ", and not fading."
-        )
-        line += " Its decay is not exponential, so that is rough." * (
-            bool(context) and not result["exponential"]
-        )
-    else:
-        manner = {
-            "exponential": f"It fades exponentially ({rate}).",
-            "cliff": "It is not exponential: it ends at a cliff.",
-            "slow tail": f"It is not exponential: it drops fast, then has a slow tail ({rate} overall).",
-            "irregular": f"It is not exponential ({rate} overall).",
-        }[result["decay"]]
-        line = f"The effective context is {counted(context, unit)}: there the gradient falls to 1%. {manner}"
+    gradient, sentences = result["gradient"], [_decay(result)]
     if bound := gradient["bound"]:
-        line += f" The Elman bound allows {shown_rate(bound['rate'])} a step."
-    return line + " The model also reads earlier steps directly, past the state." * bool(gradient["any_path"])
+        sentences.append(f"The Elman bound allows {shown_rate(bound['rate'])} a step.")
+    if gradient["any_path"]:
+        sentences.append("The model also reads earlier steps directly, past the state.")
+    return " ".join(sentences)
+
+
+def _decay(result: Result) -> str:
+    unit, context, gradient = result["unit"], result["effective_context"], result["gradient"]
+    if result["decay"] == "none":
+        return f"No gradient reaches an earlier {gradient['of']}."
+    rate, last = f"gamma = {shown_rate(result['gamma'])}", gradient["norm"][-1]
+    back = f"{counted(result['window'], unit)} back"
+    if result["explodes"]:
+        return (
+            f"The gradient explodes: {back} it is {last:.3g} times as large ({rate}), so a small change long ago "
+            "can rule the output."
+        )
+    if result["outlasts_window"]:
+        still = f"The gradient outlasts the window: {back} it is still {last:.0%}"
+        if not context:
+            return f"{still}, and not fading."
+        rough = "" if result["exponential"] else " Its decay is not exponential, so that is rough."
+        return f"{still}. At its fitted rate ({rate}) it would fall to 1% at {context:,}.{rough}"
+    manner = {
+        "exponential": f"It fades exponentially ({rate}).",
+        "cliff": "It is not exponential: it ends at a cliff.",
+        "slow tail": f"It is not exponential: it drops fast, then has a slow tail ({rate} overall).",
+        "irregular": f"It is not exponential ({rate} overall).",
+    }[result["decay"]]
+    return f"The effective context is {counted(context, unit)}: there the gradient falls to 1%. {manner}"
 
 
 def _say_gates(result: Result) -> str:
     if not (forget := result["gates"]["forget"]):
         return ""
     one = max(forget, key=lambda state: state["median"])
-    where = f" in layer {one['layer']}" * any(state["layer"] > 1 for state in forget)
+    where = f" in layer {one['layer']}" if any(state["layer"] > 1 for state in forget) else ""
     return (
         f"A typical unit of {one['state']}{where} forgets half of its value in {_steps(one['median'])} "
         f"{result['unit']}s, and the slowest in {_steps(one['longest'])}."
@@ -178,7 +184,7 @@ def _say_item(result: Result) -> str:
         return f"{change} does not move {item['on']}."
     if not lasts:
         return f"{change} moves {item['on']} at that step alone."
-    further = ", as far as it was followed" * (lasts == len(item["effect"]) - 1)
+    further = ", as far as it was followed" if lasts == len(item["effect"]) - 1 else ""
     return f"{change} still moves {item['on']} {counted(lasts, unit)} later{further}."
 
 
