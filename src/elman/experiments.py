@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from elman.report.page import check_page
+from elman.training.options import check_keywords
 
 Rows = list[dict[str, Any]]
 
@@ -20,7 +20,16 @@ def size(cell: Any = "lstm", *, report: str | os.PathLike[str] | None = None, **
 
     The options are those of `elman size`, as keywords. This builds no model and imports no torch.
     """
-    return _reported("size", report, lambda count: count(cell, **options))
+    from elman.memory.size import size as count
+    from elman.report.size import write
+
+    check_keywords("elman.size", options, list(signature(count).parameters))
+    if report is not None:
+        check_page(report)
+    rows = count(cell, **{name: value for name, value in options.items() if value is not None})
+    if report is not None:
+        write(report, rows)
+    return rows
 
 
 def trip(task: Any = "recall", *, report: str | os.PathLike[str] | None = None, **options: Any) -> Rows:
@@ -32,13 +41,12 @@ def trip(task: Any = "recall", *, report: str | os.PathLike[str] | None = None, 
     The options are those of `elman trip`, as keywords. A task may be a generator, and a cell a `Cell`.
     Ctrl-C, or an error in a later run, gives the runs that have ended, with a notice.
     """
-    return _reported("trip", report, lambda run: run(task, **options))
+    from elman.memory.trip import trip as run
+    from elman.report.trip import write
 
-
-def _reported(name: str, report: str | os.PathLike[str] | None, call: Callable[[Any], Rows]) -> Rows:
     if report is not None:
         check_page(report)
-    rows = call(getattr(import_module(f"elman.memory.{name}"), name))
+    rows = run(task, **options)
     if report is not None and rows:
-        import_module(f"elman.report.{name}").write(report, rows)
+        write(report, rows)
     return rows

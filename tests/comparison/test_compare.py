@@ -44,7 +44,7 @@ def test_the_command_reports_the_models_that_it_keeps(capsys, text, tmp_path):
     )
     said = command(
         capsys, "compare", "text", text, "--valid", valid, "--cell", cells, "--cell", "feedforward",
-        "--positions", "learned", "--lengths", "4,16", "--keep", tmp_path / "kept", *flags.split(),
+        "--positions", "learned", "--lengths", 16, "--lengths", 4, "--keep", tmp_path / "kept", *flags.split(),
     )  # fmt: skip
     result = json.loads(said.out)
     rows = result["backbones"]
@@ -58,6 +58,7 @@ def test_the_command_reports_the_models_that_it_keeps(capsys, text, tmp_path):
         )
         assert (model.info()["layers"], row["steps"]) == (row["layers"], 4)
         assert row["scores"]["loss"] == pytest.approx(figures["loss"])
+        assert [cost["length"] for cost in row["costs"]] == [4, 16]
         assert row["speed"] == pytest.approx(4 * 2 * 8 / row["seconds"])
     assert result["baseline"]["scores"]["loss"] == pytest.approx(figures["baseline"]["loss"])
     assert elman.load(rows[1]["model"]).info()["positions"] == "learned"
@@ -76,7 +77,7 @@ def test_time_is_shared_equally_and_a_failure_costs_only_its_own_row(text, tmp_p
     monkeypatch.setattr(comparison, "train", train)
     cells = [Rival("feedforward"), Rival("transformer"), Cell("<b>$x$", elman.cells.rnn.graph)]
     page = tmp_path / "r.html"
-    result = elman.compare("text", text, cell=cells, parameters=4000, minutes=60, report=page, **QUICK)
+    result = elman.compare("text", text, cell=cells, parameters="4k", minutes=60, report=page, **QUICK)
     assert given[0] == given[1] == given[2] == result["seconds_each"] / 60
     assert 30 <= sum(given) < 60
     assert [row["ended"] for row in result["backbones"]] == ["finished", "diverged", "finished"]
@@ -153,12 +154,14 @@ def test_the_verdict_follows_the_scores(better, scores, baseline, words):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"cell": "lstm"}, "2 to 8 backbones"),
+        ({"cell": "lstm"}, "2 to 8 different backbones"),
         ({"cell": ["gru", 5]}, "A cell is a name"),
-        ({"cell": "lstm,gru,lstm"}, "lstm twice"),
+        ({"cell": ["lstm", elman.cells.lstm]}, "2 to 8 different backbones"),
         ({"cell": "lstm,tranformer"}, "must be one of"),
         ({"cell": "lstm,gru", "positions": "learned"}, "only to --cell transformer"),
-        ({"lengths": "64,long"}, "whole numbers"),
+        ({"lengths": "64,long"}, "whole number"),
+        ({"lengths": range(1, 10)}, "at most 8"),
+        ({"parameters": "11b"}, "from 1 to 10,000,000,000"),
         ({"lengths": [10**6]}, "from 1 to 16,384"),
         ({"parameters": 1000, "hidden": 8}, "only one of"),
         ({"report": "a.txt"}, r"ends in \.html"),

@@ -133,10 +133,11 @@ def test_the_terminal_and_the_page_show_stacked_bars(capsys, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--hidden 64,abc", "--hidden takes whole numbers"),
-        ("--hidden 0", "--hidden takes whole numbers"),
+        ("--hidden 64,abc", "--hidden must be a whole number"),
+        ("--hidden 0", "--hidden must be a whole number"),
+        ("--hidden 512,1,024", "write 1,024 as 1024"),
         ("--hidden ,", "at least one value"),
-        ("--vocab -1", "--vocab takes"),
+        ("--vocab -1", "--vocab must be"),
         ("--budget 5GB", "--budget is a number of weights"),
         ("--cell transformer", "elman compare"),
         ("--cell lsmt", "--cell must be one of"),
@@ -150,3 +151,9 @@ def test_mistakes_are_named(capsys, arguments, message):
 def test_the_python_function_writes_the_page_too(tmp_path):
     assert elman.size("rnn", input=128, hidden=64, report=tmp_path / "size.html")[0]["total"] == 662_352
     assert "662,352" in (tmp_path / "size.html").read_text(encoding="utf-8")
+
+
+def test_keywords_are_read_as_train_reads_them():
+    assert elman.size(hidden=["8", 8, "16,8"], vocab=None) == elman.size(hidden=[8, 16])
+    with pytest.raises(elman.ElmanError, match="Did you mean --hidden"):
+        elman.size(hiden=8)

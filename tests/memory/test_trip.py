@@ -17,6 +17,7 @@ from elman.memory.trip.options import TripOptions
 from elman.memory.trip.summary import verdict
 from elman.ops import linear, tanh
 from elman.report import trip as page
+from elman.training import room
 from elman.training.ranks import Ranks, among
 
 COUNTER = itertools.count()
@@ -127,6 +128,12 @@ def test_a_run_that_diverges_has_failed():
     assert (row["verdict"], row["diverged"]) == ("failed", True)
 
 
+def test_a_run_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    monkeypatch.setattr(room, "memory_here", lambda: 2**20)
+    with pytest.raises(ElmanError, match="cannot fit"):
+        trip(hidden=256, distances=2, steps=1)
+
+
 def test_batches_are_fresh_and_ranks_share_them():
     job = TripJob(TripOptions(cell="gru", hidden=16, batch=5).trials()[0], np.inf)
     whole, parts = job.loss(7, None)[0].item(), []
@@ -227,10 +234,10 @@ def test_a_bad_generator_is_explained(generator, message):
     [
         ("--task recal", "--task must be among recall"),
         ("--task missing.py:f", "--task names the file missing.py"),
-        ("--distances 0", "--distances takes whole numbers"),
-        ("--distances 10000000", "--distances takes whole numbers"),
+        ("--distances 0", "--distances must be a whole number"),
+        ("--distances 10000000", "--distances must be a whole number"),
         ("--distances 50000 --hidden 1024", "Lower --hidden"),
-        ("--seed 1.5", "--seed takes whole numbers"),
+        ("--seed 1.5", "--seed must be a whole number"),
         ("--steps 0", "--steps must be"),
         ("--minutes 0", "--minutes must be"),
         ("--initialize xavier", "--initialize must be among chrono"),

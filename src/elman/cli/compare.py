@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from elman.cli.flags import Encoding, Json
-from elman.cli.output import print_json
+from elman.cli.output import notice, print_json
 from elman.cli.tables import print_table
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
@@ -30,12 +30,14 @@ def command(
         ),
     ] = None,
     parameters: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Weights in each model. Default: as many as the first has."),
+        str | None,
+        typer.Option(
+            metavar="N", help="Weights in each model, such as 500k. Default: as many as the first has."
+        ),
     ] = None,
     lengths: Annotated[
-        str | None,
-        typer.Option(metavar="T,U", help="Where to measure a token's cost. Default: 64,256,1024,4096."),
+        list[str] | None,
+        typer.Option(metavar="N,M", help="Where to measure a token's cost. Default: 64,256,1024,4096."),
     ] = None,
     keep: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each model there.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
@@ -50,7 +52,7 @@ def command(
         data,
         cell=cell or None,
         parameters=parameters,
-        lengths=lengths,
+        lengths=lengths or None,
         keep=keep,
         report=report,
         **options,
@@ -63,5 +65,7 @@ def command(
             print_table(table)
             print()
         print("\n".join(result["verdict"]))
+    if report:
+        notice(f"Wrote {report}.")
     endings = {row["ended"] for row in result["backbones"]}
     raise typer.Exit(130 if "interrupted" in endings else 0 if "finished" in endings else 1)

@@ -20,7 +20,9 @@ _PROMPTS = ("A function ", "The class ", "If the ")
 
 
 def command(
-    minutes: Annotated[float, typer.Option(metavar="M", help="How long to train.")] = 1.0,
+    minutes: Annotated[
+        float, typer.Option(metavar="M", help="Time for training. The probe comes after it.")
+    ] = 1.0,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="MODEL", help="Save the model here too.")
     ] = None,

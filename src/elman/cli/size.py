@@ -3,23 +3,25 @@
 import shutil
 import sys
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from elman.cli.flags import Json
-from elman.cli.output import print_json, print_rows
+from elman.cli.output import notice, print_json, print_rows
 from elman.cli.tables import print_table
-from elman.memory.size import PARTS, size, verdict
-from elman.report.page import check_page
-from elman.report.size import label, subtitle, tables, write
+from elman.experiments import size
+from elman.memory.size import PARTS, verdict
+from elman.report.size import label, subtitle, tables
 
 EXAMPLE = "--cell gru --hidden 128,256"
 
 
 def command(
     cell: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Built-in cells, or FILE.py:NAME. Default: lstm.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Built-in cells, or yours as FILE.py:NAME. Default: lstm."),
     ] = None,
     hidden: Annotated[
         list[str] | None, typer.Option(metavar="N,M", help="Units a layer. Default: 64,128,256,512,1024.")
@@ -35,14 +37,12 @@ def command(
         typer.Option(metavar="N", help="Find the largest size with a total of at most N, such as 5M."),
     ] = None,
     length: Annotated[
-        int, typer.Option(metavar="T", help="Tokens in the sequence whose bits are shown.")
+        int, typer.Option(metavar="N", help="Tokens in the sequence whose bits are shown.")
     ] = 1000,
-    report: Annotated[str | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
     json: Json = False,
 ) -> None:
     """Count a next-token model's weights, operations and state at each hidden size."""
-    if report is not None:
-        check_page(report)
     rows = size(
         cell or "lstm",
         hidden=hidden,
@@ -52,12 +52,17 @@ def command(
         tie=tie,
         budget=budget,
         length=length,
+        report=report,
     )
-    if report is not None:
-        write(report, rows)
     if json:
         print_json(rows)
-        return
+    else:
+        _print_sizes(rows)
+    if report:
+        notice(f"Wrote {report}.")
+
+
+def _print_sizes(rows: list[dict[str, Any]]) -> None:
     print(subtitle(rows))
     weights, costs = tables(rows)
     print_table(weights)

@@ -6,11 +6,11 @@ import logging
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from elman.comparison.entrants import Entrant, enter, read_lengths
+from elman.comparison.entrants import Entrant, enter, read_lengths, read_parameters
 from elman.comparison.verdict import verdict
 from elman.errors import DivergedError, ElmanError
 from elman.model import Model, train
@@ -21,7 +21,6 @@ from elman.tasks import find_task
 from elman.training.budget import DEFAULT_MINUTES
 from elman.training.destination import check_destination, check_rereadable, spare_name
 from elman.training.job import Job
-from elman.training.options import check_whole
 from elman.training.ranks import launched
 
 log = logging.getLogger("elman")
@@ -34,8 +33,8 @@ def compare(
     data: Any,
     *,
     cell: str | Core | Sequence[str | Core] | None = None,
-    parameters: int | None = None,
-    lengths: str | Sequence[int] | None = None,
+    parameters: int | str | None = None,
+    lengths: int | str | Sequence[int | str] | None = None,
     keep: str | os.PathLike[str] | None = None,
     report: str | os.PathLike[str] | None = None,
     progress: bool = True,
@@ -49,61 +48,42 @@ def compare(
     The other options are those of `elman train`. `minutes` is for the whole run, and is shared equally. All get
     as many weights as the first would in `elman train`, or `parameters`. `keep` is a folder for the models.
     """
-    began, module = time.monotonic(), find_task(task)
+    began = time.monotonic()
     entrants, measured = enter(task, cell, options), read_lengths(lengths)
     settings = entrants[0].settings()
-    parameters = check_whole("parameters", parameters, 1, 10**10)
-    if parameters and settings.hidden:
-        raise ElmanError("Give only one of --hidden and --parameters.")
+    wanted = read_parameters(parameters, settings)
     if launched().count > 1:
         raise ElmanError("`elman compare` times one process. Start it without torchrun.")
     check_rereadable(data, settings.valid)
     if report is not None:
-        check_page(report)
-        check_destination(Path(report), data, settings.valid, flag="--report")
+        check_page(report, data, settings.valid)
     files = [] if keep is None else _model_files(Path(keep), entrants, data, settings.valid)
 
     from elman.comparison.costs import costs
     from elman.comparison.sizing import first_job, matched, weights_of
 
-    say = log.warning if progress else log.debug
     total = None if settings.steps or settings.epochs else 60 * (settings.minutes or DEFAULT_MINUTES)
-    say(f"Sizing and timing {len(entrants)} backbones. Other programs that are running will skew the times.")
-    job = first_job(entrants[0], data, total and total / len(entrants))
-    wanted = parameters or weights_of(job)
-    sized = [matched(entrant, data, wanted, job) for entrant in entrants]
-    rows: list[dict[str, Any]] = [one.facts() | {"costs": costs(one, measured)} for one in sized]
-
-    each = None
-    if total:
-        each = max(_LEAST_SHARE * total, (1 - _SCORING_SHARE) * total - (time.monotonic() - began)) / len(
-            sized
+    if progress:
+        log.warning(
+            f"Sizing and timing {len(entrants)} backbones. Other programs that are running will skew the times."
         )
-    figures: dict[str, Any] = {}
-    for at, (one, row) in enumerate(zip(sized, rows, strict=True)):
-        say(f"\n{at + 1} of {len(sized)}: {row['name']}")
-        own: dict[str, Any] = one.options | {"minutes": each and each / 60}
-        try:
-            model = train(task, data, progress=progress, **own)
-            if files:
-                model.save(spare_name(files[at], model.training["ended"]))
-            figures = _figures(model, job)
-            row |= _outcome(model, job) | {"scores": _scores(figures)}
-            row["stopped_early"] = bool(each) and row["steps"] >= job.plan.budget.steps
-        except DivergedError as error:
-            log.warning(str(error))
-            row["ended"] = "diverged"
-        except ElmanError as error:
-            if not at:
-                raise
-            log.warning(str(error))  # the others' results are worth having
-            row["ended"] = "stopped by an error"
-        except KeyboardInterrupt:  # outside the loop, which ends well by itself
-            row["ended"] = "interrupted"
-        if row["ended"] == "interrupted":
-            break
+    job = first_job(entrants[0], data, total and total / len(entrants))
+    wanted = wanted or weights_of(job)
+    sized = [matched(entrant, data, wanted, job) for entrant in entrants]
+    rows = [one.facts() | {"costs": costs(one, measured)} for one in sized]
+    each = total and _training_seconds(total, time.monotonic() - began) / len(sized)
 
-    name, best = module.RANKED_BY
+    def run(at: int) -> Model:
+        if progress:
+            log.warning(f"\n{at + 1} of {len(sized)}: {entrants[at].name}")
+        own: dict[str, Any] = sized[at].options | {"minutes": each and each / 60}
+        model = train(task, data, progress=progress, **own)
+        if files:
+            model.save(spare_name(files[at], model.training["ended"]))
+        return model
+
+    figures = _fill_in(rows, run, job, timed=bool(each))
+    name, best = find_task(task).RANKED_BY
     baseline = figures.get("baseline")
     result = {
         "task": task,
@@ -120,6 +100,36 @@ def compare(
     if report is not None:
         write(report, result)
     return result
+
+
+def _training_seconds(total: float, used: float) -> float:
+    return max(_LEAST_SHARE * total, (1 - _SCORING_SHARE) * total - used)
+
+
+def _fill_in(
+    rows: list[dict[str, Any]], run: Callable[[int], Model], job: Job, timed: bool
+) -> dict[str, Any]:
+    """Trains each row's backbone and notes how it went. Gives the last figures, which hold the baseline's."""
+    figures: dict[str, Any] = {}
+    for at, row in enumerate(rows):
+        try:
+            model = run(at)
+            figures = _figures(model, job)
+            row |= _outcome(model, job) | {"scores": _scores(figures)}
+            row["stopped_early"] = timed and row["steps"] >= job.plan.budget.steps
+        except DivergedError as error:
+            log.warning(str(error))
+            row["ended"] = "diverged"
+        except ElmanError as error:
+            if at == 0:
+                raise
+            log.warning(str(error))  # the others' results are worth having
+            row["ended"] = "stopped by an error"
+        except KeyboardInterrupt:  # outside the training loop, which ends well by itself
+            row["ended"] = "interrupted"
+        if row["ended"] == "interrupted":
+            break
+    return figures
 
 
 def _model_files(folder: Path, entrants: list[Entrant], *inputs: Any) -> list[Path]:

@@ -27,10 +27,8 @@ _MOST_GROWTH, _MANY_WEIGHTS = 8, 4_000_000
 def costs(sized: Sized, lengths: list[int]) -> list[dict[str, Any]]:
     """A row for each length, of the backbone alone, reading forwards, with a rival's window set to that length."""
     settings, cell, sizes = sized.entrant.settings(), sized.entrant.cell, (sized.input_size, sized.shape)
-    device, most = (
-        find_device(settings.device),
-        max(_MANY_WEIGHTS, _MOST_GROWTH * count_weights(cell, *sizes)),
-    )
+    device = find_device(settings.device)
+    most = max(_MANY_WEIGHTS, _MOST_GROWTH * count_weights(cell, *sizes))
     rows = []
     for length in lengths:
         weights = count_weights(spanning(cell, length), *sizes)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from elman.errors import ElmanError
 from elman.graph.trace import Cell
+from elman.memory.lists import listed, weight_count, whole_numbers
 from elman.models.cell_choice import find_cell
 from elman.models.rivals import RIVALS, Core, Rival
 from elman.tasks import find_task
@@ -17,6 +17,7 @@ from elman.training.options import Options, check_whole
 LENGTHS = (64, 256, 1024, 4096)
 _LONGEST = 16_384
 _MOST = 8  # backbones, or lengths
+_MAX_PARAMETERS = 10**10
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,11 @@ def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
     kind = find_task(task).OPTIONS
     if choices is None:
         choices = [kind.cell or Options.cell, *RIVALS]
-    elif not isinstance(choices, list | tuple):
-        choices = [choices]
-    choices = [
-        part for choice in choices for part in (_listed(choice) if isinstance(choice, str) else [choice])
-    ]
-    if not 2 <= len(choices) <= _MOST:
+    cells = list(dict.fromkeys(map(find_cell, listed("cell", choices))))
+    if not 2 <= len(cells) <= _MOST:
         raise ElmanError(
-            f"--cell takes 2 to {_MOST} backbones to compare, as in --cell lstm,transformer, not {len(choices)}."
+            f"--cell takes 2 to {_MOST} different backbones, as in --cell lstm,transformer, not {len(cells)}."
         )
-    cells = [find_cell(choice) for choice in choices]
-    if twice := [cell.name for at, cell in enumerate(cells) if cell in cells[:at]]:
-        raise ElmanError(f"--cell names {twice[0]} twice.")
     if options.get("init") is not None:
         raise ElmanError("--init fixes a model's backbone, so there would be nothing to compare.")
 
@@ -66,17 +60,16 @@ def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
     return entrants
 
 
-def read_lengths(given: str | Sequence[int] | None) -> list[int]:
+def read_lengths(given: Any) -> list[int]:
+    lengths = whole_numbers("lengths", LENGTHS if given is None else given, 1, _LONGEST)
+    if len(lengths) > _MOST:
+        raise ElmanError(f"--lengths takes at most {_MOST} values, not {len(lengths):,}.")
+    return sorted(lengths)
+
+
+def read_parameters(given: int | str | None, settings: Options) -> int | None:
     if given is None:
-        return list(LENGTHS)
-    try:
-        lengths: Any = [int(part) for part in _listed(given)] if isinstance(given, str) else list(given)
-    except (TypeError, ValueError):
-        lengths = []
-    if not 1 <= len(lengths) <= _MOST:
-        raise ElmanError(f"--lengths takes 1 to {_MOST} whole numbers, such as 64,1024, not {given!r:.80}.")
-    return sorted({check_whole("lengths", length, 1, _LONGEST) or 1 for length in lengths})
-
-
-def _listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
+        return None
+    if settings.hidden:
+        raise ElmanError("Give only one of --hidden and --parameters.")
+    return check_whole("parameters", weight_count("parameters", given), 1, _MAX_PARAMETERS)

@@ -98,9 +98,8 @@ def nearest_width(count: Callable[[int], int], wanted: int, hidden: int) -> int:
             slope = max((counts[others[0]] - counts[best]) / (others[0] ** 2 - best**2), 1e-3)
             guess = min(math.sqrt(max(best**2 + miss / slope, 1)), 4 * max(counts))
         else:  # far enough to show the slope, though most weights be an embedding's
-            guess = best + math.copysign(
-                max(abs(best * (math.sqrt(wanted / counts[best]) - 1)), best / 8, 1), miss
-            )
+            stride = max(abs(best * (math.sqrt(wanted / counts[best]) - 1)), best / 8, 1)
+            guess = best + math.copysign(stride, miss)
         hidden = min(_WIDTHS, key=lambda width: abs(width - guess))
         if hidden in counts:
             break

@@ -41,11 +41,18 @@ def _quality(result: dict[str, Any], scored: list[Row]) -> list[str]:
     if baseline := result["baseline"]:
         theirs, sign = baseline["scores"][name], 1 if result["better"] == "higher" else -1
         ahead = [row["name"] for row in scored if sign * (row["scores"][name] - theirs) > 0]
-        who = "All beat" if others and len(ahead) == len(scored) else "None beats"
-        if ahead and who != "All beat":
-            who = f"{'Only ' * bool(others)}{joined(ahead)} beat{'s' * (len(ahead) == 1)}"
-        lines.append(f"{who} the {baseline['name']} baseline, at {score(theirs)}.")
+        lines.append(f"{_who_beats(ahead, len(scored))} the {baseline['name']} baseline, at {score(theirs)}.")
     return lines
+
+
+def _who_beats(ahead: list[str], among: int) -> str:
+    if not ahead:
+        return "None beats"
+    if among == 1:
+        return f"{ahead[0]} beats"
+    if len(ahead) == among:
+        return "All beat"
+    return f"Only {joined(ahead)} {'beats' if len(ahead) == 1 else 'beat'}"
 
 
 def _speed(rows: list[Row], unit: str) -> list[str]:
@@ -60,26 +67,29 @@ def _speed(rows: list[Row], unit: str) -> list[str]:
 
 
 def _costs(rows: list[Row]) -> list[str]:
-    ends = [(row["name"], row["costs"][0], row["costs"][-1]) for row in rows]
-    steps, kept, times = f"{ends[0][2]['length']:,} steps", [], []
-    for name, first, last in ends:
-        if "state_bytes" in last:
+    steps = f"{rows[0]['costs'][-1]['length']:,} steps"
+    kept, times, growing = [], [], []
+    for row in rows:
+        name, first, last = row["name"], row["costs"][0], row["costs"][-1]
+        if timed := "state_bytes" in last:
+            size = f"{in_bytes(last['state_bytes'])} for {name}"
             flat = first is not last and first["state_bytes"] == last["state_bytes"]
-            kept.append(f"{in_bytes(last['state_bytes'])} for {name}{' (as at any length)' * flat}")
+            kept.append(f"{size} (as at any length)" if flat else size)
             times.append(in_seconds(last["streaming_seconds"]))
-    lines = [f"Seeing {steps}, a stream keeps {joined(kept)}; a token takes {joined(times)}."] * bool(kept)
-    return lines + [
-        f"{name} needs {last['weights']:,} weights to see {steps}."
-        for name, first, last in ends
-        if last["weights"] > 2 * first["weights"] or "state_bytes" not in last
-    ]
+        if not timed or last["weights"] > 2 * first["weights"]:
+            growing.append(f"{name} needs {last['weights']:,} weights to see {steps}.")
+    if not kept:
+        return growing
+    return [f"Seeing {steps}, a stream keeps {joined(kept)}; a token takes {joined(times)}.", *growing]
 
 
 def _cautions(result: dict[str, Any]) -> list[str]:
     lines, each, rows = [], result["seconds_each"], result["backbones"]
     for row in rows:
-        if row["ended"] != "finished":
-            lines.append(f"{row['name']} {'was ' * (row['ended'] != 'diverged')}{row['ended']}.")
+        if row["ended"] == "diverged":
+            lines.append(f"{row['name']} diverged.")
+        elif row["ended"] != "finished":
+            lines.append(f"{row['name']} was {row['ended']}.")
         if abs(row["parameters"] / result["parameters"] - 1) > _UNEQUAL:
             lines.append(
                 f"{row['name']} has {row['parameters']:,} parameters: no width comes nearer to "

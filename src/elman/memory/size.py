@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 from bisect import bisect_right
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from elman.errors import ElmanError
@@ -14,7 +14,7 @@ from elman.graph import sizing
 from elman.graph.nodes import BINARY, REDUCTIONS, UNARY, Graph
 from elman.graph.serial import MAX_WIDTH
 from elman.graph.trace import Cell
-from elman.memory.lists import listed, whole_number, whole_numbers
+from elman.memory.lists import listed, weight_count, whole_number, whole_numbers
 from elman.models.cell_choice import find_cell
 
 log = logging.getLogger("elman")
@@ -28,6 +28,8 @@ _JOBS = {
     math.inf: ("large vocabularies", 1024, 2048),
 }
 _BYTES = 4  # in a float32
+# Nothing is built, so these lie far above training's limits.
+_MAX_VOCAB, _MAX_LAYERS, _MAX_LENGTH = 10**9, 1000, 10**15
 
 
 def size(
@@ -42,22 +44,28 @@ def size(
     length: int = 1000,
 ) -> list[Row]:
     """A row for each cell and hidden size."""
-    sizes = whole_numbers("--hidden", USUAL_SIZES if hidden is None else hidden, 1, MAX_WIDTH)
-    width = None if input is None else whole_number("--input", input, 1, MAX_WIDTH)
-    vocab, layers = whole_number("--vocab", vocab, 1, 10**9), whole_number("--layers", layers, 1, 1000)
-    length = whole_number("--length", length, 1, 10**15)
-    most = None if budget is None else _weights(budget)
+    sizes = whole_numbers("hidden", USUAL_SIZES if hidden is None else hidden, 1, MAX_WIDTH)
+    width = None if input is None else whole_number("input", input, 1, MAX_WIDTH)
+    vocab = whole_number("vocab", vocab, 1, _MAX_VOCAB)
+    layers = whole_number("layers", layers, 1, _MAX_LAYERS)
+    length = whole_number("length", length, 1, _MAX_LENGTH)
+    most = None if budget is None else weight_count("budget", budget)
     if tie and width and sizes != [width]:
         log.warning("A tied embedding is as wide as the last layer's output, so --input is set aside.")
     job, *usual = next(job for largest, job in _JOBS.items() if vocab <= largest)
+    shared = {
+        "length": length,
+        "sequence_bits": length * math.log2(vocab),
+        "job": job,
+        "usual_hidden": usual,
+        "budget": most,
+    }
     rows = []
-    for choice in listed("--cell", cell):
+    for choice in listed("cell", cell):
         models = _Models(_recurrent(choice), width, vocab, layers, bool(tie))
         largest = None if most is None else models.largest_within(most)
-        for units in sorted({*sizes, largest}) if largest and hidden is None else sizes:
-            context: Row = {"length": length, "sequence_bits": length * math.log2(vocab)}
-            context |= {"job": job, "usual_hidden": usual, "budget": most, "largest_hidden": largest}
-            rows.append(models.row(units) | context)
+        wanted = sorted({*sizes, largest}) if largest and hidden is None else sizes
+        rows += [models.row(units) | shared | {"largest_hidden": largest} for units in wanted]
     return rows
 
 
@@ -73,10 +81,8 @@ def verdict(rows: list[Row]) -> list[str]:
     ]
     if top["budget"] is not None:
         fits = {row["cell"]: row["largest_hidden"] for row in rows}
-        each = ", ".join(
-            f"{name} {f'{units:,} units' if units else 'no size'}" for name, units in fits.items()
-        )
-        lines.append(f"The largest within {top['budget']:,} weights: {each}.")
+        each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
+        lines.append(f"The largest within {top['budget']:,} weights: {', '.join(each)}.")
     if top["vocab"] > 1:
         short = sum(row["state_bits"] < row["sequence_bits"] for row in rows)
         room = {0: "Every state here has", len(rows): "No state here has"}
@@ -88,20 +94,23 @@ def verdict(rows: list[Row]) -> list[str]:
     return lines
 
 
+@dataclass(frozen=True)
 class _Models:
     """The models of every hidden size for one cell: an embedding, layers of the cell, and an output layer."""
 
-    def __init__(self, cell: Cell, width: int | None, vocab: int, layers: int, tie: bool) -> None:
-        self.cell, self.width, self.vocab, self.layers, self.tie = cell, width, vocab, layers, tie
+    cell: Cell
+    width: int | None  # the embedding's, unless it follows the hidden size
+    vocab: int
+    layers: int
+    tie: bool
 
     def row(self, hidden: int) -> Row:
         apart = self._counts(hidden, self.width or hidden)
         tied = self._counts(hidden, apart["output_size"])
         saved = apart["total"] + apart["embedding"] - tied["total"]
         model = {"cell": self.cell.name, "hidden": hidden, "layers": self.layers, "vocab": self.vocab}
-        return (
-            model | (tied | {"embedding": 0} if self.tie else apart) | {"tied": self.tie, "tie_saves": saved}
-        )
+        counts = tied | {"embedding": 0} if self.tie else apart
+        return model | counts | {"tied": self.tie, "tie_saves": saved}
 
     def largest_within(self, weights: int) -> int:
         return bisect_right(range(1, MAX_WIDTH + 1), weights, key=lambda hidden: self.row(hidden)["total"])
@@ -154,12 +163,3 @@ def _recurrent(choice: Any) -> Cell:
             "elman compare gives its weights and its memory a token."
         )
     return cell
-
-
-def _weights(budget: Any) -> int:
-    found = re.fullmatch(
-        r"(\d{1,18}\.?\d*(?:e\+?1?\d)?)\s*([kmbg]?)", re.sub(r"[_,](?=\d{3})", "", str(budget).lower())
-    )
-    if not found:
-        raise ElmanError(f"--budget is a number of weights, such as 500000, 500k or 5M, not {budget!r}.")
-    return round(float(found[1]) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}[found[2]])

@@ -72,9 +72,8 @@ def chart(
     from matplotlib.figure import Figure
 
     with style(), warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing"
-        )  # from matplotlib's font, not from the browser's
+        # It is missing from matplotlib's font, not from the browser's.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((_WIDE if wide else _NARROW, height), layout="constrained")
         draw(figure.add_subplot())
         image = io.StringIO()
@@ -196,7 +195,9 @@ def _draw_line(axes: Any, line: Line, place: int, log_y: bool) -> Any:
 
 
 def _tick(value: float) -> str:
-    for size, letter in ((1e12, ""), (1e9, "G"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / (1e3 if letter == 'k' else size):g}{letter}" if letter else f"{value:g}"
+    if abs(value) >= 1e12:
+        return f"{value:g}"
+    for least, size, letter in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= least:
+            return f"{value / size:g}{letter}"
     return f"{value:,g}".replace("e-0", "e-")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from elman.report.page import Block, Chart, Section, Table, shown, write_page
+from elman.report.charts import Line, bar_chart, line_chart
+from elman.report.page import Block, Section, Table, shown, write_page
 
 _COSTS = {  # key: title, axis, and the factor that gives the axis's unit
     "training_seconds": ("Training: time a token", "microseconds, both passes", 1e6),
@@ -43,9 +44,12 @@ def quality_table(result: dict[str, Any]) -> Table:
         + [row.get(name) for name in ("steps", "seconds", "speed")]
         for row in rows
     ]
-    table += [[baseline["name"], *scores(baseline), *[None] * 5]] if baseline else []
-    scored = f"Scored on {result['validated_on']} held out for validation. " * bool(result["validated_on"])
-    return Table(header, table, f"{scored}A {result['better']} {header[1]} is better.")
+    if baseline:
+        table.append([baseline["name"], *scores(baseline), *[None] * 5])
+    caption = f"A {result['better']} {header[1]} is better."
+    if result["validated_on"]:
+        caption = f"Scored on {result['validated_on']} held out for validation. {caption}"
+    return Table(header, table, caption)
 
 
 def cost_table(result: dict[str, Any]) -> Table:
@@ -56,60 +60,56 @@ def cost_table(result: dict[str, Any]) -> Table:
         for row in result["backbones"]
         for cost in row["costs"]
     ]
-    blank = " A row is blank where the weights grow too many to compare." * any(None in row for row in table)
-    return Table(
-        header, table, f"A token's cost in the backbone alone, when it sees the whole length.{blank}"
-    )
+    caption = "A token's cost in the backbone alone, when it sees the whole length."
+    if any(None in row for row in table):
+        caption += " A row is blank where the weights grow too many to compare."
+    return Table(header, table, caption)
 
 
 def write(path: str | os.PathLike[str], result: dict[str, Any]) -> None:
-    from elman.report.charts import Line, bar_chart, line_chart
-
-    rows, name, unit = result["backbones"], result["ranked_by"], result["unit"]
-    label = name.replace("_", " ")
-    scored = [row for row in (*rows, result["baseline"]) if row and row["scores"]]
-    trained = [row for row in rows if row.get("curve")]
-
-    def bars(title: str, rows: list[dict[str, Any]], values: list[float], axis: str) -> Chart:
-        return bar_chart(title, [row["name"] for row in rows], {axis: values}, axis)
-
-    def lines(part: str, x: str, y: str, factor: float = 1.0) -> list[Line]:
-        points = [[point for point in row.get(part, ()) if y in point] for row in rows]
-        return [
-            Line(row["name"], [point[x] for point in own], [point[y] * factor for point in own], colour=at)
-            for at, (row, own) in enumerate(zip(rows, points, strict=True))
-            if own
-        ]
-
-    quality: list[Block] = [quality_table(result)]
-    if trained:
-        quality += [
-            bars(
-                "Quality",
-                scored,
-                [row["scores"][name] for row in scored],
-                f"{label}: {result['better']} is better",
-            ),
-            bars("Training speed", trained, [row["speed"] for row in trained], f"{unit} a second"),
-            line_chart(
-                "Training loss", lines("curve", "seconds", "loss"), "seconds", "loss", log_y=True, wide=True
-            ),
-        ]
-    lengths: list[Block] = [
-        "Each backbone is timed at the width that it trained at, with a rival's window set to the length. "
-        "Cells stream through compiled code and rivals through torch, which has a fixed cost at every step.",
-        *(
-            line_chart(title, drawn, "length", axis, log_x=True, log_y=True)
-            for key, (title, axis, factor) in _COSTS.items()
-            if (drawn := lines("costs", "length", key, factor))
-        ),
-        cost_table(result),
-    ]
     each = f"{shown(result['seconds_each'])} seconds" if result["seconds_each"] else "the same updates"
     write_page(
         path,
         f"Backbones compared: {result['task']}",
         result["verdict"],
-        [Section("Quality and speed", quality), Section("As length grows", lengths)],
+        [Section("Quality and speed", _quality(result)), Section("As length grows", _costs(result))],
         subtitle=f"About {result['parameters']:,} parameters and {each} for each, in one run.",
     )
+
+
+def _quality(result: dict[str, Any]) -> list[Block]:
+    rows, name = result["backbones"], result["ranked_by"]
+    speeds = {row["name"]: row["speed"] for row in rows if row.get("curve")}
+    if not speeds:
+        return [quality_table(result)]
+    scored = [row for row in (*rows, result["baseline"]) if row and row["scores"]]
+    names, scores = [row["name"] for row in scored], [row["scores"][name] for row in scored]
+    losses = _lines(rows, "curve", "seconds", "loss")
+    return [
+        quality_table(result),
+        bar_chart("Quality", names, {"": scores}, f"{name.replace('_', ' ')}: {result['better']} is better"),
+        bar_chart("Training speed", list(speeds), {"": list(speeds.values())}, f"{result['unit']} a second"),
+        line_chart("Training loss", losses, "seconds", "loss", log_y=True, wide=True),
+    ]
+
+
+def _costs(result: dict[str, Any]) -> list[Block]:
+    method = (
+        "Each backbone is timed at the width that it trained at, with a rival's window set to the length. "
+        "Cells stream through compiled code and rivals through torch, which has a fixed cost at every step."
+    )
+    charts = [
+        line_chart(title, lines, "length", axis, log_x=True, log_y=True)
+        for key, (title, axis, factor) in _COSTS.items()
+        if (lines := _lines(result["backbones"], "costs", "length", key, factor))
+    ]
+    return [method, *charts, cost_table(result)]
+
+
+def _lines(rows: list[dict[str, Any]], part: str, x: str, y: str, factor: float = 1.0) -> list[Line]:
+    """A line for each backbone that has such points, in that backbone's own colour."""
+    return [
+        Line(row["name"], [point[x] for point in own], [point[y] * factor for point in own], colour=at)
+        for at, row in enumerate(rows)
+        if (own := [point for point in row.get(part, ()) if y in point])
+    ]

@@ -13,6 +13,7 @@ from __future__ import annotations
 import base64
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -23,6 +24,8 @@ from typing import Any
 from elman.bundle.atomic import replace_file
 from elman.errors import ElmanError
 from elman.training.destination import check_destination
+
+_NUMBER = re.compile(r"-?\d[\d,.]*(e[-+]\d+)?")
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,9 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
+        """Which columns hold numbers, even as text."""
         columns = zip_longest(self.header, *self.rows)
-        return [any(isinstance(value, Real) for value in column) for column in columns]
+        return [any(_NUMBER.fullmatch(shown(value)) for value in values) for _, *values in columns]
 
 
 @dataclass(frozen=True)
@@ -90,13 +94,13 @@ class Section:
     blocks: Sequence[Block]
 
 
-def check_page(path: str | os.PathLike[str], option: str = "--report") -> None:
-    """Raises now what writing the page would raise after the work."""
+def check_page(path: str | os.PathLike[str], *inputs: Any) -> None:
+    """Raises now what writing the page would raise after the work. `inputs` are data that it must not replace."""
     target = Path(path)
-    # This also keeps a slip of the hand from replacing a model or its data.
+    # This also keeps a slip of the hand from replacing a model.
     if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
-        raise ElmanError(f"{option} takes a file name that ends in .html, not {path}.")
-    check_destination(target, flag=option)
+        raise ElmanError(f"--report takes a file name that ends in .html, not {path}.")
+    check_destination(target, *inputs, flag="--report")
 
 
 def write_page(
@@ -137,8 +141,10 @@ def shown(value: Any) -> str:
         return f"{value:,}"
     if isinstance(value, Real):
         number = float(value)
-        if math.isnan(number) or number == 0:
-            return "0" if number == 0 else ""
+        if math.isnan(number):
+            return ""
+        if number == 0:
+            return "0"
         return f"{number:,.0f}" if 99.95 <= abs(number) < 1e12 else f"{number:#.3g}"
     return "" if value is None else str(value)
 

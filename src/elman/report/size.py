@@ -7,6 +7,7 @@ import os
 from elman.memory.size import PARTS, Row, verdict
 from elman.report.charts import Line, bar_chart, line_chart
 from elman.report.page import Section, Table, write_page
+from elman.wording import counted
 
 
 def write(path: str | os.PathLike[str], rows: list[Row]) -> None:
@@ -33,7 +34,7 @@ def subtitle(rows: list[Row]) -> str:
     first, widths = rows[0], {row["input_size"] for row in rows}
     embedding = f"of {first['input_size']:,}" if len(widths) == 1 else "as wide as the layer"
     return (
-        f"{first['layers']} layer{'s' * (first['layers'] > 1)}, a vocabulary of {first['vocab']:,}, "
+        f"{counted(first['layers'], 'layer')}, a vocabulary of {first['vocab']:,}, "
         f"{'a tied' if first['tied'] else 'an'} embedding {embedding}"
     )
 

@@ -33,10 +33,8 @@ def write(path: str | os.PathLike[str], rows: list[Row]) -> None:
 
 
 def subtitle(rows: list[Row]) -> str:
-    first = rows[0]
-    shared = [first["task"]] * (not varies(rows, "task")) + [f"{first['hidden']:,} units"] * (
-        not varies(rows, "hidden")
-    )
+    names = {"task": rows[0]["task"], "hidden": f"{rows[0]['hidden']:,} units"}
+    shared = [name for trait, name in names.items() if not varies(rows, trait)]
     rule = f"Solved means {SOLVED:.0%} of fresh samples wholly right."
     return f"{', '.join(shared)}. {rule}" if shared else rule
 
@@ -49,10 +47,9 @@ def tables(rows: list[Row]) -> list[Table]:
         cells = {run["distance"]: _outcome(run) for run in runs}
         low, high = (percent(end(run["chance"] for run in runs)) for end in (min, max))
         grid.append([name, low if low == high else f"{low} to {high}", *map(cells.get, distances)])
-        best = longest(runs) or {"unseen": []}
-        unseen += [
-            [name, f"{best['distance']:,}", where(test), against_chance(test)] for test in best["unseen"]
-        ]
+        if best := longest(runs):
+            trained = f"{best['distance']:,}"
+            unseen += [[name, trained, where(test), against_chance(test)] for test in best["unseen"]]
     header = ["accuracy at distance", "chance", *(f"{distance:,}" for distance in distances)]
     tested = Table(["not trained on", "trained at", "tested at", "accuracy"], unseen)
     return [Table(header, grid), tested] if unseen else [Table(header, grid)]

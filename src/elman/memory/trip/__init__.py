@@ -28,13 +28,14 @@ def collect(options: TripOptions, progress: bool) -> tuple[list[Row], BaseExcept
     try:
         for row in _runs(options, progress):
             rows.append(row)
-    except (KeyboardInterrupt, ElmanError) as stop:
-        if isinstance(stop, ElmanError) and not rows:
+    except KeyboardInterrupt as interrupt:
+        log.warning(f"Interrupted. Runs that had ended: {len(rows)}.")
+        return rows, interrupt
+    except ElmanError as error:
+        if not rows:
             raise
-        log.warning(
-            f"{f'error: {stop}' if isinstance(stop, ElmanError) else 'Interrupted.'} Runs that had ended: {len(rows)}."
-        )
-        return rows, stop
+        log.warning(f"error: {error} Runs that had ended: {len(rows)}.")
+        return rows, error
     return rows, None
 
 

@@ -6,15 +6,16 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
+from elman.bundle.rivals import MAX_WINDOW
 from elman.errors import ElmanError
 from elman.memory.lists import listed, whole_number, whole_numbers
 from elman.memory.trip.samples import Task, find_task
 from elman.models.cell_choice import find_cell
 from elman.models.rivals import Core, Rival, configured
 from elman.training.budget import DEFAULT_MINUTES, deadline_for
-from elman.training.options import Options
+from elman.training.options import MAX_HIDDEN, MAX_SEED, Options, check_keywords
 
 LADDER = (5, 10, 20, 50, 100, 200, 500, 1000)
 SCHEMES = ("chrono", "none", "forget_bias", "orthogonal", "identity")
@@ -24,6 +25,7 @@ _MAX_DISTANCE = 50_000
 _MAX_ITEMS = 256
 _MAX_TRIALS = 5000
 _RESERVE = 0.04  # of the time, for the last run's tests and for the page
+Named = TypeVar("Named", Task, Core)
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,7 @@ class TripOptions:
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> TripOptions:
-        known = [field.name for field in fields(cls)]
-        if unknown := [name for name in keywords if name not in known]:
-            raise ElmanError(f"A trip has no option {unknown[0]}. It has {', '.join(known)}.")
+        check_keywords("A trip", keywords, [field.name for field in fields(cls)])
         return cls(**{name: value for name, value in keywords.items() if value is not None})
 
     def deadline(self) -> float:
@@ -80,29 +80,30 @@ class TripOptions:
 
     def trials(self) -> list[Trial]:
         """The first trial of each contender on the ladder, or all of them at the given distances, nearest first."""
-        tasks = _named_apart("--task", map(find_task, listed("--task", self.task)))
-        distances = LADDER if self.distances is None else sorted(_distances("--distances", self.distances))
-        sizes = whole_numbers("--hidden", self.hidden, 1, 16_384)
+        tasks = _named_apart("task", map(find_task, listed("task", self.task)))
+        distances = LADDER if self.distances is None else sorted(_distances("distances", self.distances))
+        sizes = whole_numbers("hidden", self.hidden, 1, MAX_HIDDEN)
         axes: tuple[Sequence[Any], ...] = (
             distances[:1] if self.distances is None else distances,
             self._with_items(tasks),
             self._cells(),
             self._schemes(),
             sizes,
-            whole_numbers("--seed", self.seed, 0, 2**63 - 1),
+            whole_numbers("seed", self.seed, 0, MAX_SEED),
         )
         if (count := math.prod(map(len, axes))) > _MAX_TRIALS:
             raise ElmanError(f"These lists make {count:,} runs, and the limit is {_MAX_TRIALS:,}.")
-        tests = () if self.test_distances is None else _distances("--test-distances", self.test_distances)
+        tests = () if self.test_distances is None else _distances("test-distances", self.test_distances)
+        batch = USUAL_BATCH if self.batch is None else self.batch
         shared = Options(
             layers=self.layers,
             steps=USUAL_STEPS if self.steps is None else self.steps,
-            batch=USUAL_BATCH if self.batch is None else self.batch,
+            batch=batch,
             learning_rate=self.learning_rate,
             threads=self.threads,
             device=self.device,
         )
-        if (floats := distances[-1] * max(sizes) * (shared.batch or 1) * (shared.layers or 1)) > MAX_FLOATS:
+        if (floats := distances[-1] * max(sizes) * int(batch) * (shared.layers or 1)) > MAX_FLOATS:
             raise ElmanError(
                 f"A batch at distance {distances[-1]:,} has {floats:,} outputs, and the limit is {MAX_FLOATS:,}. "
                 "Lower --hidden, --batch or --distances."
@@ -115,43 +116,44 @@ class TripOptions:
         ]
 
     def rung_after(self, distance: int) -> int | None:
-        return next((rung for rung in LADDER if rung > distance and self.distances is None), None)
+        ladder = LADDER if self.distances is None else ()
+        return next((rung for rung in ladder if rung > distance), None)
 
     def _with_items(self, tasks: list[Task]) -> list[tuple[Task, int | None]]:
         if self.items is None:
             return [(task, task.usual_items) for task in tasks]
         if not any(task.takes("items") for task in tasks):
             raise ElmanError(f"--items does not apply to {tasks[0].name}: its generator takes no `items`.")
-        counts = whole_numbers("--items", self.items, 1, _MAX_ITEMS)
+        counts = whole_numbers("items", self.items, 1, _MAX_ITEMS)
         return [(task, items) for task in tasks for items in (counts if task.takes("items") else [None])]
 
     def _cells(self) -> list[Core]:
-        cells = _named_apart("--cell", map(find_cell, listed("--cell", self.cell)))
+        cells = _named_apart("cell", map(find_cell, listed("cell", self.cell)))
         if self.positions is not None and all(cell.name != "transformer" for cell in cells):
             raise ElmanError("--positions applies only to --cell transformer.")
         if self.window is not None and not any(isinstance(cell, Rival) for cell in cells):
             raise ElmanError("--window applies only to --cell transformer and --cell feedforward.")
-        window = None if self.window is None else whole_number("--window", self.window, 1, 1_000_000)
+        window = None if self.window is None else whole_number("window", self.window, 1, MAX_WINDOW)
         return [
             find_cell(configured(cell, self.positions if cell.name == "transformer" else None, window))
             for cell in cells
         ]
 
     def _schemes(self) -> list[str]:
-        schemes = listed("--initialize", self.initialize)
+        schemes = listed("initialize", self.initialize)
         if unknown := [scheme for scheme in schemes if scheme not in SCHEMES]:
             raise ElmanError(f"--initialize must be among {', '.join(SCHEMES)}, not {unknown[0]!r}.")
         return schemes
 
 
-def _named_apart(flag: str, found: Iterable[Any]) -> list[Any]:
+def _named_apart(option: str, found: Iterable[Named]) -> list[Named]:
     """Rows tell tasks and cells by their names."""
-    named: dict[str, Any] = {}
+    named: dict[str, Named] = {}
     for one in found:
         if named.setdefault(one.name, one) != one:
-            raise ElmanError(f"Two values of {flag} are both called {one.name}. Rename one of them.")
+            raise ElmanError(f"Two values of --{option} are both called {one.name}. Rename one of them.")
     return list(named.values())
 
 
-def _distances(flag: str, given: Any) -> list[int]:
-    return whole_numbers(flag, given, 1, _MAX_DISTANCE)
+def _distances(option: str, given: Any) -> list[int]:
+    return whole_numbers(option, given, 1, _MAX_DISTANCE)

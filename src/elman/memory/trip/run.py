@@ -11,8 +11,9 @@ from elman.errors import DivergedError, ElmanError
 from elman.memory.trip.job import GOOD_ENOUGH, TripJob
 from elman.memory.trip.options import Trial
 from elman.memory.trip.summary import SOLVED, Row
-from elman.training.device import seeded_session
+from elman.training.device import find_device, seeded_session
 from elman.training.loop import fit
+from elman.training.room import within_memory
 
 log = logging.getLogger("elman")
 LATER = 500  # the position at which the first step that matters is tested
@@ -22,7 +23,7 @@ _UNSEEN_SAMPLES = 256
 
 def run(trial: Trial, deadline: float, show_progress: bool) -> Row:
     began = time.monotonic()
-    with seeded_session(trial.options):
+    with within_memory(find_device(trial.options.device)), seeded_session(trial.options):
         job = TripJob(trial, deadline)
         try:
             outcome = fit(job, show_progress)

@@ -11,6 +11,7 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.memory.trip.generators import BUILT_IN, Sample
+from elman.models.cell_choice import run_file
 
 LAST_START = 5  # training samples begin after up to so many steps that do not matter
 _MAX_TOKEN = 65_535
@@ -74,8 +75,6 @@ def find_task(choice: str | Callable[..., Sample]) -> Task:
         return Task(getattr(choice, "__name__", "own"), choice)
     file, _, name = str(choice).rpartition(":")
     if file.endswith(".py"):
-        from elman.models.cell_choice import run_file
-
         generator = run_file(file, "--task").get(name)
         if not callable(generator):
             raise ElmanError(f"{file} has no function named {name!r}. {_FORM}")

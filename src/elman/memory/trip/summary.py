@@ -115,9 +115,8 @@ def _held(runs: list[Row]) -> str:
         there = [run for run in runs if run["distance"] == distance]
         most = max((run["items"] or 1 for run in there if run["verdict"] == "solved"), default=0)
         late = any(run["verdict"] == "out of time" and (run["items"] or 1) > most for run in there)
-        parts.append(
-            f"{counted(most, 'item')} over {counted(distance, 'step')}{' (out of time with more)' * late}"
-        )
+        carried = f"{counted(most, 'item')} over {counted(distance, 'step')}"
+        parts.append(f"{carried} (out of time with more)" if late else carried)
     return f"carries {', '.join(parts)}"
 
 
