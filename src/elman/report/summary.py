@@ -34,6 +34,13 @@ def training_rows(training: dict[str, Any]) -> Rows:
     return rows
 
 
+def shown_score(value: Any) -> str:
+    """A cell of a table of scores. Four decimals keep a column in line."""
+    if isinstance(value, float):
+        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
+    return f"{value:,}" if isinstance(value, int) else value or ""
+
+
 def as_html(rows: Rows) -> str:
     row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
     return f"<table>{''.join(row.format(*map(escape, pair)) for pair in rows)}</table>"
@@ -41,9 +48,8 @@ def as_html(rows: Rows) -> str:
 
 def _show(value: object) -> str:
     if isinstance(value, list):
-        return ", ".join(map(str, value[:_LISTED])) + f" and {len(value) - _LISTED:,} more" * (
-            len(value) > _LISTED
-        )
+        first, more = ", ".join(map(str, value[:_LISTED])), len(value) - _LISTED
+        return f"{first} and {more:,} more" if more > 0 else first
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:,}" if isinstance(value, int) else str(value)
