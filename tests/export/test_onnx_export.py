@@ -199,6 +199,8 @@ def test_an_edited_scan_is_not_taken_on_trust(path):
 def test_a_regression_model_comes_back_as_its_network(path):
     model = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman")
     model.export(path)
+    entries = {prop.key: json.loads(prop.value) for prop in onnx.load(path).metadata_props}
+    assert len(entries["elman.inputs"]) == model.bundle.stack.input_size
     (notice,) = from_onnx(path).notices
     assert "not a table" in notice
     back, xs = elman.import_onnx(path), normal(1, 6, model.bundle.stack.input_size)

@@ -9,10 +9,9 @@ from torch.nn.utils import prune
 import elman
 from elman.cells import mingru
 from elman.nn.chain import to_stack
-from elman.runtime import Runtime
 
 
-def test_an_embedding_two_recurrent_layers_and_a_head():
+def test_an_embedding_two_recurrent_layers_and_a_head(tmp_path):
     torch.manual_seed(0)
     embedding, first, second = (
         nn.Embedding(7, 3),
@@ -30,7 +29,8 @@ def test_an_embedding_two_recurrent_layers_and_a_head():
     ).eval()
     tokens = torch.randint(7, (2, 9))
     expected = head(second(first(embedding(tokens))[0])[0]).detach()
-    assert_allclose(Runtime(to_stack([embedding, first, second, head])).run(tokens), expected, atol=1e-5)
+    elman.save([embedding, first, second, head], tmp_path / "net.elman")
+    assert_allclose(elman.load(tmp_path / "net.elman").predict(tokens), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
