@@ -27,6 +27,25 @@ def test_a_job_that_cannot_fit_is_refused_before_its_first_step(too_large, tmp_p
         elman.train("regress", data, steps=1, progress=False, **options | too_large)
 
 
+def test_attention_is_counted_by_the_square_of_the_length(monkeypatch):
+    pairs = [("ab" * 200 + str(n), "ba" * 200) for n in range(33)]  # the scores take 80 MB, and all else 2
+    monkeypatch.setattr(room, "memory_here", lambda: 2**26)
+    monkeypatch.delattr(Run, "update")
+    with pytest.raises(ElmanError, match="cannot fit"):
+        elman.train("translate", pairs, tokens="char", hidden=8, batch=32, steps=1, progress=False)
+
+
+def test_layers_are_counted_together_within_a_pass_but_not_from_one_pass_to_the_next(monkeypatch):
+    x = torch.zeros(32, 128, 16)  # each layer keeps its input, and holds an output and a gradient besides
+    monkeypatch.setattr(room, "memory_here", lambda: int(4.5 * x.nbytes))
+    with room.within_memory(torch.device("cpu")):
+        layers = [elman.nn.Recurrent(elman.cells.rnn, 16, 16) for _ in range(3)]
+        for layer in layers[:2] * 3:
+            layer(x)
+        with pytest.raises(ElmanError, match="cannot fit"):
+            layers[2](x)
+
+
 def test_a_failed_allocation_is_a_message_and_the_count_ends_with_the_run(monkeypatch):
     monkeypatch.setattr(room, "memory_here", lambda: 1000)
     with pytest.raises(ElmanError, match="ran out of memory"), room.within_memory(torch.device("cpu")):

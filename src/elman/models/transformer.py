@@ -67,7 +67,7 @@ class Transformer(Windowed):
 
     def __init__(self, design: TransformerDesign, dropout: float = 0.0) -> None:
         super().__init__(design, dropout)
-        self.arrays_kept = 10 * design.layers
+        self.arrays_kept = 14 * design.layers
         H = design.hidden_size
         self.entry = nn.Linear(design.input_size, H)
         if design.positions == "learned":
