@@ -71,6 +71,28 @@ def test_subwords_work_from_the_file_alone(subwords, tmp_path):
     assert model.vocabulary[stream.step(" fox").argmax()] == " ran"
 
 
+def test_a_blank_at_the_end_of_a_prompt_of_subwords_gets_a_notice(subwords, caplog):
+    subwords.generate("the red", 1)
+    assert not caplog.text
+    subwords.generate("the red ", 1)
+    assert "without one at its end" in caplog.text
+
+
+@pytest.mark.parametrize("option", [{"length": 2.5}, {"seed": -1}, {"top_k": 1.5}])
+def test_generating_takes_whole_numbers(subwords, option):
+    with pytest.raises(ElmanError, match="must be a whole number"):
+        subwords.generate(**option)
+
+
+def test_fine_tuning_says_where_it_starts_from(origin):
+    job = text.prepare(
+        io.StringIO(FOX * 20), text.OPTIONS(init=origin, valid=io.StringIO(FOX), steps=1), math.inf
+    )
+    assert (
+        f"loss is {loss_on(elman.load(origin), FOX):.3f}. Its vocabulary gains 0 tokens" in job.describe()[1]
+    )
+
+
 def test_a_wide_beam_finds_the_likeliest_text(origin):
     model = elman.load(origin)
 

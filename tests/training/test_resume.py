@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from browser import open_page
 from commands import command
+from pictures import COLOURS, draw
 from tiny_tasks import tiny
 
 import elman
@@ -186,10 +187,19 @@ def test_resuming_another_run_is_refused_and_loses_nothing(tmp_path, crash, caps
     data.write_text(text)
     checkpoint.write_bytes(saved[:-9] + bytes([saved[-9] ^ 1]) + saved[-8:])
     assert "damaged file" in command(capsys, *line, "--steps=12", status=2).err
-    assert "not an elman model" in command(capsys, "info", checkpoint, status=2).err
+    assert "not a model" in command(capsys, "info", checkpoint, status=2).err
     checkpoint.write_bytes(saved)
     assert "Resuming after step 3" in command(capsys, *line, "--steps=12", "--threads=1").err
     assert "has finished" in command(capsys, *line, "--steps=12", status=2).err
+
+
+def test_resuming_with_another_picture_under_the_same_name_is_refused(tmp_path, crash):
+    data, options = tiny("caption", tmp_path)
+    options |= {"steps": 4, "output": tmp_path / "model.elman"}
+    crash(2, "caption", data, **options)
+    draw(tmp_path / "0.png", next(iter(COLOURS)), 99)
+    with pytest.raises(ElmanError, match="pictures and the encoder are not those"):
+        elman.train("caption", data, resume=True, progress=False, **options)
 
 
 def test_a_forgotten_resume_keeps_the_earlier_checkpoint(tmp_path, crash, caplog):
@@ -330,6 +340,13 @@ def test_a_checkpoint_of_format_1_carries_on(tmp_path, updates):
     )
     assert updates == list(range(7, 12))
     assert model.training["valid_loss"] == pytest.approx(2.53817, abs=1e-4)  # that of the unbroken run
+
+
+def test_what_was_read_is_said_once_and_before_the_folds(tmp_path, capsys):
+    data, options = tiny("classify", tmp_path)
+    elman.train("classify", data, steps=1, folds=2, **options)
+    said = capsys.readouterr().err
+    assert said.index("Read ") == said.rindex("Read ") < said.index("Fold 1") < said.index("The model itself")
 
 
 def test_the_curve_is_logged_and_drawn(tmp_path, capsys):

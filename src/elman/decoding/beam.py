@@ -82,7 +82,7 @@ class Beam:
             done = ended | (length >= most[owners])
             for row in np.flatnonzero(done):
                 total, kept = float(totals[row]), found[owners[row]]
-                path = _path(trail, parents[row]) + [int(tokens[row])] * (not ended[row])
+                path = _path(trail, parents[row]) + ([] if ended[row] else [int(tokens[row])])
                 kept.append(Hypothesis(path, total, total / length**self.length_penalty, bool(ended[row])))
                 kept.sort(key=lambda one: (not one.ended, -one.score))
                 del kept[self.n_best :]

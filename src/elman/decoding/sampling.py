@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
 
-from elman.errors import ElmanError
+from elman.errors import DivergedError, ElmanError
 
 Scores = NDArray[np.floating]  # [V]: log probabilities, up to a constant
 
@@ -26,8 +27,8 @@ class Sampler:
     def __post_init__(self) -> None:
         if not 0 <= self.temperature < math.inf:
             raise ElmanError(f"--temperature must be 0 or more, but is {self.temperature}.")
-        if self.top_k is not None and self.top_k < 1:
-            raise ElmanError(f"--top-k must be 1 or more, but is {self.top_k}.")
+        if self.top_k is not None and not (isinstance(self.top_k, Integral) and self.top_k >= 1):
+            raise ElmanError(f"--top-k must be a whole number, 1 or more, but is {self.top_k!r}.")
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise ElmanError(f"--top-p must be above 0 and at most 1, but is {self.top_p}.")
 
@@ -35,7 +36,7 @@ class Sampler:
         scores = scores.astype(np.float64)
         scores[list(self.banned)] = -np.inf
         if not np.isfinite(scores.max()):
-            raise ElmanError("The model's scores are not finite: its state or its weights have blown up.")
+            raise DivergedError("The model's scores are not finite: its state or its weights have blown up.")
         if self.temperature == 0:
             return (np.arange(len(scores)) == scores.argmax()).astype(np.float64)
         with np.errstate(over="ignore"):  # a tiny temperature sends all but the best to minus infinity

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from torch import Tensor
 
 from elman.bundle.rivals import Design
 from elman.bundle.stack import Layer
+from elman.errors import CellError
 from elman.graph.sizing import size
 from elman.models.feedforward import Feedforward
 from elman.models.rivals import Core, Rival
 from elman.models.shape import Shape
 from elman.models.transformer import Transformer
+from elman.models.windowed import State as State
 from elman.models.windowed import Windowed
 from elman.nn import Recurrent, saving
 
-State = dict[str, Tensor]
-_MODULES: dict[str, Any] = {"transformer": Transformer, "feedforward": Feedforward}
+_MODULES: dict[str, Callable[[Any, float], Windowed]] = {
+    "transformer": Transformer,
+    "feedforward": Feedforward,
+}
 
 
 class Backbone(Protocol):
@@ -65,6 +70,15 @@ def count_weights(cell: Core, input_size: int, shape: Shape) -> int:
         count += sum(math.prod(sides) for sides in graph.shapes.values())
         input_size = graph.output_widths["y"]
     return count
+
+
+def accepts(cell: Core, input_size: int, shape: Shape) -> bool:
+    """Not so where a cell meets its input element-wise, and the two are not equally wide."""
+    try:
+        count_weights(cell, input_size, shape)
+    except CellError:
+        return False
+    return True
 
 
 def to_layers(backbone: Any) -> tuple[Layer, ...]:

@@ -17,10 +17,9 @@ from torch import Tensor, nn
 from elman.decoding.beam import Beam, Hypothesis, Scores
 from elman.encoding.ragged import Places, Ragged
 from elman.encoding.vocabulary import UNKNOWN
-from elman.errors import CellError
 from elman.models.arrays import to_array, to_tensor
 from elman.models.attention import Attention, Index, Memory
-from elman.models.backbone import Backbone, State, build_backbone, count_weights
+from elman.models.backbone import Backbone, State, accepts, build_backbone
 from elman.models.dropout import Dropout
 from elman.models.head import Head
 from elman.models.rivals import Core
@@ -100,9 +99,7 @@ class Decoder(nn.Module):
     ) -> Decoder:
         """`width` is the embedding's, and that of what passes between layers. By default it is the layers' own."""
         one = Shape(shape.hidden, 1, shape.dropout, shape.weight_drop)
-        try:
-            count_weights(cell, width := width or shape.hidden, one)
-        except CellError:  # the cell meets its input element-wise, so the two must be as wide
+        if not (width and accepts(cell, width, one)):
             width = shape.hidden
         backbones = [build_backbone(cell, width, one) for _ in range(shape.layers)]
         return cls(backbones, width, counts, memory_size, condition, shape.dropout)

@@ -8,7 +8,8 @@ import torch
 from elman.bundle.file import Bundle
 from elman.bundle.layout import Arrays
 from elman.bundle.parts import array, expect, unusable
-from elman.bundle.stack import Stack, list_names
+from elman.bundle.stack import Stack
+from elman.bundle.weights import list_names
 from elman.models.arrays import to_array
 from elman.models.backbone import to_layers
 from elman.models.decoder import Decoder

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from elman.bundle.stack import Stack
-from elman.errors import CellError
 from elman.models.arrays import to_array, to_tensor
-from elman.models.backbone import Backbone, State, build_backbone, count_weights, to_layers
+from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights, to_layers
 from elman.models.cell_choice import find_cell
 from elman.models.dropout import Dropout
 from elman.models.head import PADDING, Head
@@ -75,7 +74,8 @@ class LanguageModel(nn.Module):
         """The nats spent on all the targets [B, T], each predicted from the inputs up to its place."""
         y, state = self(to_tensor(inputs, self), state)
         y, wanted = y.flatten(0, 1), to_tensor(targets, self).flatten()
-        return sampled(self.head, y, wanted) if sampled else self.head.total_loss(y, wanted), state
+        total = sampled(self.head, y, wanted) if sampled else self.head.total_loss(y, wanted)
+        return total, state
 
     def next_scores(self, token: int, state: State | None) -> tuple[NDArray[np.float32], State]:
         y, state = self(to_tensor(np.array([[token]]), self), state)
@@ -109,10 +109,6 @@ class LanguageModels:
 
     def _embedding_width(self, shape: Shape) -> int:
         """Narrow for a small vocabulary: the first layer pays for every column at every step."""
-        if self.tied:
-            return shape.hidden
-        try:
-            count_weights(self.cell, shape.hidden + 1, shape)
-        except CellError:  # the cell meets its input element-wise, so the two must be as wide
+        if self.tied or not accepts(self.cell, shape.hidden + 1, shape):
             return shape.hidden
         return min(shape.hidden, 16 * max(2, round(math.sqrt(len(self.counts)) / 4)))

@@ -46,9 +46,8 @@ def look_nearby(design: TransformerDesign, entry: nn.Linear, projections: list[n
                 queries, keys, _ = qkv.bias.view(3, design.heads, -1, 2)[:, head]
                 queries[:], keys[:] = torch.tensor([_NEARBY, 0]), _NEARBY * torch.stack([cos, sin], -1)
             elif size:
-                queries, keys, _ = qkv.weight.view(3, design.heads, design.head_size, -1)[
-                    :, head, :size, :size
-                ]
+                by_head = qkv.weight.view(3, design.heads, design.head_size, -1)
+                queries, keys, _ = by_head[:, head, :size, :size]
                 turns = torch.stack([cos, sin, -sin, cos], -1).view(-1, 2, 2)[: size // 2]
                 queries[:], keys[:] = _NEARBY * torch.eye(size), _NEARBY * torch.block_diag(*turns)
 

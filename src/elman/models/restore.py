@@ -155,11 +155,8 @@ def rebuilt(
     first = layers[0]
     if isinstance(first, RivalLayer) and len(layers) == 1:
         design = first.design
-        return (
-            _rival(first, dropout),
-            Rival.of(design),
-            Shape(design.hidden_size, design.layers, dropout, weight_drop),
-        )
+        shape = Shape(design.hidden_size, design.layers, dropout, weight_drop)
+        return _rival(first, dropout), Rival.of(design), shape
     directions = Stack(tuple(layers)).directions
     if not all(isinstance(layer, RecurrentLayer) for layer in layers) or any(
         one.reverse or (one.cell, one.hidden_size) != (directions[0].cell, directions[0].hidden_size)
@@ -211,6 +208,5 @@ def _under(owner: int | str, values: dict[str, Any]) -> dict[str, Any]:
 
 def _within(owner: int | str, state: State | None) -> State | None:
     prefix = f"{owner}."
-    return {
-        name[len(prefix) :]: one for name, one in (state or {}).items() if name.startswith(prefix)
-    } or None
+    own = {name.removeprefix(prefix): one for name, one in (state or {}).items() if name.startswith(prefix)}
+    return own or None

@@ -61,11 +61,12 @@ class TorchProgram:
         self.outputs = np.zeros((*shape, stack.output_size), np.float32)
         self._network, self._steps = engine.network, shape[1]
         self._lengths = None if lengths is None or (lengths == shape[1]).all() else torch.tensor(lengths)
-        self._state = {
-            name: torch.from_numpy(rows).view(shape[0], depth, rows.shape[1] // depth).transpose(0, 1)
-            for name, rows in (states or {}).items()
-            for depth in [engine.depths[name]]
-        }
+        self._state = {}  # views of the streams' own rows, as [depth, B, width]
+        for name, rows in (states or {}).items():
+            depth = engine.depths[name]
+            self._state[name] = (
+                torch.from_numpy(rows).unflatten(1, (depth, rows.shape[1] // depth)).transpose(0, 1)
+            )
 
     def stop_after(self, steps: int) -> None:
         self._steps = steps

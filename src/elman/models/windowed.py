@@ -71,9 +71,10 @@ class Windowed(nn.Module):
         if state.keys() != names.keys() or any(
             one.dim() != 3 or one.shape[1] != rows for one in state.values()
         ):
+            got = {name: list(one.shape) for name, one in state.items()}
             raise ShapeError(
                 f"Expected a state that this {self.design.kind} returned: {', '.join(names)}, each of shape "
-                f"[layers, {rows}, width]. Got { ({name: list(one.shape) for name, one in state.items()}) }."
+                f"[layers, {rows}, width]. Got {got}."
             )
 
 

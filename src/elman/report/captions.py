@@ -10,6 +10,7 @@ from pathlib import Path
 from elman.formats import captions
 from elman.formats.pictures import read_picture
 from elman.report.page import Gallery, Picture, Section, check_page, write_page
+from elman.wording import counted
 
 Captions = Sequence[tuple[captions.Picture, str | None]]  # None where a picture could not be read
 MOST_PICTURES = 1000  # about 20 MB
@@ -28,7 +29,7 @@ def _write(path: str | os.PathLike[str], results: Captions) -> None:
     shown = written[:MOST_PICTURES]
     different = len({caption for _, caption in written})
     verdict = [
-        f"{len(written):,} pictures got {different:,} different caption{'s' * (different > 1)}."
+        f"{len(written):,} pictures got {counted(different, 'different caption')}."
         if len(written) > 1
         else "The model's caption for one picture."
     ]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from elman.bundle import sealed
-from elman.bundle.layout import Arrays, entry
-from elman.bundle.parts import typed
+from elman.bundle.json_values import entry, typed
+from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
 from elman.training.destination import unused
 from elman.training.identity import Identity, differences

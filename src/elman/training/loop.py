@@ -23,20 +23,22 @@ _FEW_STEPS = 20
 _POINTS = 200  # on the learning curve
 
 
-def fit(job: Trainable, show_progress: bool, journal: Journal | None = None) -> dict[str, Any]:
+def fit(
+    job: Trainable, show_progress: bool, journal: Journal | None = None, title: str = ""
+) -> dict[str, Any]:
     """Trains until the budget is spent, leaves the network at its best weights, and says how it went.
 
     `ended` is "finished", "interrupted" (by Ctrl-C) or "diverged". The journal gets the learning curve and
-    checkpoints, and a run that it holds is carried on.
+    checkpoints, and a run that it holds is carried on. A `title` is shown in place of the job's description.
     """
     run, plan, journal = Run(job), job.plan, journal or Journal()
     resumable = ranks().first(journal.checkpoints is not None)
     with (
-        open_progress(show_progress and ranks().rank == 0) as progress,
+        open_progress(show_progress) as progress,
         deferred(signal.SIGINT) as interrupt,
         deferred(signal.SIGTERM, resumable) as terminate,
     ):
-        for line in job.describe():
+        for line in [title] if title else job.describe():
             progress.say(line)
         if ranks().count > 1:
             progress.say(f"{ranks().count} processes share each batch.")
@@ -118,7 +120,6 @@ def _status(run: Run) -> Status:
     return Status(
         tally.spent,
         tally.seconds,
-        tally.steps,
         tally.recent_loss,
         tally.valid_loss,
         speed,

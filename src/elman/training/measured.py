@@ -5,7 +5,8 @@ Every process of a run, and any resumption of it, must make the same choices, an
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar, cast
@@ -27,6 +28,16 @@ def settled(value: Number) -> Number:
             raise ElmanError("The checkpoint does not fit this run. Leave out --resume to start again.")
         values.append(value)
     return value
+
+
+def check_unchanged(digests: Iterable[str], name: str) -> None:
+    """For data that the run's files only point to, and that its identity therefore does not cover."""
+    own = zlib.crc32(" ".join(digests).encode())
+    if settled(own) != own:
+        raise ElmanError(
+            f"The {name} are not those that this run began with, or that its other processes have. "
+            "Put them back, or leave out --resume to start again."
+        )
 
 
 @contextmanager

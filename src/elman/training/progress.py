@@ -15,6 +15,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from elman.training.ranks import ranks
+
 _SAMPLE_LINES = 5
 
 
@@ -22,7 +24,6 @@ _SAMPLE_LINES = 5
 class Status:
     spent: float  # share of the budget
     seconds: float
-    step: int
     loss: float  # on recent training batches
     valid_loss: float | None  # at the latest check
     speed: float
@@ -91,8 +92,9 @@ class _Bar(_Lines):
 
 @contextmanager
 def open_progress(wanted: bool) -> Iterator[Progress]:
+    """Among several processes, only the first shows anything."""
     console = Console(stderr=True, highlight=False)
-    if not wanted:
+    if not wanted or ranks().rank:
         yield Progress()
     elif console.is_interactive:
         # Refreshed from the loop: a thread of its own would take a core from training.

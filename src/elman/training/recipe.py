@@ -112,10 +112,8 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
     seen = max(a_step, min(seen, compute / work.weights(shape)))
     epochs = seen / work.tokens
 
-    dropout, noisy = (
-        rule.dropout(epochs) if options.dropout is None else options.dropout,
-        options.dropout != 0,
-    )
+    dropout = rule.dropout(epochs) if options.dropout is None else options.dropout
+    noisy = options.dropout != 0  # --dropout 0 turns off the other kinds too
     shape = Shape(shape.hidden, shape.layers, dropout, noisy * rule.weight_drop(epochs))
     # A high rate gets furthest in few epochs. Over many, a lower one with more decay generalises better.
     usual_rate = rule.rate * math.sqrt(min(1.0, 384 / shape.hidden) * min(1.0, max(0.25, 4 / epochs)))

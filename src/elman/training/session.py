@@ -20,6 +20,7 @@ from elman.training.journal import Journal
 from elman.training.loop import fit
 from elman.training.measured import recording
 from elman.training.options import Options
+from elman.training.progress import open_progress
 from elman.training.ranks import among, ranks
 from elman.training.room import within_memory
 
@@ -55,10 +56,24 @@ def run_stages(
     with recording(journal.record.measured.setdefault("model", [])):
         job = prepare(deadline - journal.record.seconds)
     if folds := getattr(options, "folds", None):
-        job, outcome = fit_folds(cast(Foldable, job), folds, lambda one: fit(one, progress, journal), journal)
+        job, outcome = _fit_with_folds(cast(Foldable, job), folds, progress, journal)
     else:
         outcome = fit(job, progress, journal)
     return job.bundle(), outcome
+
+
+def _fit_with_folds(
+    job: Foldable, folds: int, progress: bool, journal: Journal
+) -> tuple[Job, dict[str, Any]]:
+    """What was read is said first, so that a mistake in it does not have to wait for the folds."""
+    with open_progress(progress) as shown:
+        for line in job.describe():
+            shown.say(line)
+
+    def fit_one(stage: Job) -> dict[str, Any]:
+        return fit(stage, progress, journal, "The model itself." if stage is job else "")
+
+    return fit_folds(job, folds, fit_one, journal)
 
 
 def _check_alike(identity: Identity) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elman.bundle.json_values import typed
 from elman.bundle.layout import Arrays
-from elman.bundle.parts import typed
 from elman.errors import ElmanError
 from elman.training.ranks import ranks
 from elman.training.run import Run, Tally

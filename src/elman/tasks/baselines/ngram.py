@@ -87,9 +87,8 @@ class NGram:
     def log_probabilities(self, text: Integers) -> NDArray[np.float64]:
         """Of each token, given those before it."""
         probability = np.full(len(text), 1 / self.tokens)
-        contexts = np.zeros(
-            len(text), np.int64
-        )  # the place of each token's context, or -1 for one never seen
+        # The place of each token's context, or -1 for one never seen.
+        contexts = np.zeros(len(text), np.int64)
         for level, count in zip(self.keys, self.counts, strict=True):
             level, count = level.astype(np.int64), count.astype(np.int64)
             discount = _discounts(count)[np.minimum(count, 3)]

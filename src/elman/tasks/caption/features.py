@@ -25,7 +25,11 @@ _NAMED = 10  # pictures that cannot be read
 
 
 class Features:
-    """keys = features.add(pictures, may_lose=0); grids = features[keys]  # [B, regions, D] float16"""
+    """One encoder's features, by a key of each picture's content.
+
+    keys = features.add(pictures, may_lose=0)
+    grids = features[keys]  # [B, regions, D] float16
+    """
 
     def __init__(self, files: EncoderFiles, device: torch.device) -> None:
         self.files, self.device = files, device
@@ -138,8 +142,10 @@ class _Lost:
 
     def _describe(self, opening: str) -> str:
         lines = [f"{opening} {len(self._reasons):,} of {self._count:,} pictures could not be read:"]
-        more = [f"... and {len(self._reasons) - _NAMED:,} more."] * (len(self._reasons) > _NAMED)
-        return "\n  ".join(lines + self._reasons[:_NAMED] + more)
+        lines += self._reasons[:_NAMED]
+        if len(self._reasons) > _NAMED:
+            lines.append(f"... and {len(self._reasons) - _NAMED:,} more.")
+        return "\n  ".join(lines)
 
 
 class _Pace:

@@ -21,9 +21,10 @@ from elman.tasks.caption.baseline import SimilarPictures
 from elman.tasks.caption.examples import Captioned
 from elman.tasks.caption.options import CaptionOptions
 from elman.tasks.caption.saved import Captioner
-from elman.tasks.writing.examples import MAX_TOKENS
+from elman.tasks.writing.examples import MAX_TOKENS, evenly
 from elman.tasks.writing.job import Tuning, WritingJob
 from elman.tasks.writing.writer import Room, Writer
+from elman.training.measured import check_unchanged
 
 _CAPTIONS_A_BATCH = 64
 _TO_STANDARDISE, _TO_GROUP = 256, 8000  # pictures, at the most
@@ -43,11 +44,11 @@ class CaptionJob(WritingJob):
         self.shape = shape = Shape(
             options.hidden or hidden, options.layers or habits(self.cell).layers, dropout
         )
-        sample = train.take(_evenly(len(train), _TO_GROUP))
+        sample = train.take(evenly(len(train), _TO_GROUP))
         means = sample.grids.means()
         regions = REGIONS if options.condition == "attend" else 1
         self.reader = reader = PictureReader(means.shape[1], shape.hidden, regions, dropout)
-        reader.standardise(train.grids.take(_evenly(len(train), _TO_STANDARDISE)))
+        reader.standardise(train.grids.take(evenly(len(train), _TO_STANDARDISE)))
         self.baseline = SimilarPictures.fit(means - to_array(reader.centre), sample.captions)
         counts = np.bincount(examples.targets.values, minlength=len(side))
         decoder = Decoder.build(self.cell, counts, shape.hidden, shape, options.condition)
@@ -60,18 +61,20 @@ class CaptionJob(WritingJob):
             "pictures", batch, epochs=12, learning_rate=rate, weight_decay=0.1, average=options.average
         )
         super().__init__(network, examples, valid.examples(side), options, deadline, tuning)
+        contents = [self.features.files.fingerprint, *train.grids.keys, *valid.grids.keys]
+        check_unchanged(contents, "pictures and the encoder")
 
     def describe(self) -> list[str]:
         side, lengths = self.network.side, self.train.targets.lengths
         parameters = sum(weight.numel() for weight in self.network.parameters())
         cut = int((lengths > MAX_TOKENS).sum())
+        overlap = f" {self.overlap:,} of those are in the training data too." if self.overlap else ""
+        cuts = f" {cut:,} captions are cut after {MAX_TOKENS} of them." if cut else ""
         return [
             f"Read {len(self.train):,} pictures ({len(lengths):,} captions) to train on "
-            f"and {len(self.valid):,} ({len(self.valid.targets):,}) to validate on."
-            + f" {self.overlap:,} of those are in the training data too."
-            * bool(self.overlap),
-            f"The vocabulary has {len(side):,} {side.vocabulary.tokenizer.unit}s."
-            + f" {cut:,} captions are cut after {MAX_TOKENS} of them." * bool(cut),
+            f"and {len(self.valid):,} ({len(self.valid.targets):,}) to validate on.{overlap}",
+            f"The vocabulary has {len(side):,} {side.vocabulary.tokenizer.unit}s.{cuts}",
+            self.describe_scoring(),
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units ({parameters:,} "
             f"parameters), with --condition {self.network.decoder.condition} on {self.features.files.name}, "
             f"on {self.features.device}.",
@@ -85,7 +88,3 @@ class CaptionJob(WritingJob):
 
     def judge(self, bundle: Bundle) -> dict[str, Any]:
         return Captioner.of(bundle).score(self.judged, Beam())
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.arange(min(count, most)) * count // min(count, most)

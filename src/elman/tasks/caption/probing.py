@@ -50,9 +50,10 @@ class Caption(Subject):
         context = self.context.take(torch.as_tensor(self.owners[self.sequence_of(cut.asked)]))
         words = self.decoder.embed(values % self.picture, context)
         x = torch.where(torch.as_tensor(values == self.picture)[..., None], context.start, words)
-        return self.decoder.run(x, [None] * len(self.decoder.blocks), torch.as_tensor(cut.lengths), context)[
-            0
-        ]
+        y, _, _ = self.decoder.run(
+            x, [None] * len(self.decoder.blocks), torch.as_tensor(cut.lengths), context
+        )
+        return y
 
     def outputs(self, y: Tensor) -> Tensor:
         return self.decoder.head(self.decoder.norm(y))

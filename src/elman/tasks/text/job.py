@@ -27,6 +27,7 @@ from elman.training.device import find_device, time_step, usual_batch
 from elman.training.ranks import ranks
 from elman.training.recipe import CHARACTERS, WORDS, Workload, choose, fit_batch
 from elman.training.windows import scoring_places, training_window
+from elman.wording import counted
 
 _BASELINE_TOKENS = 2_000_000  # the n-gram counts the latest of the training tokens
 _VALIDATION_WINDOW = 128
@@ -46,7 +47,7 @@ class TextJob:
         rule = CHARACTERS if kind == "char" else WORDS
 
         self.rare = (self.train.counts == 1) & (kind != "bpe")  # subwords are never unknown
-        self.rare[: len(origin.vocabulary) if origin else 1] = False
+        self.rare[: len(origin.vocabulary) if origin else UNKNOWN + 1] = False  # nor is what the origin knows
         counts = self.train.counts.copy()
         counts[UNKNOWN] += self.rare.sum() // 2
         self.ngram = NGram.fit(self._hide_rare(self.train[-_BASELINE_TOKENS:], 0), len(counts))
@@ -105,7 +106,10 @@ class TextJob:
             lines.append(f"--weight-drop does nothing: {self.models.cell.name} has no recurrent matrix.")
         if self.origin:
             new = len(self.vocabulary) - len(self.origin.vocabulary)
-            lines.append(f"Starting from {self.origin.path}, whose vocabulary gains {new:,}.")
+            lines.append(
+                f"Starting from {self.origin.path}, whose validation loss is {self._first_score():.3f}. "
+                f"Its vocabulary gains {counted(new, 'token')}."
+            )
         return [
             *lines,
             f"Training {self.models.cell.name}, {shape.layers} x {shape.hidden} units "
@@ -140,7 +144,7 @@ class TextJob:
         def step(token: int) -> Scores:
             nonlocal state
             scores, state = self.network.next_scores(token, state)
-            return np.nan_to_num(scores)  # it is for the loop to report divergence
+            return scores
 
         tokens = Sampler((UNKNOWN,), 0.7).sample(step, step(self.vocabulary.opening), np.random.default_rng())
         text = ""
@@ -173,6 +177,13 @@ class TextJob:
     def judge(self, bundle: Bundle) -> dict[str, Any]:
         """What `evaluate` gives on all the validation text, for any model of the same data and options."""
         return score(bundle, self.valid)
+
+    @torch.no_grad()
+    def _first_score(self) -> float:
+        self.network.eval()
+        loss = self.validate()
+        self.network.train()
+        return loss
 
     def _hide_rare(self, tokens: Numbers, step: int) -> Numbers:
         """Half the time a token that occurs once stands in for the unknown ones that new text will bring."""

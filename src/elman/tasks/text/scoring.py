@@ -27,7 +27,9 @@ def score(bundle: Bundle, tokens: TokenFile) -> dict[str, Any]:
     """Reads the tokens as one stream from an empty state, and scores every one after the first."""
     vocabulary = tokens.vocabulary
     if len(tokens) < 2:
-        raise ElmanError(f"Scoring needs at least 2 {vocabulary.tokenizer.unit}s, but the text has one.")
+        raise ElmanError(
+            f"Scoring needs at least 2 {vocabulary.tokenizer.unit}s, but the text has {len(tokens)}."
+        )
     stream, total = runtime_for(bundle.stack).stream(), 0.0
     size = max(1, _SCORES_AT_ONCE // len(vocabulary))
     for start in range(0, len(tokens) - 1, size):

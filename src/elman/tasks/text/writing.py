@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import re
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -15,6 +17,7 @@ from elman.encoding.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
 from elman.formats.text import plain_line_ends
 from elman.runtime import Runtime
+from elman.training.options import MAX_SEED, check_whole
 
 log = logging.getLogger("elman")
 
@@ -33,9 +36,7 @@ def write(
 ) -> Iterator[str]:
     """The text of each of `length` tokens."""
     sampler = Sampler((UNKNOWN,), temperature, top_k, top_p)
-    for name, value in (("length", length), ("seed", seed or 0)):
-        if not 0 <= value < 2**63:
-            raise ElmanError(f"--{name} must be 0 or more, and below 2**63, but is {value}.")
+    length, seed = check_whole("length", length, 0, sys.maxsize), check_whole("seed", seed, 0, MAX_SEED)
     if beam is not None and (top_k or top_p):
         raise ElmanError(
             "--beam searches for the likeliest text, and --top-k and --top-p draw one. Give either."
@@ -43,6 +44,10 @@ def write(
     prompt = plain_line_ends(prompt)
     if unseen := vocabulary.unseen(prompt):
         log.warning(vocabulary.describe_unseen(unseen, "The prompt"))
+    if vocabulary.tokenizer.settings["tokens"] == "bpe" and re.search(r"\S $", prompt[-2:]):
+        log.warning(
+            "A blank belongs to the subword after it, so a prompt does better without one at its end."
+        )
     stream = runtime.stream()
     *earlier, last = vocabulary.encode(prompt).tolist() or [vocabulary.opening]
     for token in earlier:

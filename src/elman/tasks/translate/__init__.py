@@ -6,7 +6,6 @@ DATA is two files whose lines match, the source and then the target, or a table 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from elman.bundle.file import Bundle
@@ -14,10 +13,9 @@ from elman.bundle.parts import setting
 from elman.decoding.beam import Beam
 from elman.encoding.side import tidy
 from elman.errors import ElmanError
-from elman.formats.pair_table import Columns
 from elman.formats.pairs import read_sources
 from elman.runtime import Runtime
-from elman.tasks.translate.corpus import hold_out, whole_pairs
+from elman.tasks.translate.corpus import as_trained, hold_out, whole_pairs
 from elman.tasks.translate.options import TranslateOptions
 from elman.training.job import Job
 
@@ -37,7 +35,7 @@ def prepare(data: Any, options: TranslateOptions, deadline: float) -> Job:
     if options.valid is None:
         train, valid = hold_out(train, options.valid_fraction, options.seed)
     else:
-        valid = whole_pairs(options.valid, options.encoding, _as_trained(train.columns), insist=False)
+        valid = whole_pairs(options.valid, options.encoding, as_trained(train.columns), insist=False)
 
     from elman.tasks.translate.job import TranslateJob
 
@@ -50,7 +48,7 @@ def evaluate(
     from elman.tasks.translate.translator import Translator
 
     search, translator = Beam.asked_for(beam, None, length_penalty), Translator.of(bundle)
-    pairs = whole_pairs(data, encoding, _as_trained(translator.columns), insist=False)
+    pairs = whole_pairs(data, encoding, as_trained(translator.columns), insist=False)
     translator.note_strange(pairs.sources, pairs.lines)
     return translator.score(pairs.sources, pairs.targets, search)
 
@@ -121,9 +119,8 @@ def _translate(bundle: Bundle, data: Any, encoding: str, beam: Beam, plot: Plot 
     translator = Translator.of(bundle)
     if plot and translator.writer.decoder.condition != "attend":
         raise ElmanError("--plot draws the attention map, and this model was trained with --attention none.")
-    lines = list(
-        map(tidy, read_sources(data, encoding, translator.columns and _as_trained(translator.columns)))
-    )
+    columns = translator.columns and as_trained(translator.columns)
+    lines = [tidy(line) for line in read_sources(data, encoding, columns)]
     translator.note_strange(lines, range(1, len(lines) + 1))
     found = translator.translate(lines, beam)
     if plot:
@@ -138,8 +135,3 @@ def _translate(bundle: Bundle, data: Any, encoding: str, beam: Beam, plot: Plot 
 def _ranked(found: list[list[Output]]) -> list[tuple[int, int, float, str]]:
     numbered = enumerate(found, 1)
     return [(line, rank, one.score, one.text) for line, best in numbered for rank, one in enumerate(best, 1)]
-
-
-def _as_trained(columns: Columns | None) -> Columns:
-    """A later table need not have a header because the first had one, or lack one."""
-    return replace(columns or Columns(), header=None)

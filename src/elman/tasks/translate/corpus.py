@@ -28,6 +28,11 @@ def whole_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = Tru
     return keeping(pairs, whole, "a blank side")
 
 
+def as_trained(columns: Columns | None) -> Columns:
+    """For a later table, which need not have a header because the first had one, or lack one."""
+    return replace(columns or Columns(), header=None)
+
+
 def keeping(pairs: Pairs, kept: np.ndarray, fault: str) -> Pairs:
     if not kept.any():
         raise ElmanError(f"There is no pair to use in {pairs.name}: every one has {fault}.")
@@ -58,5 +63,5 @@ def hold_out(pairs: Pairs, fraction: float | None, seed: int) -> tuple[Pairs, Pa
 
 
 def list_lines(lines: Sequence[int]) -> str:
-    more = f" and {len(lines) - 5:,} more" * (len(lines) > 5)
+    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
     return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"

@@ -19,7 +19,7 @@ from elman.tasks.translate.corpus import keeping, take
 from elman.tasks.translate.options import TranslateOptions
 from elman.tasks.translate.recipe import Shapes, Workload, choose
 from elman.tasks.translate.translator import Translator
-from elman.tasks.writing.examples import MAX_TOKENS, Examples
+from elman.tasks.writing.examples import MAX_TOKENS, Examples, evenly
 from elman.tasks.writing.job import WritingJob, example_seconds
 from elman.tasks.writing.writer import Room, Writer
 from elman.training.device import find_device, usual_batch
@@ -45,19 +45,21 @@ class TranslateJob(WritingJob):
     def describe(self) -> list[str]:
         train, valid, (encoder, decoder) = self.train_pairs, self.valid_pairs, self.shapes
         seen = set(train.sources)
-        overlap = sum(line in seen for line in valid.sources)
-        columns = (
-            train.columns and f", from column {train.columns.source!r:.40} to {train.columns.target!r:.40}"
+        repeated = sum(line in seen for line in valid.sources)
+        overlap = (
+            f" Of the validation sources, {repeated:,} are in the training data too." if repeated else ""
         )
+        named = train.columns
+        columns = f", from column {named.source!r:.40} to {named.target!r:.40}" if named else ""
         source, target = (
             f"{len(side):,} {side.vocabulary.tokenizer.unit}s" for side in (self.source, self.target)
         )
         parameters = sum(weight.numel() for weight in self.network.parameters())
         return [
-            f"Read {len(self.train):,} pairs to train on and {len(self.valid):,} to validate on{columns or ''}."
-            + f" Of the validation sources, {overlap:,} are in the training data too." * bool(overlap),
+            f"Read {len(self.train):,} pairs to train on and {len(self.valid):,} to validate on{columns}.{overlap}",
             f"The first is {train.sources[0]!r:.100} to {train.targets[0]!r:.100}.",
             f"The vocabularies hold {source} and {target}. See --source-tokens and --target-tokens.",
+            self.describe_scoring(),
             f"Training {self.cell.name} {'with' if self.condition == 'attend' else 'without'} attention: "
             f"{encoder.layers} x {encoder.hidden} units to read and {decoder.layers} x {decoder.hidden} to write "
             f"({parameters:,} parameters), on {self.device}.",
@@ -79,8 +81,7 @@ class TranslateJob(WritingJob):
         return self._figures(Translator.of(bundle))
 
     def _figures(self, translator: Translator) -> dict[str, Any]:
-        rows = np.arange(len(self.judged)) * len(self.valid) // len(self.judged)
-        pairs = take(self.valid_pairs, rows)
+        pairs = take(self.valid_pairs, evenly(len(self.valid), len(self.judged)))
         return translator.score(pairs.sources, pairs.targets, Beam())
 
     def _encode(self, pairs: Pairs) -> tuple[Pairs, Examples, Ragged]:

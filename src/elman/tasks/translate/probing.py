@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.bundle.file import Bundle
-from elman.formats.pair_table import Columns
 from elman.models.reader import Reader
 from elman.tasks.subject import Cut, Subject
-from elman.tasks.translate.corpus import whole_pairs
+from elman.tasks.translate.corpus import as_trained, whole_pairs
 from elman.tasks.translate.translator import Translator
 from elman.tasks.writing.examples import MAX_TOKENS
 
@@ -25,9 +23,7 @@ class Translate(Subject):
 
     def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
         translator, encoder = Translator.of(bundle), bundle.stacks["encoder"]
-        pairs = whole_pairs(
-            data, encoding, replace(translator.columns or Columns(), header=None), insist=False
-        )
+        pairs = whole_pairs(data, encoding, as_trained(translator.columns), insist=False)
         super().__init__(encoder, translator.source.encode(pairs.sources, MAX_TOKENS))
         self.writer = translator.writer.requires_grad_(False)
         self.targets = self.writer.side.encode(pairs.targets, MAX_TOKENS)

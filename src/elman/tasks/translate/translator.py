@@ -15,7 +15,7 @@ import torch
 
 from elman.bundle.file import Bundle
 from elman.bundle.parts import array, expect, network, setting
-from elman.decoding.beam import Beam
+from elman.decoding.beam import Beam, Hypothesis
 from elman.encoding.ragged import Places, Ragged
 from elman.encoding.side import Side
 from elman.formats.pair_table import Columns
@@ -55,10 +55,8 @@ class Translator:
     @classmethod
     def of(cls, bundle: Bundle) -> Translator:
         tokens = setting(bundle, "source.vocabulary", list[str], any_text=True)
-        source, longest = (
-            Side.saved(tokens, bundle.settings["source"]),
-            setting(bundle, "source.longest", int),
-        )
+        source = Side.saved(tokens, bundle.settings["source"])
+        longest = setting(bundle, "source.longest", int)
         reader = Reader.restore(network(bundle, "encoder", tokens=len(source)))
         writer = Writer.restore(bundle, reader, reader.output_size)
         partners = array(bundle, "partners", len(source), whole=True).astype(np.int64)
@@ -83,15 +81,9 @@ class Translator:
         """For each tidy line, its best outputs. A blank line has one, which is blank."""
         pieces = [self._pieces(line) for line in lines]
         different = list(dict.fromkeys(piece for some in pieces for piece in some))
-        side = self.writer.side
+        searched = self.writer.search(self.source.encode(different), beam)
         found = {
-            piece: [
-                Output(side.decode(one.tokens), one.score, one.tokens + [side.end] * one.ended)
-                for one in best
-            ]
-            for piece, best in zip(
-                different, self.writer.search(self.source.encode(different), beam), strict=True
-            )
+            piece: list(map(self._output, best)) for piece, best in zip(different, searched, strict=True)
         }
         return [_joined([found[piece] for piece in some], beam.n_best) for some in pieces]
 
@@ -101,7 +93,8 @@ class Translator:
         for line, number in zip(lines, numbers, strict=True):
             tokens = self.source.split(line)
             unseen.update(token for token in tokens if token not in vocabulary.numbers)
-            long += [number] * (len(tokens) > self.longest)
+            if len(tokens) > self.longest:
+                long.append(number)
         if unseen:
             log.warning(vocabulary.describe_unseen(unseen, "The source"))
         if long:
@@ -147,14 +140,19 @@ class Translator:
             number, [*self.source.split(line), _END_LABEL], tokens, weights[0].mean(0).numpy()
         )
 
+    def _output(self, found: Hypothesis) -> Output:
+        side = self.writer.side
+        written = [*found.tokens, side.end] if found.ended else found.tokens
+        return Output(side.decode(found.tokens), found.score, written)
+
     def _pieces(self, line: str) -> list[str]:
         if len(self.source.split(line)) <= self.longest:
-            return [line] * bool(line)
+            return [line] if line else []
         return [piece for sentence in _SENTENCE_END.split(line) for piece in self._halved(sentence.strip())]
 
     def _halved(self, text: str) -> Iterator[str]:
         if len(self.source.split(text)) <= MAX_TOKENS:
-            yield from [text] * bool(text)
+            yield from [text] if text else []
             return
         middle = len(text) // 2
         cut = max(text.rfind(" ", middle // 2, middle), 0) or middle

@@ -57,7 +57,13 @@ class Examples:
 
     def at_most(self, count: int) -> Examples:
         """Evenly spaced ones."""
-        return self if count >= len(self) else self.take(np.arange(count) * len(self) // count)
+        return self if count >= len(self) else self.take(evenly(len(self), count))
+
+
+def evenly(count: int, most: int) -> Places:
+    """All of so many rows, or `most` that are evenly spaced."""
+    taken = min(count, most)
+    return np.arange(taken) * count // taken
 
 
 def _in_order(counts: Places) -> Ragged:

@@ -79,6 +79,12 @@ class WritingJob:
             score="chrF error",
         )
 
+    def describe_scoring(self) -> str:
+        return (
+            f"The chrF error is 1 - chrF / 100, of greedy outputs for {len(self.checked):,} validation "
+            f"{self.plan.unit}. The figures at the end are of a beam search, for {len(self.judged):,}."
+        )
+
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
         rows = self.batches[step]
         own = rows[ranks().share(len(rows))]
