@@ -77,10 +77,13 @@ class Graph:
 
     def sources(self, roots: Iterable[int], stops: Container[int] = ()) -> set[int]:
         """The roots and every node that they are computed from, looking no further back than `stops`."""
-        found = set(roots)
-        for at in reversed(range(len(self.nodes))):
-            if at in found and at not in stops:
-                found.update(self.nodes[at].args)
+        found: set[int] = set()
+        waiting = list(roots)
+        while waiting:
+            at = waiting.pop()
+            if at not in found:
+                found.add(at)
+                waiting += () if at in stops else self.nodes[at].args
         return found
 
     def dependents(self, roots: Iterable[int]) -> set[int]:

@@ -11,17 +11,18 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from elman.kernels.stages import LINE
+
 _KEPT_BYTES = 512 << 20
 _KEPT_BLOCKS = 16
 _MAPPED_BYTES = 8 << 20
 _MADV_HUGEPAGE = 14
-_ALIGN = 16  # floats
 
 
 class _Block:
     def __init__(self, floats: int) -> None:
-        self.array = np.empty(floats + _ALIGN, np.float32)  # NumPy asks for huge pages where it can
-        self.start = -self.array.ctypes.data // 4 % _ALIGN
+        self.array = np.empty(floats + LINE, np.float32)  # NumPy asks for huge pages where it can
+        self.start = -self.array.ctypes.data // 4 % LINE
         self.floats = floats
 
 

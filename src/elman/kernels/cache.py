@@ -33,15 +33,21 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
         if stored[:_DIGEST] == _checksum(name, stored[_DIGEST:]):
             return stored[_DIGEST:]
     code = build()
-    partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
     with suppress(OSError):  # a cache that cannot be written costs only time
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        try:
-            partial.write_bytes(_checksum(name, code) + code)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        store(path, _checksum(name, code) + code)
     return code
+
+
+def store(path: Path, data: bytes) -> None:
+    """Write a file under the cache folder, by a rename so that no reader sees part of it. May raise OSError."""
+    cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _checksum(name: str, code: bytes) -> bytes:

@@ -63,17 +63,13 @@ class Call:
         if packed is None:
             self.packed, packed_address = self._memory[scratch + sums :], start + 4 * (scratch + sums)
         else:
-            self.packed, packed_address = (
-                packed,
-                _check("packed weights", View.of(packed), (layout.packed_floats,)),
-            )
+            self.packed = packed
+            packed_address = _check("packed weights", View.of(packed), (layout.packed_floats,))
 
-        self.arguments = array(
-            "q", [Job.ALL, 0, sequences.steps, 0, sequences.batch, *sequences.addresses, reverse]
-        )
-        self.arguments.extend(
-            (groups, team, group_rows, chunk_steps, packed_address, start, start + 4 * scratch)
-        )
+        # In the order of `Arg`.
+        self.arguments = array("q", [Job.ALL, 0, sequences.steps, 0, sequences.batch, *sequences.addresses])
+        self.arguments.extend((reverse, groups, team, group_rows, chunk_steps))
+        self.arguments.extend((packed_address, start, start + 4 * scratch))
         self.arguments.extend(pool.addresses if pool and self._threads > 1 else (0, 0, 0))
         self.arguments.extend(kernel.routines.addresses)
         self.arguments.extend([0] * (layout.argument_count - len(Arg)))

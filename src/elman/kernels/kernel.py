@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +17,7 @@ from elman.kernels.llvm.loops import ENTRY, emit_pass
 from elman.kernels.llvm.product import ROUTINES, emit_routines
 from elman.kernels.planner import plan_forward, plan_training
 from elman.kernels.sequences import Sequences
-from elman.kernels.stages import Plan, Product
+from elman.kernels.stages import Plan, Product, Stage
 
 if TYPE_CHECKING:
     from llvmlite import ir
@@ -46,14 +46,7 @@ class Kernel:
         self._library = load_library(target, key, lambda module: emit_pass(module, self.layout), (ENTRY,))
         self.address = self._library.addresses[0]
         self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)  # releases the GIL
-        self._weights, self._loop_weights = (
-            sum(
-                stage.matrix.width * sum(stage.matrix.heights)
-                for stage in stages
-                if isinstance(stage, Product)
-            )
-            for stages in (plan.stages, plan.loop)
-        )
+        self._weights, self._loop_weights = _count_weights(plan.stages), _count_weights(plan.loop)
 
     def split(self, sequences: Sequences, threads: int = 1) -> Split:
         batch = max(sequences.batch, 1)
@@ -63,6 +56,11 @@ class Kernel:
             return Split(threads, -(-batch // CHUNK_ROWS), team=True)
         threads = min(threads, batch)
         return Split(threads, -(-batch // (CHUNK_ROWS * threads)) * threads)
+
+
+def _count_weights(stages: Iterable[Stage]) -> int:
+    matrices = [stage.matrix for stage in stages if isinstance(stage, Product)]
+    return sum(matrix.width * sum(matrix.heights) for matrix in matrices)
 
 
 def compile_forward(graph: Graph, target: Target | None = None) -> Kernel:

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from enum import IntEnum, IntFlag, auto
 from itertools import accumulate
+from typing import TypeVar
 
 from elman.kernels.llvm.product import UNROLL, outer_floats, packed_floats
-from elman.kernels.stages import Map, Matrix, Outer, Plan, Product, padded
+from elman.kernels.stages import LINE, Map, Matrix, Outer, Plan, Product, padded
+
+K = TypeVar("K")
 
 
 class Job(IntFlag):
@@ -52,13 +55,14 @@ class Arg(IntEnum):
 PORT = 4
 
 
-def _offsets(sizes: dict, start: int = 0) -> tuple[dict, int]:
+def _offsets(sizes: dict[K, int], start: int = 0) -> tuple[dict[K, int], int]:
+    """Where each part starts when they lie end to end, and where the last one ends."""
     ends = list(accumulate(sizes.values(), initial=start))
     return dict(zip(sizes, ends, strict=False)), ends[-1]
 
 
 def _lines(floats: int) -> int:
-    return padded(floats, 16)
+    return padded(floats, LINE)
 
 
 class Layout:
@@ -71,7 +75,7 @@ class Layout:
         products = [stage for stage in plan.stages if isinstance(stage, Product)]
         outers = [stage.matrix for stage in plan.stages if isinstance(stage, Outer)]
 
-        used = graph.sources(at for stage in maps for at, _ in (*stage.stores, *stage.sums))
+        used = graph.sources(at for stage in maps for at in stage.roots)
         vectors = {
             name: _lines(graph.nodes[at].width) for name, at in graph.find("vector").items() if at in used
         }
@@ -89,13 +93,11 @@ class Layout:
 
         self.weights = [*self.vectors, *self._names(stage.matrix for stage in products)]
         self.gradients = [*summed, *self._names(outers)]
-        fields = {("input", name): PORT for name in plan.inputs} | {
-            ("output", name): PORT for name in plan.outputs
-        }
+        fields = {("input", name): PORT for name in plan.inputs}
+        fields |= {("output", name): PORT for name in plan.outputs}
         fields |= {(kind, name): 1 for kind in ("initial", "final") for name in plan.carried}
-        fields |= {("weight", name): 1 for name in self.weights} | {
-            ("gradient", name): 1 for name in self.gradients
-        }
+        fields |= {("weight", name): 1 for name in self.weights}
+        fields |= {("gradient", name): 1 for name in self.gradients}
         self.fields, self.argument_count = _offsets(fields, len(Arg))
 
     def height(self, matrix: Matrix) -> int:

@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from elman.graph.differentiate import Gradient, differentiate
-from elman.graph.nodes import COMPARISONS, PRODUCTS, REDUCTIONS, SCALAR, Graph
-from elman.kernels.stages import Map, Matrix, Outer, Plan, Product, Slot, Space, Stage, padded
+from elman.graph.nodes import PRODUCTS, REDUCTIONS, SCALAR, Graph
+from elman.kernels.keeping import is_scalar_arithmetic, tape_nodes, worth_storing
+from elman.kernels.stages import LINE, Map, Matrix, Outer, Plan, Product, Slot, Space, Stage, padded
 
 BEFORE, LOOP, AFTER = range(3)
 Moment = tuple[int, int]  # a phase, and a position in it: its maps run first, then its products
 
-# Computing these again costs less than storing them.
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "where", "spread", *COMPARISONS}
-_LINE = 16  # floats in a cache line
+# Past this many nodes nothing is computed twice, or the code could grow with the square of the graph.
+LARGE = 256
 
 
 def plan_forward(graph: Graph, lanes: int) -> Plan:
@@ -26,45 +27,8 @@ def plan_forward(graph: Graph, lanes: int) -> Plan:
 def plan_training(graph: Graph, lanes: int, inputs: Collection[str], weights: bool) -> tuple[Plan, Plan]:
     """A forward pass that writes a tape, and the backward pass that reads it."""
     gradient = differentiate(graph, inputs, weights)
-    forward = _Planner(graph, lanes).plan(keep=_tape_nodes(graph, gradient))
+    forward = _Planner(graph, lanes).plan(keep=tape_nodes(graph, gradient))
     return forward, _Planner(gradient.graph, lanes, forward).plan(gradient=gradient)
-
-
-def _tape_nodes(graph: Graph, gradient: Gradient) -> list[int]:
-    backward, first = gradient.graph, len(graph.nodes)
-    roots = [*backward.updates.values(), *backward.outputs.values()]
-    roots += [*gradient.vectors.values(), *gradient.matrices.values()]
-    read = {arg for at in backward.sources(roots) if at >= first for arg in backward.nodes[at].args}
-    read |= {graph.nodes[graph.find("product")[name]].args[0] for name in gradient.matrices}
-    # The backward pass reads the inputs from where the caller keeps them.
-    return _worth_storing(graph, (at for at in read if at < first), graph.find("input").values())
-
-
-def _worth_storing(graph: Graph, wanted: Iterable[int], stored: Iterable[int]) -> list[int]:
-    """The nodes to store so that each wanted one is stored, or cheap to compute from what is."""
-    varying = graph.dependents(
-        at for at, node in enumerate(graph.nodes) if node.op in ("input", "state", "product")
-    )
-    wanted, at_hand, chosen = set(wanted), set(stored), []
-
-    def choose(at: int) -> None:
-        node = graph.nodes[at]
-        if at in at_hand:
-            return
-        if node.width == SCALAR and node.op not in REDUCTIONS:
-            for arg in node.args:
-                choose(arg)
-        else:
-            chosen.append(at)
-        at_hand.add(at)
-
-    for at, node in enumerate(graph.nodes):
-        free = at not in varying and node.op not in REDUCTIONS
-        if free or (node.op in _CHEAP and at_hand.issuperset(node.args)):
-            at_hand.add(at)
-        if at in wanted:
-            choose(at)
-    return chosen
 
 
 @dataclass
@@ -74,15 +38,32 @@ class _Work:
     stores: list[tuple[int, Slot]] = field(default_factory=list)
     sums: list[tuple[int, str]] = field(default_factory=list)
 
+    @property
+    def roots(self) -> list[int]:
+        return [at for at, _ in (*self.stores, *self.sums)]
+
+
+@dataclass
+class _Known:
+    """The nodes that a map need not compute at this moment: those in memory, and those `computed` earlier."""
+
+    planner: _Planner
+    moment: Moment
+    computed: dict[int, Moment]
+
+    def __contains__(self, at: Any) -> bool:
+        home, written = self.planner.homes.get(at), self.planner.written
+        in_memory = home is not None and (home not in written or written[home] < self.moment)
+        return in_memory or self.computed.get(at, self.moment) < self.moment
+
 
 class _Planner:
     def __init__(self, graph: Graph, lanes: int, forward: Plan | None = None) -> None:
         self.graph, self.lanes, self.forward = graph, lanes, forward
-        # Where stored nodes are read from.
-        self.homes: dict[int, Slot] = dict(forward.tape) if forward else {}
-        self.ready: dict[int, Moment] = dict.fromkeys(
-            self.homes, (BEFORE, 0)
-        )  # when a map can first use a node
+        self.large = len((forward.graph if forward else graph).nodes) > LARGE
+        self.matrix_nodes = graph.find("product")
+        self.homes = dict(forward.tape) if forward else {}  # where stored nodes are read from
+        self.ready = dict.fromkeys(self.homes, (BEFORE, 0))  # when a map can first use a node
         self.written: dict[Slot, Moment] = {}  # the slots that maps write
         self.blocks: list[tuple[Slot, ...]] = []  # slots that must lie side by side
         self.stacks: dict[tuple[int, ...], tuple[Slot, ...]] = {}
@@ -92,15 +73,9 @@ class _Planner:
     def plan(self, keep: Collection[int] = (), gradient: Gradient | None = None) -> Plan:
         graph = self.graph
         vectors, matrices = (gradient.vectors, gradient.matrices) if gradient else ({}, {})
-        outers = self._by_argument(graph.find("product")[name] for name in matrices)
-        roots = [
-            *graph.updates.values(),
-            *graph.outputs.values(),
-            *keep,
-            *vectors.values(),
-            *matrices.values(),
-        ]
-        self._schedule(self.graph.sources([*roots, *outers], self.homes), keep)
+        outers = self._by_argument(self.matrix_nodes[name] for name in matrices)
+        roots = [at for part in (graph.updates, graph.outputs, vectors, matrices) for at in part.values()]
+        self._schedule(graph.sources([*roots, *keep, *outers], self.homes), keep)
 
         tape = {at: self._taped(at) for at in keep}
         carried = {name: self._slot(graph.nodes[at].width) for name, at in graph.updates.items()}
@@ -117,19 +92,19 @@ class _Planner:
 
         phases = self._phases(carried)
         inputs = {name: self.homes[at] for name, at in graph.find("input").items() if at in self.homes}
-        row_floats = self._lay_out([*inputs.values(), *outputs.values()], phases[BEFORE] + phases[AFTER])
+        floats = self._lay_out([*inputs.values(), *outputs.values()], phases[BEFORE] + phases[AFTER])
         tape = self.forward.tape if self.forward else tape
         before, loop, after = map(tuple, phases)
         backward = self.forward is not None
-        return Plan(
-            graph, self.lanes, backward, inputs, carried, outputs, before, loop, after, tape, row_floats
-        )
+        return Plan(graph, self.lanes, backward, inputs, carried, outputs, before, loop, after, tape, floats)
 
     def _schedule(self, live: set[int], keep: Collection[int]) -> None:
         """Give every node its earliest moment, and place the products and reductions that set those."""
         nodes = self.graph.nodes
         recurrent = self.graph.sources(self.graph.updates.values())
         groups = self._by_argument(at for at in live if nodes[at].op == "product")
+        # Maps of every width may want a scalar at the same moment, and each would compute it again.
+        spread = {arg for at in live if self.large and nodes[at].width != SCALAR for arg in nodes[at].args}
         for at in sorted(live):
             node = nodes[at]
             if at in self.ready:
@@ -138,7 +113,7 @@ class _Planner:
             if node.op in ("input", "state"):
                 self.homes[at] = self._slot(node.width)
                 self.ready[at] = (LOOP, 1) if node.op == "state" else moment
-            elif node.op in REDUCTIONS:
+            elif node.op in REDUCTIONS or (at in spread and is_scalar_arithmetic(node)):
                 self.homes[at] = self._slot(SCALAR)
                 self._store(at, self.homes[at], moment)
                 self.ready[at] = (moment[0], moment[1] + 1)
@@ -155,8 +130,7 @@ class _Planner:
             sources: tuple[Slot, ...] = (self._home(node.args[0]),)
             stage = Product(self._matrix(members), sources[0], results, transposed=False)
         else:
-            products = self.graph.find("product")
-            matrix = self._matrix([products[name] for name in node.name.split(",")])
+            matrix = self._matrix([self.matrix_nodes[name] for name in node.name.split(",")])
             sources = self._stack(list(node.args))
             stage = Product(matrix, results[0], sources, transposed=True)
         # A value that no map writes is there one moment before a map could use it.
@@ -175,8 +149,8 @@ class _Planner:
         first: dict[int, Moment] = {}
         crossing = set()
         for (moment, _), work in sorted(self.work.items()):
-            there = {at for at, when in first.items() if when < moment}.union(self._loadable(moment))
-            for at in self.graph.sources([at for at, _ in work.stores + work.sums], there):
+            there = _Known(self, moment, first)
+            for at in self.graph.sources(work.roots, there):
                 if at in there:
                     crossing.add(at)
                 else:
@@ -184,7 +158,9 @@ class _Planner:
         # A home that is written later than a node is first needed does not help the moments between.
         homed = crossing & first.keys() & self.homes.keys()
         late = {at for at in homed if self.written[self.homes[at]] > first[at]}
-        for at in _worth_storing(self.graph, crossing, self.homes.keys() - late):
+        stored = self.homes.keys() - late
+        computed = [at for at in sorted(crossing - stored) if self.graph.nodes[at].args]
+        for at in computed if self.large else worth_storing(self.graph, crossing, stored):
             self.homes[at] = self._slot(self.graph.nodes[at].width)
             self._store(at, self.homes[at], first[at])
 
@@ -193,14 +169,15 @@ class _Planner:
         for name, at in self.graph.find("state").items():
             if name in carried and at in self.homes:
                 phases[LOOP].append(Map(carried[name].width, {at: carried[name]}, ((at, self.homes[at]),)))
-        for moment in sorted({moment for moment, _ in self.work} | set(self.products)):
-            there = self._loadable(moment)
-            for (when, width), work in sorted(self.work.items()):
-                if when == moment:
-                    reached = self.graph.sources([at for at, _ in work.stores + work.sums], there)
-                    loads = {at: self.homes[at] for at in sorted(reached & there)}
-                    phases[moment[0]].append(Map(width, loads, tuple(work.stores), tuple(work.sums)))
-            phases[moment[0]] += self.products[moment]
+        maps = defaultdict(list)
+        for (moment, width), work in sorted(self.work.items()):
+            there = _Known(self, moment, {})
+            loads = {
+                at: self.homes[at] for at in sorted(self.graph.sources(work.roots, there)) if at in there
+            }
+            maps[moment].append(Map(width, loads, tuple(work.stores), tuple(work.sums)))
+        for moment in sorted({*maps, *self.products}):
+            phases[moment[0]] += maps[moment] + self.products[moment]
         return phases
 
     def _lay_out(self, ports: list[Slot], outside_loop: list[Stage]) -> dict[Space, int]:
@@ -213,13 +190,8 @@ class _Planner:
                 slot.space, slot.offset = space, ends[space]
                 ends[space] += padded(slot.width, self.lanes)
         # An odd number of cache lines a row keeps the rows of one column out of each other's cache sets.
-        floats = {space: (-(-end // _LINE) | 1) * _LINE if end else 0 for space, end in ends.items()}
+        floats = {space: (-(-end // LINE) | 1) * LINE if end else 0 for space, end in ends.items()}
         return floats | {"tape": self.forward.row_floats["tape"]} if self.forward else floats
-
-    def _loadable(self, moment: Moment) -> set[int]:
-        return {
-            at for at, slot in self.homes.items() if slot not in self.written or self.written[slot] < moment
-        }
 
     def _by_argument(self, products: Iterable[int]) -> dict[int, list[int]]:
         groups = defaultdict(list)

@@ -82,8 +82,6 @@ class Sequences:
         return Sequences((rows,), np.searchsorted(-sizes, -order), order, np.cumsum(sizes) - sizes)
 
     def rows_between(self, first: int, last: int) -> int:
-        return (
-            self.rows
-            if first == 0 and last >= self.steps
-            else int((self.lengths.clip(first, last) - first).sum())
-        )
+        if first == 0 and last >= self.steps:
+            return self.rows
+        return int((self.lengths.clip(first, last) - first).sum())

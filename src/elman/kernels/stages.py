@@ -7,6 +7,8 @@ from typing import Literal
 
 from elman.graph.nodes import Graph
 
+LINE = 16  # floats in a cache line
+
 # Each space is a table with one row of floats...
 Space = Literal[
     "step",  # ...for each sequence, overwritten at every step
@@ -46,6 +48,10 @@ class Map:
     loads: dict[int, Slot]  # nodes that are read; the others are computed from these and the vectors
     stores: tuple[tuple[int, Slot], ...]  # a reduction node here is reduced over the pass
     sums: tuple[tuple[int, str], ...] = ()  # nodes to add to the named vector's gradient
+
+    @property
+    def roots(self) -> list[int]:
+        return [at for at, _ in (*self.stores, *self.sums)]
 
 
 @dataclass(frozen=True)

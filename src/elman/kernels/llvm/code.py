@@ -140,6 +140,11 @@ class Code:
         self.builder.ret_void()
         return self.function
 
+    def next_block(self) -> None:
+        block = self.builder.append_basic_block()
+        self.builder.branch(block)
+        self.builder.position_at_end(block)
+
     def reserve(self, kind: ir.Type) -> ir.Value:
         return self._locals.alloca(kind)
 

@@ -11,6 +11,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 _lock = threading.Lock()  # llvmlite's calls share one LLVM context
+_MOST_OPTIMISED = 20_000  # instructions; the optimiser's time grows with their square
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ def compile_module(emit: Callable[[ir.Module], None], target: Target, assembly: 
     module = ir.Module()
     module.triple = target.triple
     emit(module)
+    blocks = (block for function in module.functions for block in function.blocks)
+    optimise = sum(len(block.instructions) for block in blocks) <= _MOST_OPTIMISED
     with _lock:
-        machine = _machine(target)
+        machine = _machine(target, optimise)
         parsed = llvm.parse_assembly(str(module))
         parsed.data_layout = str(machine.target_data)
         parsed.verify()
@@ -42,8 +45,9 @@ def compile_module(emit: Callable[[ir.Module], None], target: Target, assembly: 
         builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
-        passes.add_instruction_combine_pass()
-        passes.add_simplify_cfg_pass()
+        if optimise:
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
         passes.run(parsed, builder)
         return machine.emit_assembly(parsed).encode() if assembly else machine.emit_object(parsed)
 
@@ -61,11 +65,13 @@ class Library:
             self.addresses: tuple[int, ...] = tuple(self._engine.get_function_address(name) for name in names)
 
 
-def _machine(target: Target) -> llvm.TargetMachine:
+def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
     _initialize()
     family = llvm.Target.from_triple(target.triple)
     # The small code model reads constants relative to the instruction, and saves a register for each.
-    return family.create_target_machine(target.cpu, target.features, 2, "pic", "small", jit=True)
+    return family.create_target_machine(
+        target.cpu, target.features, 2 if optimise else 0, "pic", "small", jit=True
+    )
 
 
 @cache

@@ -127,24 +127,23 @@ class _Group:
 
     def _map(self, stage: Map, rows: Rows, count: Int, step: Int | None) -> None:
         worker, layout = self.worker, self.layout
-        vectors = {name: worker.packed + offset for name, offset in layout.vectors.items()}
+        graph = self.plan.graph
+        used = (graph.nodes[at] for at in sorted(graph.sources(stage.roots, stage.loads)))
+        vectors = {
+            node.name: worker.packed + layout.vectors[node.name] for node in used if node.op == "vector"
+        }
         sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
             ahead = self._ahead(rows, row, count, step) if step else []
-            emit_map_row(
-                self.code, self.plan.graph, stage, partial(self._place, rows, row), vectors, sums, ahead
-            )
+            emit_map_row(self.code, graph, stage, partial(self._place, rows, row), vectors, sums, ahead)
 
     def _ahead(self, rows: Rows, row: Int, count: Int, step: Int) -> list[tuple[Pointer, int]]:
         """What this sequence will next want from main memory: the tape of its next step, the inputs of its next
         chunk, and the outputs of this one. The strides between them defeat the processor's own prefetcher.
         """
         plan, sign = self.plan, -1 if self.plan.backward else 1
-        later = (
-            (step + sign * self.worker[Arg.CHUNK_STEPS])
-            .at_least(0)
-            .at_most(self._entry(Arg.LENGTHS, row) - 1)
-        )
+        later = (step + sign * self.worker[Arg.CHUNK_STEPS]).at_least(0)
+        later = later.at_most(self._entry(Arg.LENGTHS, row) - 1)
         taped = plan.row_floats["tape"]
         return [
             *([(rows["tape"] + (row + sign * count) * taped, taped)] if taped else []),
@@ -181,10 +180,8 @@ class _Group:
         pointers = (*(self._place(rows, 0, slot) for slot in slots), target)
         space = worker.thread_sums(worker.thread) + layout.outer_space
         strides = (self.plan.row_floats[slot.space] for slot in slots)
-        panels, part = (
-            padded(stage.matrix.width, lanes) // lanes,
-            worker.share(layout.height(stage.matrix), lanes),
-        )
+        panels = padded(stage.matrix.width, lanes) // lanes
+        part = worker.share(layout.height(stage.matrix), lanes)
         self.code.call(worker[Arg.OUTER], *pointers, space, *strides, count, panels, *part)
 
     def _each_row(self, rows: Rows, start: Int, stop: Int) -> Iterator[tuple[Int, Int, Rows]]:

@@ -9,9 +9,10 @@ from llvmlite import ir
 from elman.graph.nodes import REDUCTIONS, SCALAR, Graph
 from elman.kernels.llvm.code import F32, I32, Code, Int, Pointer, Variable
 from elman.kernels.llvm.maths import Maths
-from elman.kernels.stages import Map, Slot, padded
+from elman.kernels.stages import LINE, Map, Slot, padded
 
 _MOST_AHEAD = 16  # floats fetched for each one computed
+_BLOCK_NODES = 128  # LLVM's time grows with the square of a block's length
 _REDUCE = {"mean": ("add", 0.0), "peak": ("maximum", float("-inf"))}  # how, and from what
 
 
@@ -32,8 +33,10 @@ def emit_map_row(
     values: dict[int, ir.Value] = {}
 
     def compute(nodes: list[int], column: Int | int) -> None:
-        for at in nodes:
+        for count, at in enumerate(nodes, 1):
             node = graph.nodes[at]
+            if count % _BLOCK_NODES == 0:
+                code.next_block()
             if at in stage.loads:
                 values[at] = (place(stage.loads[at]) + column).load()
             elif node.op == "const":
@@ -44,7 +47,7 @@ def emit_map_row(
                 values[at] = getattr(maths, node.op)(*(values[arg] for arg in node.args))
 
     reduced = [(at, slot) for at, slot in stage.stores if graph.nodes[at].op in REDUCTIONS]
-    stored = [item for item in stage.stores if item not in reduced]
+    stored = [item for item in stage.stores if graph.nodes[item[0]].op not in REDUCTIONS]
     roots = [at for at, _ in (*stored, *stage.sums)] + [graph.nodes[at].args[0] for at, _ in reduced]
     needed = sorted(graph.sources(roots, stops=stage.loads))
     compute([at for at in needed if graph.nodes[at].width == SCALAR], 0)
@@ -54,7 +57,7 @@ def emit_map_row(
         compute([at for at in needed if graph.nodes[at].width != SCALAR], column)
         for start, floats in ahead:
             ratio = min(-(-floats // padded(stage.width, lanes)), _MOST_AHEAD)
-            for offset in range(0, ratio * lanes, 16):
+            for offset in range(0, ratio * lanes, LINE):
                 (start + column * ratio + offset).prefetch(level=2)
         real = _real_lanes(code, column, stage.width) if stage.width % lanes else None
 

@@ -131,7 +131,7 @@ class Code:
         for at, slot in stage.loads.items():
             if at not in values:
                 values[at] = held[slot]
-        self.compute(self.schedule.graph, [at for at, _ in (*stage.stores, *stage.sums)], values)
+        self.compute(self.schedule.graph, stage.roots, values)
         held.update({slot: values[at] for at, slot in stage.stores})
 
     def finish(self, numbers: Sequence[str], warps: int, rows: int = 1, helpers: str = "") -> Kernel:
