@@ -23,12 +23,18 @@ def test_a_cell_that_adds_its_input_passes_and_the_random_state_is_kept():
             "gradient of b_weight0 is not finite",
         ),
         (lambda x, h: (linear("a", x), linear("b", h))[0], "never uses b_weight0, b_bias"),
+        (lambda x, h: h * tanh(linear("a", x, h)), "zero at every step"),
         (lambda x, h: (linear("a", x, h) + 1e6) - 1e6, "check of values"),
     ],
 )
 def test_faults_are_named(step, message):
     with pytest.raises(AssertionError, match=message):
         check_cell(elman.cell(step))
+
+
+def test_a_state_that_never_reaches_the_output_is_warned_of():
+    with pytest.warns(UserWarning, match="never depends on its state idle"):
+        check_cell(elman.cell(lambda x, h, late, later, idle: (late, later, linear("a", x), h)))
 
 
 def test_a_wrong_derivative_is_caught(monkeypatch, tmp_path):

@@ -39,6 +39,8 @@ def linear(
 ) -> Value:
     """One learned matrix a value, summed, plus one learned bias.
 
+        f = sigmoid(linear("f", x, h, bias=1.0))
+
     `bias` is where the bias starts; `False` or `None` drops it. `width` is a number of units, or the layer's
     "hidden" or "input" size. The weights are called `NAME_weight0`, `NAME_weight1`, ... and `NAME_bias`.
     """
@@ -59,7 +61,12 @@ def linear(
 
 
 def vector(name: str, start: Start = 0.0) -> Value:
-    """A learned value a unit. It starts at a number, or uniformly in a range `(low, high)`."""
+    """A learned value a unit.
+
+        h = vector("decay", (0.5, 1.0)) * h + linear("b", x)
+
+    It starts at a number, or uniformly in a range `(low, high)`.
+    """
     ends = start if isinstance(start, tuple) else (start, start)
     if len(ends) != 2 or not all(isinstance(end, numbers.Real) and math.isfinite(end) for end in ends):
         raise CellError(f"{name} must start at a finite number or in a range (low, high), not {start!r}.")
@@ -69,14 +76,24 @@ def vector(name: str, start: Start = 0.0) -> Value:
 
 
 def layer_norm(name: str, value: Value, *, bias: Start = 0.0, eps: float = 1e-5) -> Value:
-    """Normalise over the units, then apply the learned `NAME_gain` and `NAME_bias`."""
+    """Normalise over the units, then apply a learned gain and bias.
+
+        h = tanh(layer_norm("norm", linear("h", x, h, bias=False)))
+
+    They are called `NAME_gain` and `NAME_bias`, and start at 1 and at `bias`.
+    """
     centred = value - tracing().add("mean", value)
     normal = centred * (1 / sqrt(tracing().add("mean", centred * centred) + eps))
     return normal * vector(f"{check_name(name)}_gain", 1.0) + vector(f"{name}_bias", bias)
 
 
 def named(name: str, value: Value) -> Value:
-    """The same value, which a layer can now read out at every step."""
+    """The same value, with a name.
+
+        f = named("f", sigmoid(linear("f", x, h)))
+
+    `layer.read` and the memory probes can then give it at every step.
+    """
     builder = tracing()
     if check_name(name) in builder.named or any(n.op == "state" and n.name == name for n in builder.nodes):
         raise CellError(f"{name} already names a state or a value in this cell. Choose another name.")

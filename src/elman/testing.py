@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from elman.errors import CellError
+from elman.graph.nodes import Graph
 from elman.graph.trace import Cell
 from elman.nn import Recurrent, backend
 
@@ -29,9 +31,10 @@ def check_cell(
         def test_my_cell():
             elman.testing.check_cell(my_cell)
 
-    Its values and gradients must be finite from a zero state, and every weight must affect its results. Compiled
-    in float32, it must agree with the reference loop and with finite differences, both in float64, and give the
-    same in chunks as whole. Returns each comparison's largest error, relative to the largest value.
+    Its values and gradients must be finite from a zero state, its output must leave zero, and every weight must
+    affect a state. Compiled in float32, it must agree with the reference loop and with finite differences, both
+    in float64, and give the same in chunks as whole. It warns of a state that never reaches the output.
+    Returns each comparison's largest error, relative to the largest value.
     """
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
@@ -102,6 +105,24 @@ def _check_alone(layer: Recurrent, values: Sequence[Tensor], gradients: Sequence
     used = {graph.nodes[at].name for at in graph.sources(graph.updates.values())}
     if unused := [name for name in weights if name not in used]:
         raise AssertionError(f"{layer.cell.name} never uses {', '.join(unused)} in a state that it returns.")
+    if not values[0].any():
+        raise AssertionError(
+            f"{layer.cell.name}'s output is zero at every step. States start at zero, so a step must add "
+            "something to them, and not only multiply them."
+        )
+    if idle := _idle_states(graph):
+        warnings.warn(f"{layer.cell.name}'s output never depends on its state {idle[0]}.", stacklevel=3)
+
+
+def _idle_states(graph: Graph) -> list[str]:
+    """The states that do not reach the output, at any later step."""
+    first, *idle = graph.updates
+    states, reached = graph.find("state"), [first]
+    while reached:
+        read = graph.sources(graph.updates[name] for name in reached)
+        reached = [name for name in idle if states[name] in read]
+        idle = [name for name in idle if name not in reached]
+    return idle
 
 
 def _finite_difference(

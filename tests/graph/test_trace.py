@@ -32,6 +32,9 @@ def test_branching_names_the_line_and_suggests_where():
         (lambda x: x, "at least one state"),
         (lambda x, h: None, r"return its new states \(h\) but returned None"),
         (lambda x, h, c: h, r"\(h, c\) but returned a value"),
+        (lambda x, h, c: (h, (h, c)), r"returned \(a value, \(a value, a value\)\).*no separate output"),
+        (lambda x, h: torch.cat([x, h]), r"linear\(name, x, h\) for cat"),
+        (lambda x, h: torch.nn.Linear(3, 3)(x), r"test_trace\.py, line"),
         (lambda x, h: max(h, 0), "maximum or minimum"),
         (lambda x, h: math.tanh(h), "not math's"),
         (lambda x, h: torch.tanh(h), "may use"),
@@ -52,6 +55,11 @@ def test_branching_names_the_line_and_suggests_where():
 def test_mistakes_in_a_step_are_explained(step, message):
     with pytest.raises(CellError, match=message):
         elman.cell(step)
+
+
+def test_the_argument_order_of_jax_is_warned_of():
+    with pytest.warns(UserWarning, match="input comes first"):
+        elman.cell(lambda h, x: linear("a", x, h))
 
 
 def test_operations_outside_a_cell_are_explained():

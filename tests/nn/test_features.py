@@ -204,3 +204,21 @@ def test_initialisation_refuses_where_it_would_do_harm_or_nothing():
         Recurrent(cells.indrnn, 3, 5).initialize("chrono", longest_lag=100)
     with pytest.raises(ElmanError, match="computed from other weights"):
         torch.nn.utils.parametrizations.weight_norm(elman.nn.GRU(3, 5), "weight_hh_l0").initialize("identity")
+
+
+def test_a_state_of_any_name_is_reset():
+    layer = Recurrent(elman.cell(lambda x, dropout_mask: elman.ops.linear("a", x, dropout_mask)), 3, 5)
+    x = torch.randn(2, 4, 3)
+    assert_all_close(layer(x, resets=torch.ones(2, 4))[0][:, 2], layer(x[:, 2:])[0][:, 0])
+
+
+def test_explain_lists_the_product_of_a_cell_with_a_state_that_it_never_reads():
+    layer = Recurrent(elman.cell(lambda x, h, last: (elman.ops.linear("a", x, h), h)), 3, 5)
+    packed = torch.nn.utils.rnn.pack_sequence([torch.zeros(2, 3)])
+    assert "At each step: a 5 x 5 product, then a fused pass." in layer.explain(packed)
+
+
+@pytest.mark.parametrize("where", [(1, False), (-1, False), (0, True)])
+def test_the_weights_of_a_layer_that_is_not_there_are_refused(where):
+    with pytest.raises(elman.ElmanError, match="layer from 0 to 0"):
+        elman.nn.GRU(3, 5).cell_weights(*where)

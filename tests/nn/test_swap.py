@@ -58,6 +58,11 @@ def test_a_subclass_is_left_with_a_warning():
     assert type(model[0]) is Doubled
 
 
+def test_torchs_cells_are_left_with_a_warning():
+    with pytest.warns(UserWarning, match="LSTMCell"):
+        elman.accelerate(torch.nn.Sequential(torch.nn.LSTMCell(3, 5)))
+
+
 def test_a_load_hook_follows_the_layer():
     model, seen = torch.nn.Sequential(torch.nn.GRU(3, 5)), []
     model[0].register_load_state_dict_pre_hook(lambda module, *_: seen.append(module))

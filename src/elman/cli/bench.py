@@ -1,13 +1,15 @@
 """`elman bench`."""
 
 import statistics
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
 from elman.cli.flags import Json
 from elman.cli.output import notice, print_json, print_rows
 from elman.errors import ElmanError
+from elman.wording import counted
 
 EXAMPLE = "--layer gru"
 MAX_FLOATS = 1 << 28  # in the activations or the weights of one shape
@@ -38,57 +40,39 @@ def command(
 
     from elman import bench
 
-    layers = [name.upper() for name in layer or bench.LAYERS]
+    layers = list(dict.fromkeys(name.upper() for name in layer or bench.LAYERS))
     if unknown := [name for name in layers if name not in bench.LAYERS]:
         raise ElmanError(f"Expected --layer to be rnn, gru or lstm, but got {unknown[0].lower()}.")
     if threads:
         torch.set_num_threads(threads)
     shapes = shapes or list(bench.SHAPES)
     work = "a forward pass" if inference else "forward plus backward"
-    notice(
-        f"Timing {work} on {torch.get_num_threads()} threads. Other programs that are running will skew it."
-    )
+    using = counted(torch.get_num_threads(), "thread")
+    notice(f"Timing {work} on {using}. Other programs that are running will skew it.")
     console = Console(stderr=True)
     timings, total = bench.compare(layers, shapes, rounds, train=not inference), len(layers) * len(shapes)
+    hidden = not console.is_terminal
+    # Refreshing from another thread would disturb the timings.
     rows = list(
-        track(
-            timings,
-            "",
-            total,
-            console=console,
-            transient=True,
-            auto_refresh=False,
-            disable=not console.is_terminal,
-        )
+        track(timings, "", total, auto_refresh=False, console=console, transient=True, disable=hidden)
     )
     if json:
         print_json(rows)
-        return
-    table = [("layer", "batch, time, input, hidden", "    elman", " torch.nn", "speed-up")]
+    else:
+        print_rows(list(_table(layers, rows)))
+
+
+def _table(layers: list[str], rows: list[dict[str, Any]]) -> Iterator[tuple[str, ...]]:
+    yield "layer", "batch, time, input, hidden", "    elman", " torch.nn", "speed-up"
     for name in layers:
         own = [row for row in rows if row["layer"] == name]
         for row in own:
             sizes = ", ".join(str(row[key]) for key in ("batch", "time", "input", "hidden"))
-            table.append(
-                (
-                    name,
-                    sizes,
-                    f"{row['elman_ms']:6.1f} ms",
-                    f"{row['torch_ms']:6.1f} ms",
-                    f"{row['speedup']:7.1f}x",
-                )
-            )
+            times = (f"{row[key]:6.1f} ms" for key in ("elman_ms", "torch_ms"))
+            yield name, sizes, *times, f"{row['speedup']:7.1f}x"
         if len(own) > 1:
-            table.append(
-                (
-                    name,
-                    "geometric mean",
-                    "",
-                    "",
-                    f"{statistics.geometric_mean(row['speedup'] for row in own):7.1f}x",
-                )
-            )
-    print_rows(table)
+            mean = statistics.geometric_mean(row["speedup"] for row in own)
+            yield name, "geometric mean", "", "", f"{mean:7.1f}x"
 
 
 def _parse(text: str) -> tuple[int, int, int, int]:

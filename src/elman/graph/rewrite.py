@@ -10,7 +10,7 @@ from elman.graph.build import Builder, Value
 from elman.graph.nodes import SCALAR, Graph, Node
 
 RESET = "reset"  # the input that `with_resets` adds
-DROPOUT = "dropout_mask"  # the state that `with_recurrent_dropout` adds
+DROPOUT = "_elman_dropout_mask"  # the state that `with_recurrent_dropout` adds, beside the user's own
 
 
 def with_readout(graph: Graph, names: Sequence[str]) -> Graph:

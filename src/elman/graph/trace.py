@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import traceback
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,6 +17,10 @@ from elman.graph.nodes import INFERRED, INPUT, Graph
 from elman.graph.serial import check_graph, check_name
 
 _PACKAGE = Path(__file__).parents[1]
+_ADVICE = (
+    "\nA step may use + - * / and elman.ops, but no torch or NumPy. Values cannot be joined or split: "
+    "write linear(name, x, h) for cat, give each gate a linear of its own, and each state an argument."
+)
 _tracing: ContextVar[Builder] = ContextVar("tracing")
 
 
@@ -52,15 +57,17 @@ def cell(step: Callable[..., Any]) -> Cell:
     try:
         result = step(x, *previous)
     except (CellError, TypeError, AttributeError) as error:
-        advice = "" if isinstance(error, CellError) else "\nA step may use + - * / and elman.ops."
+        advice = "" if isinstance(error, CellError) else _ADVICE
         raise CellError(f"In cell {name}{_place(error)}\n{error}{advice}") from error
     finally:
         _tracing.reset(token)
 
     results = list(result) if isinstance(result, tuple | list) else [result]
     if len(results) != len(states) or not all(isinstance(value, Value | int | float) for value in results):
-        kinds = ", ".join("a value" if isinstance(value, Value) else repr(value) for value in results)
-        raise CellError(f"Cell {name} must return its new states ({', '.join(states)}) but returned {kinds}.")
+        raise CellError(
+            f"Cell {name} must return its new states ({', '.join(states)}) but returned {_shown(result)}. "
+            "Return one value a state, in that order, and no separate output: the first state is the output."
+        )
     updates = {state: builder.lift(value) for state, value in zip(states, results, strict=True)}
     graph = builder.finish(updates, {"y": updates[states[0]]})
     check_graph(graph)
@@ -84,11 +91,24 @@ def _state_names(step: Callable[..., Any], name: str) -> list[str]:
     ]
     if len(positional) < 2:
         raise CellError(f"Cell {name} needs an input and at least one state, as in `def {name}(x, h)`.")
+    if positional[0] in ("h", "state", "carry") and "x" in positional:
+        warnings.warn(
+            f"Cell {name} takes {positional[0]} as its input and x as a state. The input comes first.",
+            stacklevel=3,
+        )
     return [check_name(state) for state in positional[1:]]
+
+
+def _shown(result: object) -> str:
+    if isinstance(result, tuple | list):
+        return f"({', '.join(map(_shown, result))})"
+    return "a value" if isinstance(result, Value) else f"{result!r:.80}"
 
 
 def _place(error: Exception) -> str:
     """The innermost line of the user's own code that the error passed through."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+    outside = [frame for frame in frames if not Path(frame.filename).is_relative_to(_PACKAGE)]
+    # A step that is itself installed cannot be told from the libraries that it calls, but it comes first.
+    own = [frame for frame in outside if "site-packages" not in frame.filename] or outside[:1]
     return f", {own[-1].filename}, line {own[-1].lineno}:\n    {own[-1].line}" if own else ":"

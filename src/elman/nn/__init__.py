@@ -1,9 +1,9 @@
 """Recurrent layers for PyTorch.
 
-layer = elman.nn.Recurrent(elman.cells.lstm, input_size=16, hidden_size=64)
-y, state = layer(torch.randn(8, 100, 16))
+    layer = elman.nn.Recurrent(elman.cells.lstm, input_size=16, hidden_size=64)
+    y, state = layer(torch.randn(8, 100, 16))
 
-lstm = elman.nn.LSTM(16, 64)  # in place of torch.nn.LSTM
+`RNN`, `LSTM` and `GRU` stand in for torch.nn's.
 """
 
 from elman.nn.contract import GRU, LSTM, RNN

@@ -23,7 +23,7 @@ class Batch:
         self, x: Steps, lengths: Lengths, resets: Any, width: int, batch_first: bool, like: Tensor
     ) -> None:
         self.packed = x if isinstance(x, PackedSequence) else None
-        data = x.data if isinstance(x, PackedSequence) else x
+        data = data_of(x)
         axes = "N" if self.packed is not None else "B, T" if batch_first else "T, B"
         if not isinstance(data, Tensor):
             raise ShapeError(
@@ -63,7 +63,7 @@ class Batch:
             return []
         resets = self.resets
         if reverse and self.batch_sizes is not None:
-            real = torch.arange(self.size) < self.batch_sizes[:, None]
+            real = packed_mask(self.batch_sizes, self.size)
             padded = resets.new_zeros(len(real) + 1, self.size)
             padded[:-1][real] = resets.to(padded.dtype)
             resets = padded[1:][real]
@@ -130,13 +130,22 @@ class Batch:
         return lengths.long()
 
     def _resets(self, given: Any, data: Tensor) -> Tensor:
-        resets = _as_tensor("resets", given.data if isinstance(given, PackedSequence) else given)
+        resets = _as_tensor("resets", data_of(given))
         if resets.shape != data.shape[:-1]:
             raise ShapeError(
                 f"Expected resets to be a mask of shape {list(data.shape[:-1])}, the input's without its last axis, "
                 f"but got {list(resets.shape)}."
             )
         return (resets[None] if self.single else resets).to(data.device) != 0
+
+
+def data_of(x: Steps) -> Tensor:
+    return x.data if isinstance(x, PackedSequence) else x
+
+
+def packed_mask(batch_sizes: Tensor, batch: int) -> Tensor:
+    """[T, B], true at the steps that a packed sequence holds."""
+    return torch.arange(batch) < batch_sizes[:, None]
 
 
 def _as_tensor(name: str, given: Any) -> Tensor:

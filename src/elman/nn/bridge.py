@@ -33,9 +33,9 @@ def run_compiled(run: Run, traced: bool) -> list[Tensor]:
     """Run native code. When `traced`, it is reached through operators that a tracer can record."""
     if _wants_gradient(run):
         return list(Compiled.apply(run, traced, *run.tensors))
-    return (
-        torch.ops.elman.forward(*_arguments(run), [])[:-1] if traced else _back_end(run).forward(run, None)[0]
-    )
+    if traced:
+        return torch.ops.elman.forward(*_arguments(run), [])[:-1]
+    return _back_end(run).forward(run, None)[0]
 
 
 class Compiled(torch.autograd.Function):
@@ -59,11 +59,10 @@ class Compiled(torch.autograd.Function):
         tape, lengths, batch_sizes, *tensors = ctx.saved_tensors
         run = ctx.run.with_tensors(tensors)._replace(lengths=lengths, batch_sizes=batch_sizes)
         given = [grad for grad in grads if grad is not None]
-        if (
-            reason := "the gradient is itself differentiated"
-            if torch.is_grad_enabled()
-            else transform_in_use(given)
-        ):
+        reason = (
+            "the gradient is itself differentiated" if torch.is_grad_enabled() else transform_in_use(given)
+        )
+        if reason:
             (copy_context() if ctx.context is None else ctx.context).run(fall_back, reason)
             return None, None, *_reference_backward(run, grads, ctx.needs_input_grad[2:])
         if not ctx.traced:
@@ -83,16 +82,9 @@ def _reference_backward(
     pairs = [
         (y, grad) for y, grad in zip(results, grads, strict=True) if grad is not None and y.requires_grad
     ]
+    outputs, given = [y for y, _ in pairs], [grad for _, grad in pairs]
     leaves = [tensor for tensor, want in zip(tensors, wanted, strict=True) if want]
-    found = iter(
-        torch.autograd.grad(
-            [y for y, _ in pairs],
-            leaves,
-            [grad for _, grad in pairs],
-            create_graph=create_graph,
-            allow_unused=True,
-        )
-    )
+    found = iter(torch.autograd.grad(outputs, leaves, given, create_graph=create_graph, allow_unused=True))
     return [next(found) if want else None for want in wanted]
 
 
@@ -105,12 +97,9 @@ def _wants_gradient(run: Run) -> bool:
 
 
 def _has_gradient(run: Run, needs: Sequence[bool]) -> list[bool]:
-    return (
-        [needs[0]]
-        + [False] * (len(run.inputs) - 1)
-        + [True] * len(run.states)
-        + [needs[1]] * len(run.weights)
-    )
+    """For each of `run.tensors`. Of the inputs only the first can have one: the rest are masks."""
+    inputs = [needs[0]] + [False] * (len(run.inputs) - 1)
+    return inputs + [True] * len(run.states) + [needs[1]] * len(run.weights)
 
 
 def _arguments(run: Run) -> tuple[Any, ...]:

@@ -16,6 +16,15 @@ from elman.errors import ElmanError
 from elman.graph.nodes import Graph
 from elman.graph.trace import Cell
 from elman.nn.layers import Layers, Source, parameter_name
+from elman.nn.torch_names import (
+    CELL_PROJECTION,
+    GRU_GATES,
+    LSTM_GATES,
+    PROJECTION,
+    RNN_GATES,
+    STACKED,
+    gate_weights,
+)
 
 
 class _Contract(Layers):
@@ -49,9 +58,9 @@ class _Contract(Layers):
             if not isinstance(flag, bool):
                 raise TypeError(f"{name} must be True or False, but is {flag!r}.")
         self.bias, self.proj_size = bias, proj_size
-        rates = {"dropout": dropout, "recurrent_dropout": recurrent_dropout, "weight_drop": weight_drop}
+        rates = (dropout, recurrent_dropout, weight_drop, zoneout)
         sizes = (input_size, hidden_size, num_layers)
-        super().__init__(self._cell(), *sizes, bidirectional, batch_first, rates | {"zoneout": zoneout})
+        super().__init__(self._cell(), *sizes, bidirectional, batch_first, rates)
         if dropout and num_layers == 1:
             warnings.warn("dropout acts between layers, so it does nothing with num_layers=1.", stacklevel=2)
 
@@ -85,36 +94,30 @@ class _Contract(Layers):
             "weight_hh": (rows, self.proj_size or H),
         }
         shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
-        return shapes | ({"weight_hr": (self.proj_size, H)} if self.proj_size else {})
+        return shapes | ({PROJECTION: (self.proj_size, H)} if self.proj_size else {})
 
     def _weight_sources(self, graph: Graph) -> dict[str, Source]:
-        sources = {"p_weight0": Source(("weight_hr",))}
+        sources, shapes = {CELL_PROJECTION: Source((PROJECTION,))}, graph.shapes
         for at, gate in enumerate(self.gates):
-            for name, parameters in {
-                f"{gate}_weight0": ("weight_ih",),
-                f"{gate}_weight1": ("weight_hh",),
-                f"{gate}_bias": ("bias_ih", "bias_hh"),
-                # A gate whose two halves stay apart, as the GRU's candidate does, keeps both biases.
-                f"{gate}x_weight0": ("weight_ih",),
-                f"{gate}h_weight0": ("weight_hh",),
-                f"{gate}x_bias": ("bias_ih",),
-                f"{gate}h_bias": ("bias_hh",),
-            }.items():
-                absent = name.endswith("bias") and not self.bias
-                sources[name] = Source(() if absent else parameters, at * self.hidden_size)
-        return {name: sources[name] for name in graph.shapes}
+            owners = dict(zip(STACKED, gate_weights(gate, shapes), strict=True))
+            for weight in owners.values():
+                present = [name for name in self._shapes(0) if owners.get(name) == weight]
+                sources[weight] = Source(tuple(present), at * self.hidden_size)
+        return {name: sources[name] for name in shapes}
 
     def _formed(self, states: list[Tensor]) -> Any:
         return tuple(states) if len(states) > 1 else states[0]
 
 
 class RNN(_Contract):
-    """torch.nn.RNN, compiled. It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
+    """torch.nn.RNN, compiled.
 
-    y, h = RNN(16, 64, nonlinearity="relu")(x, lengths=lengths)
+        y, h = RNN(16, 64, nonlinearity="relu")(x, lengths=lengths)
+
+    It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
     """
 
-    gates = ("h",)
+    gates = RNN_GATES
 
     def __init__(
         self,
@@ -138,24 +141,28 @@ class RNN(_Contract):
 
 
 class LSTM(_Contract):
-    """torch.nn.LSTM, compiled. It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
+    """torch.nn.LSTM, compiled.
 
-    y, (h, c) = LSTM(16, 64, num_layers=2)(x, lengths=lengths)
+        y, (h, c) = LSTM(16, 64, num_layers=2)(x, lengths=lengths)
+
+    It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
     """
 
-    gates, mode = ("i", "f", "g", "o"), "LSTM"
+    gates, mode = LSTM_GATES, "LSTM"
 
     def _cell(self) -> Cell:
         return cells.projected_lstm(int(self.proj_size)) if self.proj_size else cells.lstm
 
 
 class GRU(_Contract):
-    """torch.nn.GRU, compiled. It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
+    """torch.nn.GRU, compiled.
 
-    y, h = GRU(16, 64, bidirectional=True)(x, lengths=lengths)
+        y, h = GRU(16, 64, bidirectional=True)(x, lengths=lengths)
+
+    It also takes `lengths` and `resets`, and the regularisers of `Recurrent`.
     """
 
-    gates, mode = ("r", "z", "n"), "GRU"
+    gates, mode = GRU_GATES, "GRU"
 
     def _cell(self) -> Cell:
         return cells.gru

@@ -10,7 +10,7 @@ from torch import Tensor
 from elman.graph.trace import Cell
 from elman.kernels.llvm.jit import host
 from elman.kernels.planner import plan_forward
-from elman.kernels.stages import Product, Stage
+from elman.kernels.stages import Map, Plan, Product, Stage
 from elman.nn import pool
 from elman.nn.gpu.describe import describe
 from elman.nn.paths import wants_reference, why_not_compiled
@@ -46,12 +46,17 @@ def _on_cpu(step: Step) -> str:
     plan = plan_forward(step.graph, target.lanes)
     phases = {
         "For many steps at once": plan.before,
-        "At each step": plan.loop[len(plan.carried) :],
+        "At each step": [stage for stage in plan.loop if not _fetches_state(plan, stage)],
         "Afterwards": plan.after,
     }
     lines = [f"  {when}: {_listed(stages)}." for when, stages in phases.items() if stages]
     heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
     return "\n".join([heading, *lines])
+
+
+def _fetches_state(plan: Plan, stage: Stage) -> bool:
+    """Each step starts by copying the states that it reads, which is not worth a mention."""
+    return isinstance(stage, Map) and any(slot in plan.carried.values() for slot in stage.loads.values())
 
 
 def _listed(stages: Sequence[Stage]) -> str:

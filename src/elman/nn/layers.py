@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import operator
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from elman.errors import CellError, ElmanError, ShapeError
 from elman.graph.nodes import Graph
 from elman.graph.sizing import size
 from elman.graph.trace import Cell
-from elman.nn.batch import Batch, Lengths, Steps
+from elman.nn.batch import Batch, Lengths, Steps, data_of
 from elman.nn.dispatch import recur
 from elman.nn.dropout import drop
 from elman.nn.explain import explain
@@ -24,6 +25,8 @@ from elman.nn.initialize import initial_values
 from elman.nn.step import Step, variant
 
 MAX_LAYERS = 1000
+_MOST_GATES = 4
+_RATES = ("dropout", "recurrent_dropout", "weight_drop", "zoneout")
 
 
 class Source(NamedTuple):
@@ -44,24 +47,21 @@ class Layers(torch.nn.Module):
         num_layers: int,
         bidirectional: bool,
         batch_first: bool,
-        rates: dict[str, float],
+        rates: tuple[float, float, float, float],
     ) -> None:
         super().__init__()
         if not isinstance(cell, Cell):
             raise CellError(
-                f"Expected a cell, but got {type(cell).__name__}. Decorate the step with @elman.cell."
+                f"Expected a cell, but got {cell!r:.80}. Give one of elman.cells, such as elman.cells.gru, "
+                "or a step function decorated with @elman.cell."
             )
         self.cell, self.bidirectional, self.batch_first = cell, bool(bidirectional), bool(batch_first)
-        self.input_size, self.hidden_size = (
-            _whole("input_size", input_size),
-            _whole("hidden_size", hidden_size),
-        )
+        self.input_size = _whole("input_size", input_size)
+        self.hidden_size = _whole("hidden_size", hidden_size)
         self.num_layers = _whole("num_layers", num_layers)
         if not 1 <= self.num_layers <= MAX_LAYERS:
             raise ElmanError(f"num_layers must be from 1 to {MAX_LAYERS}, but is {num_layers}.")
-        self.dropout, self.recurrent_dropout, self.weight_drop, self.zoneout = (
-            _rate(name, rates[name]) for name in ("dropout", "recurrent_dropout", "weight_drop", "zoneout")
-        )
+        self.dropout, self.recurrent_dropout, self.weight_drop, self.zoneout = map(_rate, _RATES, rates)
 
         graphs = [size(cell.graph, self.input_size, self.hidden_size)]
         self.state_sizes = graphs[0].widths("state")
@@ -115,7 +115,10 @@ class Layers(torch.nn.Module):
         return self._run(x, state, lengths, resets, tuple(dict.fromkeys(chosen)))
 
     def summary(self, state: Any) -> Tensor:
-        """One vector a sequence, [B, output_size], from the state that the layer returned.
+        """One vector a sequence, from the state that the layer returned.
+
+            y, state = layer(x, lengths=lengths)
+            layer.summary(state)  # [B, output_size]
 
         It joins the last layer's forward output at each row's last real step with its reverse output at the first.
         `y[:, -1]` is not that: it may be padding, and there the reverse direction has seen one step.
@@ -145,9 +148,9 @@ class Layers(torch.nn.Module):
                         target[row : row + len(value)] = 0 if at else value
         return self
 
-    def explain(self, x: Tensor | None = None) -> str:
+    def explain(self, x: Steps | None = None) -> str:
         """Which path a call would take now, and why. Give an input to have its type and device count."""
-        like = self._like() if x is None else x
+        like = self._like() if x is None else data_of(x)
         return explain(self.cell, Step.of(self._steps[0]), like, cudnn.why_not_cudnn(self, like))
 
     def graph(self, layer: int = 0) -> Graph:
@@ -156,6 +159,11 @@ class Layers(torch.nn.Module):
 
     def cell_weights(self, layer: int = 0, reverse: bool = False) -> dict[str, Tensor]:
         """The weights of one layer and direction, under the names that the cell gives them."""
+        if (layer, reverse) not in self._passes():
+            raise ElmanError(
+                f"Expected a layer from 0 to {self.num_layers - 1}, and reverse only where bidirectional, "
+                f"but got layer={layer!r} and reverse={reverse!r}."
+            )
         return Step.of(self._steps[layer]).weights(self._weights(layer, reverse, self._like()))
 
     def _run(
@@ -219,25 +227,22 @@ class Layers(torch.nn.Module):
             parts = [self._parameter(name, layer, reverse) for name in names]
             # Times one, or the backward pass of the sum would hand both biases the very same tensor.
             others = [part * 1 for part in parts[1:]]
-            weights.append(sum(others, parts[0]) if parts else like.new_zeros(4 * self.hidden_size))
+            # Without biases, one tensor of zeros has rows enough for every gate's.
+            weights.append(sum(others, parts[0]) if parts else like.new_zeros(_MOST_GATES * self.hidden_size))
         return weights
 
     def _parameter(self, name: str, layer: int, reverse: bool) -> Tensor:
         return getattr(self, parameter_name(name, layer, reverse))
 
     def _passes(self) -> Iterator[tuple[int, bool]]:
-        return (
-            (layer, reverse)
-            for layer in range(self.num_layers)
-            for reverse in (False, True)[: self.directions]
-        )
+        return itertools.product(range(self.num_layers), (False, True)[: self.directions])
 
     def _like(self, x: Any = None) -> Tensor:
         """A tensor of the layer's type, on its device. A cell without weights follows its input."""
         for names in self._sums:
             if names:
                 return self._parameter(names[0], 0, False)
-        data = getattr(x, "data", None)
+        data = data_of(x)
         return data if isinstance(data, Tensor) and data.is_floating_point() else torch.empty(0)
 
     def _listed(self, state: Any) -> list[Any]:
@@ -261,17 +266,9 @@ class Layers(torch.nn.Module):
         raise NotImplementedError
 
     def _options_repr(self, **defaults: object) -> str:
-        shared = {
-            "dropout": 0,
-            "bidirectional": False,
-            "recurrent_dropout": 0,
-            "weight_drop": 0,
-            "zoneout": 0,
-        }
-        changed = (defaults | shared).items()
-        options = "".join(
-            f", {name}={getattr(self, name)!r}" for name, usual in changed if getattr(self, name) != usual
-        )
+        usual = defaults | {"dropout": 0, "bidirectional": False} | dict.fromkeys(_RATES, 0)
+        changed = [name for name, value in usual.items() if getattr(self, name) != value]
+        options = "".join(f", {name}={getattr(self, name)!r}" for name in changed)
         return f"{self.input_size}, {self.hidden_size}{options}"
 
 

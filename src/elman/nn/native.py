@@ -45,6 +45,7 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[li
         call.run(tape=tape.body)
         return outputs + finals, tape.tensor
 
+    # Keep only the states at the start of each segment. `backward` runs each again, with a tape.
     span = max(max(SEGMENT, weights) // (row * sequences.batch), int(sequences.steps**0.5))
     segments = -(-sequences.steps // span)
     tape = Tape.new(segments * sum(final.numel() for final in finals), span=span)
@@ -97,13 +98,7 @@ def backward(run: Run, needs: Needs, saved: Tensor, grads: Sequence[Tensor | Non
             call.run(job if segment else job | Job.COLLECT, steps, part.body)
             call.set_data(inputs, outputs, finals, finals)
             job = Job.RUN
-    return [
-        x_grad,
-        *[None] * (len(run.inputs) - 1),
-        *state_grads,
-        *weight_grads,
-        *unwanted,
-    ]
+    return [x_grad, *[None] * (len(run.inputs) - 1), *state_grads, *weight_grads, *unwanted]
 
 
 def tape_floats(run: Run, needs: Needs) -> int:

@@ -41,10 +41,8 @@ class Recurrent(Layers):
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        rates = {"dropout": dropout, "recurrent_dropout": recurrent_dropout, "weight_drop": weight_drop}
-        super().__init__(
-            cell, input_size, hidden_size, num_layers, bidirectional, True, rates | {"zoneout": zoneout}
-        )
+        rates = (dropout, recurrent_dropout, weight_drop, zoneout)
+        super().__init__(cell, input_size, hidden_size, num_layers, bidirectional, True, rates)
         for layer, reverse in self._passes():
             for name, shape in self.graph(layer).shapes.items():
                 weight = torch.nn.Parameter(torch.empty(shape, device=device, dtype=dtype))

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elman.graph.evaluate import ARITHMETIC, Table, evaluate
+from elman.nn.batch import packed_mask
 from elman.nn.step import Run
 
 
@@ -51,7 +52,7 @@ def on_padded(run: Run, loop: Callable[[Run, Tensor | None], list[Tensor]]) -> l
     """
     inputs, real, device = list(run.inputs), None, run.inputs[0].device
     if run.batch_sizes is not None:
-        real = torch.arange(run.states[0].shape[0]) < run.batch_sizes[:, None]
+        real = packed_mask(run.batch_sizes, run.states[0].shape[0])
         places = tuple(index.to(device) for index in real.nonzero(as_tuple=True))
         inputs = [x.new_zeros(*real.shape, x.shape[-1]).index_put(places, x) for x in inputs]
     elif not run.time_major:
@@ -69,9 +70,8 @@ def on_padded(run: Run, loop: Callable[[Run, Tensor | None], list[Tensor]]) -> l
         with torch.autocast("cpu", enabled=False):  # as in the compiled passes
             results = loop(run._replace(inputs=inputs, lengths=None, batch_sizes=None, time_major=True), real)
     else:
-        nothing = inputs[0].sum(-1, keepdim=True) + sum(
-            w.sum() for w in run.weights
-        )  # but on autograd's graph
+        # Empty, but made from the input and the weights, so that a backward pass reaches them.
+        nothing = inputs[0].sum(-1, keepdim=True) + sum(weight.sum() for weight in run.weights)
         results = [nothing.expand(0, B, width) for width in run.step.outputs.values()]
         results += [state.clone() for state in run.states]
     outputs, finals = results[: len(run.step.outputs)], results[len(run.step.outputs) :]
@@ -91,10 +91,8 @@ def _loop(run: Run, real: Tensor | None) -> list[Tensor]:
     carried = graph.dependents(graph.find("state").values())
     inputs = dict(zip(step.inputs, run.inputs, strict=True))
     hoisted = evaluate(graph, table, inputs, {}, weights, known=dict.fromkeys(carried, run.inputs[0]))
-    read = {arg for at in carried for arg in graph.nodes[at].args} | {
-        *graph.updates.values(),
-        *graph.outputs.values(),
-    }
+    read = {arg for at in carried for arg in graph.nodes[at].args}
+    read |= {*graph.updates.values(), *graph.outputs.values()}
     fixed = {at: value for at, value in enumerate(hoisted) if at not in carried}
     by_step = {at: value.unbind(0) for at, value in fixed.items() if at in read and value.dim() == 3}
 

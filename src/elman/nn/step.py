@@ -59,9 +59,7 @@ class Run(NamedTuple):
     """A step, and the tensors to run it on. Every back end returns the step's outputs, then its final states."""
 
     step: Step
-    inputs: Sequence[
-        Tensor
-    ]  # in the order of `step.inputs`: [B, T, width], [T, B, width] or packed [N, width]
+    inputs: Sequence[Tensor]  # as in `step.inputs`: [B, T, width], [T, B, width] or packed [N, width]
     states: Sequence[Tensor]  # [B, width]
     weights: Sequence[Tensor]
     lengths: Tensor | None  # int64 [B]

@@ -44,6 +44,12 @@ def accelerate(model: M) -> M:
         elif isinstance(module, tuple(_TWINS)):
             label = f"{name or 'The model'} ({type(module).__name__})"
             warnings.warn(f"{label} is left as it is: a subclass may compute something else.", stacklevel=2)
+    if any(isinstance(module, torch.nn.RNNCellBase) for module in model.modules()):
+        warnings.warn(
+            "RNNCell, LSTMCell and GRUCell are left as they are, since the loop over time is your own. "
+            "To compile that loop, write its step as an @elman.cell.",
+            stacklevel=2,
+        )
     for parent in list(model.modules()):
         for name, child in parent._modules.items():
             if child in twins:

@@ -14,7 +14,7 @@ from elman.kernels.buffers import borrow
 from elman.kernels.sequences import View
 
 HEADER = 16  # floats
-_CHANGED = "Expected the tape that the forward pass made, but it has been changed since."
+CHANGED = "Expected the tape that the forward pass made, but it has been changed since."
 
 
 class Tape:
@@ -27,7 +27,7 @@ class Tape:
     def __init__(self, tensor: Tensor) -> None:
         plain = tensor.dtype == torch.float32 and tensor.is_cpu and tensor.stride() == (1,)
         if not plain or tensor.shape[0] < HEADER or not tensor.data_ptr():
-            raise ShapeError(_CHANGED)
+            raise ShapeError(CHANGED)
         self.tensor, self._header = tensor, (ctypes.c_float * HEADER).from_address(tensor.data_ptr())
         self.body = View(tensor.data_ptr() + 4 * HEADER, (tensor.shape[0] - HEADER,), (1,), "float32")
 
@@ -44,7 +44,7 @@ class Tape:
     def groups_and_span(self) -> tuple[int, ...]:
         digits = self._header[:]
         if not all(0 <= digit < 256 and digit.is_integer() for digit in digits):
-            raise ShapeError(_CHANGED)
+            raise ShapeError(CHANGED)
         return struct.unpack("qq", bytes(map(int, digits)))
 
     def checkpoint(self, segment: int, like: Sequence[Tensor]) -> list[Tensor]:

@@ -13,6 +13,7 @@ from elman import cells
 from elman.graph.sizing import size
 from elman.graph.trace import Cell
 from elman.kernels.sequences import Sequences
+from elman.nn import torch_names
 from elman.nn.batch import Batch
 from elman.nn.gpu.launch import why_no_triton
 from elman.nn.paths import why_only_torch
@@ -25,14 +26,14 @@ if TYPE_CHECKING:
 class _Kind(NamedTuple):
     module: Callable[..., torch.nn.Module]
     function: Callable[..., tuple[Tensor, ...]]
-    gates: str  # the cell's names for them, in cuDNN's order
+    gates: tuple[str, ...]
 
 
 _KINDS = {
-    cells.rnn: _Kind(torch.nn.RNN, torch.rnn_tanh, "h"),
-    cells.relu_rnn: _Kind(torch.nn.RNN, torch.rnn_relu, "h"),
-    cells.lstm: _Kind(torch.nn.LSTM, torch.lstm, "ifgo"),
-    cells.gru: _Kind(torch.nn.GRU, torch.gru, "rzn"),
+    cells.rnn: _Kind(torch.nn.RNN, torch.rnn_tanh, torch_names.RNN_GATES),
+    cells.relu_rnn: _Kind(torch.nn.RNN, torch.rnn_relu, torch_names.RNN_GATES),
+    cells.lstm: _Kind(torch.nn.LSTM, torch.lstm, torch_names.LSTM_GATES),
+    cells.gru: _Kind(torch.nn.GRU, torch.gru, torch_names.GRU_GATES),
 }
 
 
@@ -65,14 +66,8 @@ def run_cudnn(layer: Layers, batch: Batch, initial: Sequence[Tensor]) -> tuple[T
     dropout, training = layer.dropout if layer.training else 0.0, layer.training or torch.is_grad_enabled()
     with torch.autocast(batch.x.device.type, enabled=False):
         weights = _flat_weights(layer, kind, batch.x)
-        common = (
-            states if len(states) > 1 else states[0],
-            weights,
-            True,
-            layer.num_layers,
-            dropout,
-            training,
-        )
+        hx = states if len(states) > 1 else states[0]
+        common = (hx, weights, True, layer.num_layers, dropout, training)
         if batch.batch_sizes is None:
             y, *finals = kind.function(batch.x, *common, layer.bidirectional, not batch.time_major)
         else:
@@ -113,20 +108,14 @@ def _flat_weights(layer: Layers, kind: _Kind, like: Tensor) -> list[Tensor]:
     return [parts[at].view(-1, *stack[0].shape[1:]) for at, stack in enumerate(stacks)]
 
 
-def _parameter_names(layer: Layers, gates: str) -> list[Sequence[str]]:
+def _parameter_names(layer: Layers, gates: Sequence[str]) -> list[Sequence[str]]:
     """For each of torch.nn's parameters, the layer's own that make it up. "" stands for a gate's worth of zeros."""
     own = {name for names in layer._sums for name in names}
-    projection = [[name] for name in ("weight_hr", "p_weight0") if name in own]
-    if "weight_ih" in own:
-        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-        return [*([name] if name in own else [""] * len(gates) for name in names), *projection]
-    # A gate whose two halves stay apart, as the GRU's candidate does, has two biases.
-    by_gate = [
-        (f"{gate}x_weight0", f"{gate}h_weight0", f"{gate}x_bias", f"{gate}h_bias")
-        if f"{gate}x_bias" in own
-        else (f"{gate}_weight0", f"{gate}_weight1", f"{gate}_bias", "")
-        for gate in gates
-    ]
+    projection = [[name] for name in (torch_names.PROJECTION, torch_names.CELL_PROJECTION) if name in own]
+    if own.intersection(torch_names.STACKED):
+        return [*([name] if name in own else [""] * len(gates) for name in torch_names.STACKED), *projection]
+    weights = (torch_names.gate_weights(gate, own) for gate in gates)
+    by_gate = [(ih, hh, bias, "" if second == bias else second) for ih, hh, bias, second in weights]
     return [*zip(*by_gate, strict=True), *projection]
 
 

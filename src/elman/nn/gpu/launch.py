@@ -34,12 +34,8 @@ def why_no_triton(device: torch.device) -> str | None:
 def function(source: str) -> Any:
     """The `kernel` that the source defines. Triton compiles it at its first launch, and caches that on disk."""
     name = f"<elman {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
-    linecache.cache[name] = (
-        len(source),
-        None,
-        source.splitlines(True),
-        name,
-    )  # Triton reads it with `inspect`
+    # Triton reads the source back with `inspect`.
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     scope: dict[str, Any] = {"__name__": "elman_kernel"}
     exec(compile(source, name, "exec"), scope)
     return scope["kernel"]

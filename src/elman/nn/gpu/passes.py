@@ -19,6 +19,7 @@ from elman.nn.gpu.memory import Layout, Memory
 from elman.nn.gpu.precision import OPERANDS, multiply
 from elman.nn.native import Needs, sequences_of
 from elman.nn.step import Run, Step
+from elman.nn.tape import CHANGED
 
 _ALIGN = 8  # floats, so that every table on the tape starts where wide loads can
 
@@ -39,11 +40,9 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = True) -> tuple[lis
     if run.lengths is not None and (run.lengths.is_cpu or not torch.cuda.is_current_stream_capturing()):
         sequences_of(run)
     tape = x.new_empty(tape_floats(run, needs) if needs else 0)
-    inputs, states = (
-        dict(zip(step.inputs, run.inputs, strict=True)),
-        zip(step.states, run.states, strict=True),
-    )
-    done = _Call(passes(step, needs)[0], run, tape).run(inputs, dict(states))
+    inputs = dict(zip(step.inputs, run.inputs, strict=True))
+    states = dict(zip(step.states, run.states, strict=True))
+    done = _Call(passes(step, needs)[0], run, tape).run(inputs, states)
     return [done.outputs[name] for name in step.outputs] + [done.finals[name] for name in step.states], tape
 
 
@@ -51,7 +50,7 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
     """The gradient of each of `run.tensors`, given each result's. Those that `needs` leaves out are None."""
     step, x = run.step, run.inputs[0]
     if tape.shape != (tape_floats(run, needs),) or tape.dtype != x.dtype or tape.device != x.device:
-        raise ShapeError("Expected the tape that the forward pass made, but it has been changed since.")
+        raise ShapeError(CHANGED)
     inputs = dict(zip(step.inputs, run.inputs, strict=True))
     for (name, width), grad in zip(step.outputs.items(), grads, strict=False):
         inputs[f"{name}'"] = x.new_zeros((*x.shape[:-1], width)) if grad is None else grad

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from elman.nn.batch import packed_mask
 from elman.nn.bridge import run_compiled
 from elman.nn.gpu.precision import wanted_precision, with_precision
 from elman.nn.native import sequences_of
@@ -29,7 +30,7 @@ def _run(run: Run, traced: bool) -> list[Tensor]:
         return run_compiled(run, traced)
     if not traced:
         sequences_of(run)
-    real = torch.arange(run.states[0].shape[0]) < run.batch_sizes[:, None]
+    real = packed_mask(run.batch_sizes, run.states[0].shape[0])
     places = real.flatten().nonzero()[:, 0].to(run.inputs[0].device)
     inputs = [
         x.new_zeros(real.numel(), x.shape[-1]).index_copy(0, places, x).unflatten(0, real.shape)
