@@ -48,3 +48,7 @@ def test_data_before_the_model_is_named(tmp_path, monkeypatch, capsys):
     (tmp_path / "a.txt").write_text("red fox")
     assert "elman eval b.elman a.txt" in command(capsys, "eval", "a.txt", "b.elman", status=2).err
     assert "comes first" not in command(capsys, "eval", "a.txt", "b.txt", status=2).err
+
+
+def test_data_after_valid_is_named(capsys):
+    assert "Put the data first" in command(capsys, "train", "text", "--valid", "a", "b", status=2).err

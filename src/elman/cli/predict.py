@@ -43,7 +43,8 @@ def command(
     ] = None,
     beam: BeamWidth = None,
     n_best: Annotated[
-        int | None, typer.Option(metavar="N", help="Print the N best outputs for each input, with scores.")
+        int | None,
+        typer.Option(metavar="N", help="Print the N best outputs or labels for each input, with scores."),
     ] = None,
     length_penalty: LengthPenalty = None,
     encoder: PictureEncoder = None,

@@ -10,6 +10,7 @@ import typer
 
 from elman.cli import usage
 from elman.cli.flags import DateFormat, Decimal
+from elman.errors import ElmanError
 from elman.tasks import TASKS, find_task
 
 Function = TypeVar("Function", bound=Callable[..., None])
@@ -122,6 +123,11 @@ class Command(usage.Command):
             elif flag == "--valid" and spread[-1] != flag:
                 spread.append(flag)
             spread.append(argument)
+        given, _, _ = self.make_parser(ctx).parse_args(list(spread))
+        if spread.count("--valid") > args.count("--valid") and not isinstance(given["data"], tuple | list):
+            raise ElmanError(
+                "--valid takes every file after it, which leaves none to train on. Put the data first."
+            )
         return super().parse_args(ctx, spread)
 
 
