@@ -52,7 +52,10 @@ def test_python_data():
     frame = pd.DataFrame({"target": targets, "source": sources})
     for data in (PAIRS, (sources, targets), frame, [frame.source, frame.target], io.StringIO(TSV)):
         assert pairs_of(data) == PAIRS
-    assert pairs_of(PAIRS[:2]) == PAIRS[:2]
+    for data in (PAIRS[:2], tuple(PAIRS[:2]), [*map(list, PAIRS[:2])], (sources[:2], targets[:2])):
+        assert pairs_of(data) == PAIRS[:2]
+    with pytest.raises(ElmanError, match=r"no file 'hello'.* in a list"):
+        read_sources("hello", "utf-8", None)
 
 
 def test_two_tables_are_joined_and_not_aligned(saved):

@@ -196,3 +196,13 @@ def test_only_a_json_list_may_pass_the_limit_on_a_line(monkeypatch):
     assert len(read(f"[{rows}]")) == 9
     with pytest.raises(ElmanError, match=r"line 1: .* over 20 characters"):
         read(f'{{"rows": [{rows}]}}')
+
+
+def test_a_small_file_cannot_imply_a_huge_table(monkeypatch):
+    with pytest.raises(ElmanError, match="over 134,217,728 values would be missing"):
+        read("".join(f'{{"key {at}": 1}}\n' for at in range(12_000)))
+    monkeypatch.setattr("elman.formats.table.MAX_COLUMNS", 2)
+    assert len(read("1,2\n")) == 1
+    for text in ("1,2,3\n", '{"a": 1, "b": 2, "c": 3}'):
+        with pytest.raises(ElmanError, match="may have 2 columns"):
+            read(text)

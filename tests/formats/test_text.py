@@ -71,8 +71,9 @@ def test_other_mistakes_are_named(tmp_path):
         read_text(tmp_path / "absent.txt")
     with pytest.raises(ElmanError, match="not 'klingon'"):
         read_text(write(tmp_path / "a.txt", b"text"), "klingon")
-    with pytest.raises(ElmanError, match="StringIO"):
-        read_text("To be,\nor not")
+    for text in ("To be,\nor/not", "To be"):
+        with pytest.raises(ElmanError, match="StringIO"):
+            read_text(text)
     with pytest.raises(ElmanError, match="got a bytes"):
         read_text(b"a.txt")
     with pytest.raises(ElmanError, match="got none"):

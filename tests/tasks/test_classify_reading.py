@@ -127,6 +127,7 @@ def test_inputs_and_labels_may_come_apart_or_zipped():
     assert (
         pairs(read((list(texts), np.array(labels)))) == pairs(read(zip(texts, labels, strict=True))) == PAIRS
     )
+    assert pairs(read((list(texts[:2]), list(labels[:2])))) == pairs(read(PAIRS[:2])) == PAIRS[:2]
     assert read((np.ones((4, 9, 2)), [0, 1, 0, 1])).channels == 2
     with pytest.raises(elman.ElmanError, match="each of 4 inputs, but got 3"):
         read((texts, labels[:3]))

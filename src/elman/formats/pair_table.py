@@ -11,7 +11,7 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.formats.sources import Source, each_source, is_file, is_folder, name_of, suffix
-from elman.formats.table import TEXT, Table, list_columns
+from elman.formats.table import TEXT, Table, check_width, list_columns
 from elman.formats.table_json import JSON
 from elman.formats.table_kinds import is_converted, table_dialect, table_text
 from elman.formats.table_layout import Record, records, usual_width
@@ -95,6 +95,7 @@ def _read_file(file: Source, encoding: str, wanted: Columns, loose: bool) -> Tab
     dialect = table_dialect(text, name)
     rows = list(records(text, dialect, name, strict=not loose))
     width = usual_width([cells for _, cells in rows if len(cells) > 1])
+    check_width(width, name)
     top = _header_row(rows, wanted, width)
     heading = [] if top is None else [cell.strip() for cell in rows[top][1]]
     if top:

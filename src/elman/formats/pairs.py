@@ -9,7 +9,7 @@ from typing import Any
 
 from elman.errors import ElmanError
 from elman.formats.pair_table import Columns, choose_columns, pair_table, source_cells
-from elman.formats.sources import Source, is_file, is_folder, name_of, reopened
+from elman.formats.sources import Source, check_not_text, come_apart, is_file, is_folder, name_of, reopened
 from elman.formats.table_kinds import named_as_table, table_text
 
 log = logging.getLogger("elman")
@@ -34,7 +34,7 @@ def read_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True
         if insist and (wanted.source or wanted.target) and len(several) == 2:
             raise ElmanError("--inputs and --target name a table's columns, but these are two aligned files.")
         return _read_aligned(several, encoding)
-    if len(several) == 2 and all(_is_column(one) for one in several) and set(map(len, several)) != {2}:
+    if len(several) == 2 and all(_is_column(one) for one in several) and come_apart(data):
         return _aligned(_texts(several[0]), _texts(several[1]), "the first list", "the second list")
     table = pair_table(data, encoding, wanted)
     columns = choose_columns(table, wanted, insist)
@@ -51,6 +51,7 @@ def read_sources(data: Any, encoding: str, trained: Columns | None) -> list[str]
         if (cells := source_cells(table, trained)) is None:
             cells = table.texts(choose_columns(table, Columns(), insist=False).source).tolist()
         return cells
+    check_not_text(data)
     lines = read_lines(data, encoding)
     if named_as_table(data) or (trained and _tabbed(lines)):
         table = pair_table(reopened("\n".join(lines), data), encoding, trained or Columns(), loose=True)

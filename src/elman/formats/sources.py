@@ -57,9 +57,16 @@ def files_under(folder: Path) -> list[Path]:
     ]
 
 
-def check_not_text(given: str) -> None:
-    """Refuses a sentence that was given for a path."""
-    if " " in given and os.sep not in given and not os.path.exists(given):
-        raise ElmanError(
-            f"There is no file {given!r:.60}. If that is the text itself, put it in a file or, in Python, in a list."
-        )
+def come_apart(data: Any) -> bool:
+    """Whether two sequences are (inputs, answers). Where each has two items, they may be two pairs instead."""
+    if set(map(len, data)) != {2}:
+        return True
+    return isinstance(data, tuple) and not any(isinstance(one, tuple) for one in data)
+
+
+def check_not_text(given: object, advice: str = "put it in a list") -> None:
+    """Refuses a text that was given for a path."""
+    if not isinstance(given, str) or os.path.exists(given):
+        return
+    if "\n" in given or len(given) > 255 or (os.sep not in given and (" " in given or not suffix(given))):
+        raise ElmanError(f"There is no file {given!r:.60}. If that is the text itself, {advice}.")

@@ -14,6 +14,7 @@ from elman.errors import ElmanError
 from elman.formats.table_numbers import MISSING, BadCell, check_range, read_number, read_numbers, shown_mark
 
 TEXT = np.dtypes.StringDType()  # 16 bytes a short cell, where a Python string takes 60
+MAX_COLUMNS = 1_000_000
 _SAMPLE = 500
 
 
@@ -111,6 +112,13 @@ class Table:
             raise ElmanError(
                 f"{self.place(bad.row)}: the column {name!r:.80} holds {cell!r:.60}, {bad.problem}."
             ) from None
+
+
+def check_width(width: int, source: str) -> None:
+    if width > MAX_COLUMNS:
+        raise ElmanError(
+            f"A table may have {MAX_COLUMNS:,} columns, but {source} has more. Check that this is the file you meant."
+        )
 
 
 def list_columns(names: Sequence[str], most: int = 20) -> str:

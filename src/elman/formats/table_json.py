@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from elman.errors import ElmanError
-from elman.formats.table import TEXT, Table
+from elman.formats.table import TEXT, Table, check_width
+from elman.formats.table_numbers import MAX_UNWRITTEN
 
 log = logging.getLogger("elman")
 # Numbers stay as written: a label 1.10 is not the label 1.1.
@@ -34,6 +35,7 @@ def read_json(text: str, source: str) -> Table:
     listed = text.lstrip()[0] == "["
     columns: dict[str, list[str]] = {}
     lines: list[int] = []
+    written = 0
     for line, part in enumerate([text] if listed else text.split("\n"), 1):
         for row in _objects(part, source, line):
             for name, cell in row.items():
@@ -41,6 +43,13 @@ def read_json(text: str, source: str) -> Table:
                 cells += [""] * (len(lines) - len(cells))
                 cells.append(text_of(cell))
             lines.append(len(lines) + 1 if listed else line)
+            written += len(row)
+            if len(lines) * len(columns) - written > MAX_UNWRITTEN:
+                raise ElmanError(
+                    f"The objects in {source} differ so much that over {MAX_UNWRITTEN:,} values would be missing, "
+                    "the limit. Give every object the same keys."
+                )
+    check_width(len(columns), source)
     padded = {
         name: _column(cells + [""] * (len(lines) - len(cells)), name, source)
         for name, cells in columns.items()

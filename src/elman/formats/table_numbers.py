@@ -16,6 +16,7 @@ MISSING = frozenset(
     ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", *_DASHES]
 )
 LARGEST = 1e30  # leaves float32 room to compute in
+MAX_UNWRITTEN = 1 << 27  # missing values that a file implies, as where one channel is longer than the rest
 _CURRENCY = "$\u20ac\u00a3\u00a5\u20b9"
 # A currency, a per cent sign, or a blank or an apostrophe between thousands.
 _DRESS = re.compile(

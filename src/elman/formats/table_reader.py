@@ -12,7 +12,7 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.formats.sources import Source, each_source, is_file, is_folder, name_of
-from elman.formats.table import TEXT, Table, list_columns
+from elman.formats.table import TEXT, Table, check_width, list_columns
 from elman.formats.table_json import is_json, read_json
 from elman.formats.table_kinds import is_converted, table_dialect, table_text
 from elman.formats.table_layout import SAMPLE_ROWS, Layout, Record, records
@@ -61,6 +61,7 @@ def _read_file(path: Source, encoding: str, header: bool | None, names: Sequence
     top = list(islice(rows, SAMPLE_ROWS))
     if not top:
         raise ElmanError(f"Expected rows of data in {source}, but it has none.")
+    check_width(max(len(cells) for _, cells in top), source)
     layout = Layout([cells for _, cells in top], header, names)
     heading = [] if layout.header is None else top[layout.header][1]
     _note_skipped(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TextIO, cast
 
 from elman.errors import ElmanError
-from elman.formats.sources import Source, files_under, is_file, is_folder, is_path, name_of
+from elman.formats.sources import Source, check_not_text, files_under, is_file, is_folder, is_path, name_of
 
 log = logging.getLogger("elman")
 MAX_LINE = 1 << 26  # characters, where a line is a row or an example
@@ -90,6 +90,7 @@ def _texts(sources: Source | Sequence[Source], encoding: str) -> Iterator[Iterat
     for source in sources if isinstance(sources, list | tuple) else [sources]:
         if not is_file(source):
             raise ElmanError(f"Expected a path or an open text file, but got a {type(source).__name__}.")
+        check_not_text(source, "pass io.StringIO(text)")
         if is_path(source):
             paths = _text_files(Path(source), encoding) if is_folder(source) else [Path(source)]
             yield from (_read_file(path, encoding) for path in paths)
@@ -124,8 +125,6 @@ def _read_file(path: Path, encoding: str) -> Iterator[str]:
             with io.TextIOWrapper(raw, codec, "surrogateescape", newline="") as file:
                 yield from _wholly_decoded(_pieces(file, str(path)), path, encoding)
     except OSError as error:
-        if "\n" in str(path) or len(str(path)) > 255:
-            raise ElmanError("Expected a path, but this looks like text. Pass io.StringIO(text).") from error
         raise ElmanError(f"Cannot read {path}: {error.strerror}.") from error
 
 

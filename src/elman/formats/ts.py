@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from elman.errors import ElmanError
 from elman.formats.sources import Source, name_of
-from elman.formats.table_numbers import LARGEST
+from elman.formats.table_numbers import LARGEST, MAX_UNWRITTEN
 from elman.formats.text import read_records
 from elman.wording import counted
 
@@ -21,7 +21,6 @@ Header = dict[str, list[str]]  # the words after each @key, which is in lower ca
 Channel = tuple[slice | list[int], list[float]]  # its rows in the series, and its values
 _PAIR = re.compile(r"\(([^()]*),([^(),]*)\)")
 _CHANNEL = re.compile(r":((?:\([^()]*\)|[^:])*+)")  # a time of day has colons too
-MAX_UNWRITTEN = 1 << 27  # missing values that a file implies, as where one channel is longer than the rest
 
 
 def read_ts(path: Source, encoding: str = "utf-8") -> tuple[list[Series], list[str] | None]:

@@ -56,7 +56,10 @@ def _read(path: FilePath) -> Rows:
         with sheets[0]._get_source() as part:
             xml = part.read()
     if len(sheets) > 1:
-        log.warning(f"{path} has {len(sheets)} sheets, and only the first is read: {sheets[0].title!r:.80}.")
+        log.warning(
+            f"{path} has {len(sheets)} sheets, and only the first is read: {sheets[0].title!r:.80}. "
+            "To use another, move it to the front."
+        )
     if uncomputed := _UNCOMPUTED.search(xml):
         log.warning(
             f"{path} has formulas without values, as in {uncomputed[1].decode()}, and those cells are read as "

@@ -5,9 +5,8 @@ from __future__ import annotations
 from torch import Tensor, nn
 
 from elman.bundle.stack import Layer
-from elman.errors import CellError
 from elman.models.arrays import to_linear
-from elman.models.backbone import build_rival, count_weights, to_layers
+from elman.models.backbone import accepts, build_rival, to_layers
 from elman.models.dropout import Dropout
 from elman.models.rivals import Core, Rival
 from elman.models.shape import Shape
@@ -29,9 +28,9 @@ class Encoder(nn.Module):
             self.output_size = shape.hidden
             return
         for _ in range(shape.layers):
-            try:
-                count_weights(cell, input_size, Shape(shape.hidden, 1))
-            except CellError:  # the cell meets its input element-wise, so the two must be as wide
+            if not accepts(
+                cell, input_size, Shape(shape.hidden, 1)
+            ):  # it needs an input as wide as its state
                 self.layers.append(nn.Linear(input_size, shape.hidden))
                 input_size = shape.hidden
             layer = Recurrent(cell, input_size, shape.hidden, bidirectional=True)

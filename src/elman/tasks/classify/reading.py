@@ -14,7 +14,7 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.formats.class_folders import check_not_parts, class_files
-from elman.formats.sources import check_not_text, is_file, is_folder, is_path, reopened, suffix
+from elman.formats.sources import check_not_text, come_apart, is_file, is_folder, is_path, reopened, suffix
 from elman.formats.table import Table, list_columns
 from elman.formats.table_kinds import named_as_table
 from elman.formats.table_layout import NO_DELIMITER, find_dialect
@@ -67,7 +67,7 @@ class Reader:
 
     def unlabelled(self, data: Any, channels: int) -> Examples:
         """From a path, a DataFrame, or a list of texts or of series. `channels` is 0 for a model of texts."""
-        if isinstance(data, str) and not channels:
+        if not channels:
             check_not_text(data)
         if suffix(data) == ".ts":
             return self._ts(data)
@@ -156,10 +156,10 @@ def _items(data: Any) -> Sequence[Any]:
     if not isinstance(data, list | tuple):
         return [data]
     listed = all(
-        np.iterable(one) and not (is_file(one) or isinstance(one, Mapping) or hasattr(one, "columns"))
+        hasattr(one, "__len__") and not (is_file(one) or isinstance(one, Mapping) or hasattr(one, "columns"))
         for one in data
     )
-    if len(data) == 2 and listed and len(data[0]) > 2:
+    if len(data) == 2 and listed and come_apart(data):
         if len(data[0]) != len(data[1]):
             raise ElmanError(
                 f"Expected a label for each of {len(data[0]):,} inputs, but got {len(data[1]):,}."

@@ -34,8 +34,7 @@ def tagged_sentences(data: Any, encoding: str, target: str | None) -> list[Sente
 
 def untagged_sentences(data: Any, encoding: str, target: str | None, tags: Collection[str]) -> list[Sentence]:
     """From a file, a DataFrame, or a list in which each sentence is a string or a list of words."""
-    if isinstance(data, str):
-        check_not_text(data)
+    check_not_text(data)
     if is_table(data, encoding):
         return _from_table(data, encoding)
     if is_file(data):
