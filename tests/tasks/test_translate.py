@@ -45,6 +45,7 @@ def test_it_learns_and_beats_the_baselines(model):
     assert figures["baseline"]["name"] == "token for token"
     facts = model.info()
     assert (facts["source_tokens"], facts["tokens"], facts["attention"]) == ("char", "word", "dot")
+    assert (facts["encoder_layers"], facts["output_size"]) == (1, len(model.vocabulary))
 
 
 def test_the_figures_are_those_of_the_predictions_and_add_up_by_length(model):

@@ -84,6 +84,11 @@ def test_generating_takes_whole_numbers(subwords, option):
         subwords.generate(**option)
 
 
+def test_a_prompt_is_one_string(subwords):
+    with pytest.raises(ElmanError, match="one string, not a list"):
+        subwords.generate(["a", "b"])
+
+
 def test_fine_tuning_says_where_it_starts_from(origin):
     job = text.prepare(
         io.StringIO(FOX * 20), text.OPTIONS(init=origin, valid=io.StringIO(FOX), steps=1), math.inf

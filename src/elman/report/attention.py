@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from elman.tasks.translate.translator import AttentionMap
 
 log = logging.getLogger("elman")
-_CELL = 0.24  # inches
+_CELL, _WIDEST = 0.19, 20  # inches
 _MOST_LABELS = 60
 
 
@@ -35,18 +35,19 @@ def drawing(path: str | os.PathLike[str]) -> Callable[[list[AttentionMap]], None
 
 
 def _figure(maps: list[AttentionMap]) -> Any:
-    from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.colors import LinearSegmentedColormap, PowerNorm
     from matplotlib.figure import Figure
 
-    across = 1 if len(maps) == 1 else 2 if len(maps) in (2, 4) else 3
-    down = math.ceil(len(maps) / across)
     rows, columns = (min(_MOST_LABELS, max(one.weights.shape[axis] for one in maps)) for axis in (0, 1))
-    size = 1 + across * (1.3 + _CELL * max(columns, 6)), down * (1.5 + _CELL * max(rows, 6))
-    figure = Figure(size, dpi=120, layout="constrained")
+    width, height = 1.3 + _CELL * max(columns, 8), 1.5 + _CELL * max(rows, 8)
+    down = math.ceil(len(maps) / min(3, max(1, _WIDEST // width)))
+    across = math.ceil(len(maps) / down)
+    figure = Figure((1 + across * width, down * height), dpi=120, layout="constrained")
     shades = LinearSegmentedColormap.from_list("attention", ["white", COLOURS[0], "#04243d"])
+    scale = PowerNorm(0.6, 0, 1)  # a long line spreads its attention thinly
     for at, one in enumerate(maps):
         axes = figure.add_subplot(down, across, at + 1)
-        image = axes.imshow(one.weights, cmap=shades, vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+        image = axes.imshow(one.weights, cmap=shades, norm=scale, aspect="auto", interpolation="nearest")
         upright = max(map(len, one.source[:-1]), default=0) <= 2
         axes.set_xticks(*_ticks(one.source), rotation=0 if upright else 90)
         axes.set_yticks(*_ticks(one.output))
@@ -58,5 +59,9 @@ def _figure(maps: list[AttentionMap]) -> Any:
 
 
 def _ticks(tokens: list[str]) -> tuple[range, list[str]]:
+    if any(
+        len(token) > 1 and token[0] == " " for token in tokens
+    ):  # subwords: a hyphen marks a word's later ones
+        tokens = [tokens[0], *("-" + token if token[:1].isalnum() else token for token in tokens[1:])]
     places = range(0, len(tokens), math.ceil(len(tokens) / _MOST_LABELS))
     return places, ["".join(filter(str.isprintable, tokens[at]))[:20] for at in places]

@@ -61,7 +61,7 @@ class _Lines(Progress):
     def update(self, status: Status, sample: Callable[[], str]) -> None:
         if status.spent == 1 or time.monotonic() - self._shown > max(10, status.seconds / 10):
             text = sample()
-            self.say(f"{status}  {text[:60]!r}" if text else str(status))
+            self.say(f"{status}  {text[-60:]!r}" if text else str(status))
             self._shown = time.monotonic()
 
 

@@ -28,7 +28,10 @@ class TextOptions(Options):
             object.__setattr__(self, "cell", Options.cell if self.cell is None else self.cell)
             object.__setattr__(self, "tokens", "char" if self.tokens is None else self.tokens)
         elif not isinstance(self.init, str | os.PathLike):
-            raise ElmanError(f"--init must be the path of a model file, not a {type(self.init).__name__}.")
+            raise ElmanError(
+                f"--init must be the path of a model file, not a {type(self.init).__name__}. "
+                "If you hold the model, save it first."
+            )
         super().__post_init__()
         if self.tokens is not None:
             check_kind(self.tokens)

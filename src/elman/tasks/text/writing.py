@@ -41,6 +41,8 @@ def write(
         raise ElmanError(
             "--beam searches for the likeliest text, and --top-k and --top-p draw one. Give either."
         )
+    if not isinstance(prompt, str):
+        raise ElmanError(f"The prompt must be one string, not a {type(prompt).__name__}.")
     prompt = plain_line_ends(prompt)
     if unseen := vocabulary.unseen(prompt):
         log.warning(vocabulary.describe_unseen(unseen, "The prompt"))

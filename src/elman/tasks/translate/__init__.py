@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from elman.bundle.file import Bundle
-from elman.bundle.parts import setting
+from elman.bundle.parts import network, setting
 from elman.decoding.beam import Beam
 from elman.encoding.side import tidy
 from elman.errors import ElmanError
@@ -64,14 +64,17 @@ def details(figures: dict[str, Any]) -> list[list[Any]]:
 
 def facts(bundle: Bundle) -> dict[str, Any]:
     joints = sum(array.size for name, array in bundle.arrays.items() if name.startswith("decoder."))
+    layers = sum(stack.parameter_count for stack in (bundle.stack, *bundle.stacks.values()))
+    tokens = len(setting(bundle, "source.vocabulary", list[str], any_text=True))
     return {
         "layers": 1 + sum(name.startswith("decoder.") for name in bundle.stacks),
+        "encoder_layers": network(bundle, "encoder", tokens=tokens).backbone_facts()["layers"],
         "bidirectional": True,
-        "parameters": joints
-        + sum(stack.parameter_count for stack in (bundle.stack, *bundle.stacks.values())),
+        "output_size": len(bundle.vocabulary or ()),
+        "parameters": joints + layers,
         "attention": "dot" if setting(bundle, "decoder.condition", str) == "attend" else "none",
         "source_tokens": setting(bundle, "source.tokens", str),
-        "source_vocabulary_size": len(setting(bundle, "source.vocabulary", list[str], any_text=True)),
+        "source_vocabulary_size": tokens,
     }
 
 
