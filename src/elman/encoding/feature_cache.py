@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import secrets
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from elman.errors import ElmanError
-from elman.kernels.cache import cache_folder
+from elman.kernels.cache import cache_folder, store
 
 _VERSION = 1  # of how a picture becomes features
 
@@ -45,15 +44,8 @@ class FeatureCache:
 
     def put(self, key: str, features: np.ndarray) -> None:
         """Raises OSError if the cache cannot be written."""
-        path, data = self._path(key), features.astype("<f2").tobytes()
-        self.folder.parents[1].mkdir(parents=True, exist_ok=True, mode=0o700)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
-        try:
-            partial.write_bytes(_checksum(key, data) + data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        data = features.astype("<f2").tobytes()
+        store(self._path(key), _checksum(key, data) + data)
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key[2:]}.f16"
