@@ -53,7 +53,8 @@ def test_it_comes_near_the_noise_and_its_intervals_hold(shop):
     assert figures["count"] == 600 - 2
     assert 0.75 < figures["mae"] < 1.15  # the noise alone gives 0.8
     assert figures["quantiles"] == pytest.approx({"0.1": 0.1, "0.5": 0.5, "0.9": 0.9}, abs=0.08)
-    assert shop.info()["season"] == 7
+    facts = shop.info()
+    assert (facts["season"], facts["frequency"], facts["quantiles"]) == (7, "day", [0.1, 0.9])
 
 
 def test_the_backtest_is_what_predict_gives_from_each_row(shop):

@@ -96,6 +96,13 @@ def test_a_target_measured_now_and_then():
     assert elman.train("regress", frame, target="level", **QUICK).training["figures"]["count"] == 3
 
 
+def test_the_baseline_learns_nothing_from_the_gaps_of_one_target():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 2)), columns=["a", "b"])
+    frame = frame.assign(y=frame.a, z=frame.b[::5], early=frame.b[:100])
+    baseline = elman.train("regress", frame, target="y,z,early", **QUICK).training["figures"]["baseline"]
+    assert baseline["targets"]["z"]["rmse"] < 0.01
+
+
 def test_mistakes(model):
     with pytest.raises(ElmanError, match=r"--target.*'rain'"):
         elman.train("regress", tank(50), **QUICK)

@@ -126,7 +126,7 @@ def test_many_streams_are_each_their_own(name):
         lambda: streams.reset(2),
         lambda: model.streams(0),
     ):
-        with pytest.raises(ElmanError, match="streams"):
+        with pytest.raises(ElmanError, match="Expected .*stream"):
             mistake()
 
 
@@ -155,6 +155,42 @@ def test_dates_in_doubt_take_the_option_that_the_message_names():
     with pytest.raises(BadRow, match="--date-format day-first"):
         answers(watcher(model), lines)
     assert answers(watcher(model, date_format="day-first"), lines)[0]["times"][0] == "2024-01-03"
+
+
+def test_rows_without_a_header_are_read_as_predict_reads_them(shop):
+    model = elman.train(
+        "regress", shop[0][["rain", "price", "sold"]], target="sold", inputs="price,rain", **QUICK
+    )
+    lines = ["1.5,-2.5\n", "0.5,3.5\n"]
+    streamed = answers(watcher(model), lines)
+    assert streamed[0]["input"] == {"rain": 1.5, "price": -2.5}
+    expected = model.predict(io.StringIO("".join(lines))).sold
+    assert_allclose([answer["output"]["sold"] for answer in streamed], expected, rtol=1e-6)
+
+
+def test_a_data_frame_without_names_is_read_as_predict_reads_it():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)))
+    model = elman.train("regress", frame, target=3, **QUICK)
+    assert_allclose(model.stream().feed(frame), model.predict(frame), rtol=1e-6)
+    assert_allclose(model.streams(1).step(frame[:1]), model.predict(frame)[:1], rtol=1e-6)
+
+
+def test_names_and_truth_values_may_be_in_any_case(shop):
+    frame = shop[0][["sold", "rain"]].assign(wet=lambda rows: rows.rain > 0)
+    model = elman.train("regress", frame, target="sold", **QUICK)
+    usual, other = model.stream(), model.stream()
+    expected = usual.step({"sold": 1, "rain": 2, "wet": True})
+    assert_array_equal(other.step({"Sold": 1, "RAIN": 2, "wet": "true"}), expected)
+    assert other.surprise == usual.surprise is not None
+
+
+def test_a_stream_says_once_that_its_history_is_short_and_writes_midnight_as_a_time(shop, caplog):
+    frame = shop[0][["sold"]].assign(at=pd.date_range("2024-01-01", periods=60, freq="h"))
+    model = elman.train("forecast", frame, horizon=1, window=10, **QUICK)
+    assert answers(watcher(model), csv(frame[:24]))[-1]["times"] == ["2024-01-02 00:00:00"]
+    assert caplog.text.count("The model reads the last 10 rows") == 1
+    with pytest.raises(ElmanError, match="rows to skip"):
+        model.stream().skip(-1)
 
 
 @pytest.mark.parametrize("cell", ["transformer", "feedforward"])

@@ -63,9 +63,10 @@ def _summary(scores: list[dict[str, Any]]) -> dict[str, Any]:
         return {name: float(np.mean([row[name] for row in rows])) for name in names}
 
     baselines = [fold["baseline"] for fold in scores]
+    best = " or ".join(dict.fromkeys(baseline["name"] for baseline in baselines))  # each fold has its own
     return means(scores) | {
         "count": sum(fold["count"] for fold in scores),
         "unit": scores[0]["unit"],
-        "baseline": {"name": baselines[0]["name"], **means(baselines)},
+        "baseline": {"name": best, **means(baselines)},
         "each": [means([fold]) for fold in scores],
     }

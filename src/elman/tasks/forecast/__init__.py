@@ -17,16 +17,15 @@ from elman.models.running import runtime_for
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import MAX_HORIZON, Forecaster
 from elman.tasks.forecast.forecaster import RANKED_BY as RANKED_BY
-from elman.tasks.forecast.future import Chart, Future
 from elman.tasks.forecast.origins import scoring_origins
-from elman.tasks.forecast.planning import PlanWatcher
+from elman.tasks.forecast.prediction import Chart, Prediction
 from elman.tasks.forecast.streaming import ForecastStream
-from elman.tasks.series.folds import SeriesOptions
+from elman.tasks.forecast.watcher import ForecastWatcher, PlanWatcher
+from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details as details
-from elman.tasks.series.seen import first_to_score
-from elman.tasks.series.streams import TableStreams
-from elman.tasks.series.watching import TableWatcher
+from elman.tasks.series.seen_rows import first_to_score
+from elman.tasks.series.stream import TableStreams
 from elman.training.job import Job
 from elman.training.table_options import Names
 
@@ -80,7 +79,7 @@ def evaluate(
     """A backtest: a forecast from every row that has a whole horizon after it."""
     forecaster = Forecaster.of(bundle)
     series = forecaster.read(data, encoding, decimal, date_format)
-    firsts = first_to_score(series.line, series.actual, bundle.settings["seen"], forecaster.geometry.horizon)
+    firsts = first_to_score(series, bundle.settings["seen"], forecaster.geometry.horizon)
     origins = scoring_origins(series, forecaster.geometry, firsts)
     return forecaster.backtest(runtime_for(bundle.stack), bundle.arrays["ridge"], series, origins)
 
@@ -98,10 +97,10 @@ def predict(
     """A DataFrame of the rows that follow each series' last target."""
     forecaster = Forecaster.of(bundle)
     series = forecaster.read(data, encoding, decimal, date_format)
-    future = Future(forecaster, runtime, series, bundle.settings["quantiles"])
+    prediction = Prediction(forecaster, runtime, series, bundle.settings["quantiles"])
     if plot:
-        plot(future.charts())
-    return future.frame()
+        plot(prediction.charts())
+    return prediction.frame()
 
 
 predict_text = as_csv(predict)
@@ -117,15 +116,24 @@ def streams(bundle: Bundle, runtime: Runtime, count: int) -> TableStreams:
 
 def watcher(
     bundle: Bundle, runtime: Runtime, *, decimal: str | None = None, date_format: str | None = None
-) -> TableWatcher:
+) -> ForecastWatcher:
     first = stream(bundle, runtime)
-    if first.columns.known:
-        return PlanWatcher(first, decimal, date_format)
-    return TableWatcher(first, decimal, first.forecaster.frequency, date_format)
+    return (PlanWatcher if first.columns.known else ForecastWatcher)(first, decimal, date_format)
 
 
 def facts(bundle: Bundle) -> dict[str, Any]:
     forecaster = Forecaster.of(bundle)
-    columns = {name: getattr(forecaster.columns, name) for name in ("targets", "inputs", "known")}
-    sizes = {name: getattr(forecaster.geometry, name) for name in ("horizon", "season", "lookback")}
-    return {name: names for name, names in columns.items() if names} | sizes
+    columns, geometry = forecaster.columns, forecaster.geometry
+    found = {
+        "targets": columns.targets,
+        "inputs": columns.inputs,
+        "known": columns.known,
+        "id": columns.id,
+        "time": columns.time,
+        "frequency": forecaster.frequency.noun if columns.time else None,
+        "horizon": geometry.horizon,
+        "quantiles": bundle.settings["quantiles"],
+        "season": geometry.season,
+        "lookback": geometry.lookback,
+    }
+    return {name: value for name, value in found.items() if value}

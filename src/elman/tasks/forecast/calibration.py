@@ -7,7 +7,7 @@ import numpy as np
 from elman.encoding.series import Rows
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import Data
-from elman.tasks.forecast.windows import Geometry
+from elman.tasks.forecast.geometry import Geometry
 
 _WIDEST = 4.0
 _HALF_TRUST = 30  # values held out; with so few, a width moves only halfway from 1

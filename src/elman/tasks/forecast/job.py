@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -26,8 +26,10 @@ from elman.tasks.forecast.calibration import fit_widths
 from elman.tasks.forecast.forecaster import Data
 from elman.tasks.forecast.split import Split
 from elman.tasks.forecast.windows import Windows
+from elman.tasks.series.folds import Fold, fold_in_time
 from elman.tasks.series.job import SeriesJob
 from elman.tasks.series.reading import Reading
+from elman.tasks.series.recorded import is_past
 from elman.training.budget import Budget
 from elman.training.job import Plan
 from elman.training.ranks import ranks
@@ -47,31 +49,29 @@ class ForecastJob(SeriesJob):
     def __init__(self, reading: Reading, options: ForecastOptions, deadline: float) -> None:
         super().__init__(reading, options, deadline)
         split = self.split = Split(reading, options)
-        self.lines, self.geometry = split.lines, split.forecaster.geometry
-        geometry, columns = self.geometry, split.forecaster.columns
-        targets = len(columns.targets)
+        self.table_lines, self.split_lines = split.table_lines, split.lines
+        geometry = self.geometry = split.forecaster.geometry
+        targets = len(split.forecaster.columns.targets)
         self.ridge = fit_ridge(
             self._ridge_examples(split.train, thinned(split.origins, _RIDGE_WINDOWS // targets)),
             self._ridge_examples(split.valid, split.valid_origins),
         )[0]
         examples = len(split.origins) * targets
         self.batch = min(options.batch or 64, examples)
-        # With other columns to read, mirroring was measured to do harm.
-        may_mirror = examples <= _MOST_MIRRORED and not (columns.inputs or columns.known)
-        repeats = _MIRRORED_REPEATS if may_mirror else _REPEATS
-        epochs = options.epochs or max(
-            min(_EPOCHS, max(1, repeats / geometry.horizon)), _MIN_STEPS * self.batch / examples
-        )
-        steps = options.steps or math.ceil(epochs * examples / self.batch)
-        self.mirrors = may_mirror and steps * self.batch * geometry.horizon > _REPEATS * examples
+        steps, self.mirrors = self._steps_and_mirroring(examples)
 
         _, T, D = split.train.windows(geometry, split.origins[:1], np.zeros(1, np.int64)).steps().shape
         self.cell = spanning(self.cell, T)
-        sizes = D + 1, geometry.segment * len(geometry.levels)
-        self._build(sizes, 0.6 * math.sqrt(examples), 0.25, steps, deadline)
-        checks = 20 if len(split.valid_origins) * targets < 500 else 10
+        inputs, outputs = D + 1, geometry.segment * len(geometry.levels)  # one more, for the mirror's mark
+        self._build(inputs, outputs, widest=0.6 * math.sqrt(examples), dropout=0.25, steps=steps)
         self.plan = Plan(
-            Budget(steps, deadline), self._rate(0.003), 0.1, checks, "windows", self.batch, examples
+            Budget(steps, deadline),
+            learning_rate=self._rate(0.003),
+            weight_decay=0.1,
+            checks=20 if len(split.valid_origins) * targets < 500 else 10,
+            unit="windows",
+            units_a_step=self.batch,
+            units_an_epoch=examples,
         )
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:
@@ -101,18 +101,36 @@ class ForecastJob(SeriesJob):
             widths = fit_widths(runtime, self.geometry, split.valid, split.valid_origins)
             forecaster = replace(forecaster, geometry=replace(self.geometry, widths=widths))
         figures = forecaster.backtest(runtime, self.ridge, split.valid, split.valid_origins)
-        settings = {name: asdict(getattr(forecaster, name)) for name in ("columns", "frequency", "geometry")}
-        record = {"batch": self.batch, "dropout": self.shape.dropout, "figures": figures}
-        more = {"quantiles": list(split.options.levels), "seen": split.seen, "training": record}
-        arrays = {"mean": forecaster.mean, "scale": forecaster.scale, "ridge": self.ridge}
-        return Bundle("forecast", stack, None, settings | more, arrays)
+        settings = {
+            "geometry": asdict(forecaster.geometry),
+            "quantiles": split.options.levels,
+            "seen": split.seen,
+            "training": {"batch": self.batch, "dropout": self.shape.dropout, "figures": figures},
+        }
+        return forecaster.bundle("forecast", stack, self.ridge, settings)
+
+    def _steps_and_mirroring(self, examples: int) -> tuple[int, bool]:
+        options, columns, horizon = self.options, self.split.forecaster.columns, self.geometry.horizon
+        # With other columns to read, mirroring was measured to do harm.
+        may_mirror = examples <= _MOST_MIRRORED and not (columns.inputs or columns.known)
+        repeats = _MIRRORED_REPEATS if may_mirror else _REPEATS
+        epochs = options.epochs or max(
+            min(_EPOCHS, max(1, repeats / horizon)), _MIN_STEPS * self.batch / examples
+        )
+        steps = options.steps or math.ceil(epochs * examples / self.batch)
+        return steps, may_mirror and steps * self.batch * horizon > _REPEATS * examples
+
+    def _find_fold(self, number: int, folds: int) -> Fold:
+        train = self.split.train
+        return fold_in_time(train.line, is_past(train.line, train.actual), number, folds)
 
     def _saved_weights(self) -> int:
         return super()._saved_weights() - self.shape.hidden  # those that read the mirror's mark
 
     def _total_loss(
-        self, data: Data, windows: Windows, scales: np.ndarray, mirrored: Any = False
+        self, data: Data, windows: Windows, scales: np.ndarray, mirrored: np.ndarray | bool = False
     ) -> tuple[Tensor, int]:
+        """The summed loss, with errors divided by `scales` [S, targets]; and how many values are in it."""
         geometry, tensor = self.geometry, self.network.tensor
         scale = scales[data.line.series_of(windows.future[:, 0]), windows.channels][:, None]
         signs = np.where(mirrored, -1, np.ones(len(scale)))[:, None]

@@ -9,8 +9,10 @@ import numpy as np
 
 from elman.encoding.series import Rows, Timeline, places_between
 from elman.errors import ElmanError
-from elman.tasks.forecast.forecaster import Data, first_recorded, recorded_until
-from elman.tasks.forecast.windows import Geometry, Rowset
+from elman.tasks.forecast.forecaster import Data
+from elman.tasks.forecast.geometry import Geometry
+from elman.tasks.forecast.windows import Rowset
+from elman.tasks.series.recorded import first_recorded, has_target, recorded_until
 from elman.wording import counted
 
 log = logging.getLogger("elman")
@@ -19,7 +21,7 @@ _MAX_NAMED = 50
 
 
 def split_in_time(line: Timeline, actual: np.ndarray, horizon: int, fraction: float) -> Rows:
-    """[S] where training stops in each series: at its start if it is too short to use."""
+    """[S] where training stops in each series: at its start if it is too short. `fraction` may be 0."""
     lengths = recorded_until(line, actual) - line.starts
     needed = horizon + _LEAST_HISTORY
     held_out = np.maximum(horizon, np.round(fraction * lengths).astype(np.int64)) * (fraction > 0)
@@ -34,17 +36,16 @@ def split_in_time(line: Timeline, actual: np.ndarray, horizon: int, fraction: fl
         )
     if len(short := np.flatnonzero(lengths < needed)):
         names = ", ".join(f"{line.name(at)} ({counted(lengths[at], 'row')})" for at in short[:_MAX_NAMED])
-        more = f" and {len(short) - _MAX_NAMED:,} more" * (len(short) > _MAX_NAMED)
+        more = f" and {len(short) - _MAX_NAMED:,} more" if len(short) > _MAX_NAMED else ""
         log.warning(f"Skipped {names}{more}: with --horizon {horizon}, a series needs {needed} rows.")
     return line.starts + np.where(lengths < needed, 0, lengths - held_out)
 
 
 def training_origins(data: Data, geometry: Geometry, stops: Rows) -> Rows:
     """Short histories are among them, since a new series or a new stream has no other."""
-    lasts = stops - geometry.horizon
-    firsts = data.line.starts + np.clip(
-        lasts - data.line.starts, _LEAST_HISTORY, max(_LEAST_HISTORY, geometry.segment)
-    )
+    starts, lasts = data.line.starts, stops - geometry.horizon
+    # A segment of history, or as much as leaves the series one window.
+    firsts = starts + np.clip(lasts - starts, _LEAST_HISTORY, max(_LEAST_HISTORY, geometry.segment))
     return _with_outcomes(data, geometry, places_between(firsts, lasts + 1))
 
 
@@ -66,20 +67,18 @@ def scoring_origins(data: Data, geometry: Geometry, firsts: Rows) -> Rows:
 def after_history(valid: Data, train: Data, lookback: int) -> tuple[Data, Rows]:
     """Puts a training series' last rows before a validation series that goes on from it; and where that starts."""
     line, earlier = valid.line, train.line
-    ends = dict(zip(earlier.ids, earlier.bounds[1:], strict=True))
-    pieces, lent = [], np.zeros(len(line.ids), np.int64)
+    numbers = {key: series for series, key in enumerate(earlier.ids)}
+    lent, pieces = np.zeros(len(line.ids), np.int64), []
     for series, key in enumerate(line.ids):
-        start, end = line.starts[series], ends.get(key, 0)
-        if (
-            end
-            and line.times
-            and round((line.ticks[start] - earlier.ticks[end - 1]) / line.frequency.step) == 1
-        ):
-            lent[series] = min(lookback, end - earlier.starts[earlier.series_of(end - 1)])
-        pieces += [(0, slice(end - lent[series], end)), (1, slice(start, line.bounds[series + 1]))]
+        start, end = line.starts[series], 0
+        if line.times and key in numbers:
+            end = earlier.bounds[numbers[key] + 1]
+            if round((line.ticks[start] - earlier.ticks[end - 1]) / line.frequency.step) == 1:
+                lent[series] = min(lookback, end - earlier.starts[numbers[key]])
+        pieces.append((slice(end - lent[series], end), slice(start, line.bounds[series + 1])))
 
-    def joined(*both: np.ndarray) -> np.ndarray:
-        return np.concatenate([both[which][places] for which, places in pieces])
+    def joined(trained: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return np.concatenate([part for before, after in pieces for part in (trained[before], own[after])])
 
     bounds = line.bounds + np.concatenate([[0], np.cumsum(lent)])
     line = replace(
@@ -92,6 +91,7 @@ def after_history(valid: Data, train: Data, lookback: int) -> tuple[Data, Rows]:
 
 
 def _with_outcomes(data: Data, geometry: Geometry, origins: Rows) -> Rows:
-    recorded = np.concatenate([[0], np.cumsum(~np.isnan(data.actual).all(1))])
+    """Those with a target somewhere in their history, and one in their future."""
+    recorded = np.concatenate([[0], np.cumsum(has_target(data.actual))])
     before = recorded[origins] - recorded[data.line.starts[data.line.series_of(origins)]]
     return origins[(recorded[origins + geometry.horizon] > recorded[origins]) & (before > 0)]

@@ -38,9 +38,8 @@ class Forecast(Subject):
         self.series, geometry = forecaster.read(data, encoding, decimal, date_format), forecaster.geometry
         origins = scoring_origins(self.series, geometry, self.series.line.starts)
         cells = (geometry.past_steps + geometry.future_steps) * bundle.stack.input_size
-        self.origins = thinned(origins, min(_MAX_WINDOWS, _MAX_CELLS // cells))[
-            ::-1
-        ].copy()  # the latest first
+        origins = thinned(origins, min(_MAX_WINDOWS, _MAX_CELLS // cells))
+        self.origins = origins[::-1].copy()  # the latest first
         channels = np.arange(len(self.origins)) % len(forecaster.columns.targets)
         self.windows = self.series.windows(geometry, self.origins, channels)
         self.rows_a_step = geometry.segment

@@ -7,46 +7,17 @@ relative to the last value, so a level never seen in training is no harder.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from elman.bundle.stack import Array
 from elman.encoding.series import Rows
+from elman.tasks.forecast.geometry import FUTURE_STEPS, MAX_FLAT, Geometry, named_targets
 
-_MAX_NAMED_TARGETS = 64  # beyond that, the network is not told which target it reads
-_MAX_FLAT = 1000  # numbers that ridge reads of the other columns
+_CELLS_AT_ONCE = 1 << 18  # of the windows in one batch
 _FARTHEST = 20.0  # standard deviations: one wild cell must not throw the state out of its range
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """Plain data, kept in the model file."""
-
-    horizon: int
-    season: int  # 1 where there is none
-    segment: int
-    lookback: int  # a whole number of segments
-    levels: list[float]  # the quantiles that the network gives, in order; 0.5 is one of them
-    units: list[float]  # what each target is divided by; if there are none, it is each history's own spread
-    widths: list[float] = field(default_factory=list)  # stretch each level's distance from the median
-
-    @property
-    def past_steps(self) -> int:
-        return self.lookback // self.segment
-
-    @property
-    def future_steps(self) -> int:
-        return -(-self.horizon // self.segment)
-
-    def step_width(self, targets: int, inputs: int, known: int) -> int:
-        """D of `Windows.steps`, for rows with so many numbers of each kind."""
-        return self.segment * (1 + inputs + known) + 1 + self.future_steps + _named(targets)
-
-    def flat_width(self, inputs: int, known: int) -> int:
-        """D of `Windows.flat`."""
-        return self.lookback + min(_MAX_FLAT, self.segment * inputs + (self.horizon + 1) * known)
 
 
 class Rowset(NamedTuple):
@@ -58,7 +29,8 @@ class Rowset(NamedTuple):
 
 
 class Windows:
-    """A batch of histories. Each forecasts target `channels[b]` from the place `origins[b]` on.
+    """A batch of histories. Each forecasts target `channels[b]` from the place `origins[b]` on,
+    and reads nothing before `starts[b]`.
 
     Only these rows are gathered: a table's windows are never all in memory.
     """
@@ -78,10 +50,13 @@ class Windows:
         self.unit = np.array(geometry.units)[channels, None] if geometry.units else self.spread
 
     def steps(self) -> Array:
-        """[B, past_steps + future_steps, D]."""
+        """[B, past_steps + future_steps, D]: each step's rows, and then its marks.
+
+        The marks are the share of the step that is padding, which of the future's steps it is, and which target.
+        """
         geometry, (B, lookback) = self.geometry, self.history.shape
         past, future = geometry.past_steps, geometry.future_steps
-        names = _named(self.rows.targets.shape[1])
+        names = named_targets(self.rows.targets.shape[1])
         inputs, known = self.covariates()
         values = np.zeros(
             (B, (past + future) * geometry.segment, 1 + inputs.shape[2] + known.shape[2]), np.float32
@@ -101,7 +76,7 @@ class Windows:
         inputs, known = self.covariates()
         parts = (inputs[:, -self.geometry.segment :], known[:, self.geometry.lookback - 1 :])
         extra = np.concatenate([part.reshape(len(part), part[0].size) for part in parts], 1)
-        return np.concatenate([self.history, extra[:, -_MAX_FLAT:]], 1)
+        return np.concatenate([self.history, extra[:, -MAX_FLAT:]], 1)
 
     def covariates(self) -> tuple[Array, Array]:
         """[B, lookback, P] and [B, lookback + horizon, K], each less its mean in the history, as targets are."""
@@ -131,5 +106,16 @@ class Windows:
         return self.restore(self.history[:, np.arange(self.geometry.horizon) % season - season])
 
 
-def _named(targets: int) -> int:
-    return targets if 1 < targets <= _MAX_NAMED_TARGETS else 0
+def every_target(geometry: Geometry, rows: Rowset, origins: Rows, starts: Rows) -> Iterator[Windows]:
+    """Batches of every target at every origin, the targets of an origin side by side.
+
+    `starts` [origins, targets] are where their histories begin.
+    """
+    targets = rows.targets.shape[1]
+    # Where segments are short, a step's marks outnumber its values.
+    width = max(1 + rows.inputs.shape[1] + rows.known.shape[1], FUTURE_STEPS // geometry.segment)
+    size = max(1, _CELLS_AT_ONCE // ((geometry.lookback + geometry.horizon) * targets * width))
+    for first in range(0, len(origins), size):
+        some = slice(first, first + size)
+        channels = np.tile(np.arange(targets), len(origins[some]))
+        yield Windows(geometry, rows, origins[some].repeat(targets), starts[some].ravel(), channels)

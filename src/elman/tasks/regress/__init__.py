@@ -17,12 +17,12 @@ from elman.runtime import Runtime
 from elman.tasks.regress.regressor import RANKED_BY as RANKED_BY
 from elman.tasks.regress.regressor import Regressor
 from elman.tasks.regress.streaming import RegressStream
-from elman.tasks.series.folds import SeriesOptions
+from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details as details
-from elman.tasks.series.seen import first_to_score
-from elman.tasks.series.streams import TableStreams
-from elman.tasks.series.watching import TableWatcher
+from elman.tasks.series.seen_rows import first_to_score
+from elman.tasks.series.stream import TableStreams
+from elman.tasks.series.watcher import TableWatcher
 from elman.training.job import Job
 
 
@@ -49,10 +49,8 @@ def evaluate(
 ) -> dict[str, Any]:
     regressor = Regressor.of(bundle)
     series = regressor.read(data, encoding, decimal, date_format)[1]
-    firsts = first_to_score(series.line, series.actual, bundle.settings["seen"], 1)
-    return regressor.score(
-        runtime_for(bundle.stack), bundle.arrays["ridge"], series, firsts, series.line.bounds[1:]
-    )
+    firsts = first_to_score(series, bundle.settings["seen"], 1)
+    return regressor.score(runtime_for(bundle.stack), bundle.arrays["ridge"], series, firsts)
 
 
 def predict(

@@ -11,6 +11,7 @@ from torch import Tensor
 from elman.bundle.file import Bundle
 from elman.encoding.ragged import Ragged
 from elman.tasks.regress.regressor import Regressor
+from elman.tasks.series.recorded import has_target
 from elman.tasks.subject import Cut, Subject
 
 
@@ -32,8 +33,8 @@ class Regress(Subject):
         super().__init__(bundle.stack, Ragged(series.inputs, series.line.lengths))
         self.columns = {name: [at] for at, name in enumerate(columns.features(columns.inputs))}
         self.actual = torch.tensor(series.actual)
-        self.scale = torch.tensor(regressor.scale[: len(columns.targets)])
-        self.asked = np.flatnonzero(~np.isnan(series.actual).all(1))
+        self.scale = torch.tensor(regressor.target_scale)
+        self.asked = np.flatnonzero(has_target(series.actual))
 
     def outputs(self, y: Tensor) -> Tensor:
         return self.head(y) / self.scale

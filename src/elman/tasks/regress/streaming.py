@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from elman.bundle.file import Bundle
+from elman.encoding.series import filled
 from elman.runtime import Runtime
 from elman.tasks.regress.regressor import Regressor, typical_errors
-from elman.tasks.series.stream import State, TableStream, filled
+from elman.tasks.series.row_encoder import by_name
+from elman.tasks.series.stream import State, TableStream
 
 
 class RegressStream(TableStream):
@@ -20,24 +22,23 @@ class RegressStream(TableStream):
     """
 
     def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
-        self._means = Regressor.of(bundle).mean
-        super().__init__(bundle, runtime)
+        self.regressor = Regressor.of(bundle)
+        super().__init__(bundle, runtime, self.regressor.columns, typical_errors(bundle))
         self.inputs, self.outputs = self.columns.inputs, self.columns.targets
         self._stream = runtime.stream()
-        self._typical = typical_errors(bundle)
         self.reset()
 
     def step(self, row: Any) -> np.ndarray:
-        inputs = self._encode(row, self.inputs)[None]
-        given = {name: row.get(name) if hasattr(row, "keys") else None for name in self.outputs}
-        actual = self._encode(given, self.outputs)
+        inputs = self._encoder.row(row, self.inputs)[None]
+        given = by_name(row, self.outputs) if hasattr(row, "keys") else {}
+        actual = self._encoder.row([given.get(name) for name in self.outputs], self.outputs)
         output = self._advance(inputs)[0]
-        self._set_surprise(output, actual, self._typical)
+        self._set_surprise(output, actual)
         return output
 
     def feed(self, rows: Any) -> np.ndarray:
         """The output at each row. If any row is refused, none is read."""
-        outputs = self._advance(self._encode_all(rows, self.inputs))
+        outputs = self._advance(self._encoder.rows(rows, self.inputs))
         self.surprise = None
         return outputs
 
@@ -47,14 +48,15 @@ class RegressStream(TableStream):
         return twin
 
     def _empty_state(self) -> State:
-        network = {name: array for name, array in self._fresh.items() if name != "model"}
-        return network | {"latest": self._means[len(self.outputs) :]}
+        return _arrays(self._fresh) | {"latest": self.regressor.mean[len(self.outputs) :]}
 
     def _advance(self, new: np.ndarray) -> np.ndarray:
         values = filled(np.concatenate([self._state["latest"][None], new]))
         self._stream.state = {name: self._state.get(name, fresh) for name, fresh in self._fresh.items()}
         outputs = self._stream.feed(values[1:].astype(np.float32))
-        self._state = {name: a for name, a in self._stream.state.items() if name != "model"} | {
-            "latest": values[-1].copy()
-        }
+        self._state = _arrays(self._stream.state) | {"latest": values[-1].copy()}
         return outputs
+
+
+def _arrays(state: State) -> State:
+    return {name: array for name, array in state.items() if name != "model"}

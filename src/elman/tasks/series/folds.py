@@ -1,40 +1,56 @@
-"""Cross-validation in time order: the second half is cut into folds, and each trains on all before it."""
+"""Cross-validation in order: the second half is cut into folds, and each trains on all that comes before it.
+
+`marked` [N] is true at the places that the task counts when it holds out a fraction of the table.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from elman.encoding.series import order_rows, places_between
+from elman.encoding.ragged import places_between
+from elman.encoding.series import Rows, Timeline, order_rows
 from elman.tasks.series.reading import Reading
-from elman.training.folds import FoldOptions
-from elman.training.table_options import TableOptions
+from elman.tasks.series.recorded import after_marked, count_marked
 
 
-@dataclass(frozen=True, kw_only=True)
-class SeriesOptions(TableOptions, FoldOptions):
-    pass
+class Fold(NamedTuple):
+    rows: Rows  # the table's, up to the fold's end
+    fraction: float  # of those, which is the fold itself
+    whole_series: bool
+
+    def cut_from(self, reading: Reading, name: str) -> Reading:
+        """The table without what follows the fold."""
+        table, columns = reading.table, reading.columns
+        table = replace(
+            table,
+            columns={column: cells[self.rows] for column, cells in table.columns.items()},
+            lines=table.lines[self.rows],
+            source=f"{table.source}, up to {name}",
+            decimal=columns.decimal,
+        )
+        line = order_rows(table, columns, None, reading.line.frequency)
+        return Reading(table, columns, line, self.whole_series)
 
 
-Chosen = TypeVar("Chosen", bound=SeriesOptions)
+def fold_in_time(line: Timeline, marked: np.ndarray, number: int, folds: int) -> Fold:
+    """A stretch of every series."""
+    share = _share_before(number + 1, folds)
+    stops = after_marked(line, marked, np.ceil(share * count_marked(line, marked)))
+    rows = line.rows[places_between(line.starts, stops)]
+    return Fold(rows[rows >= 0], 0.5 / folds / share, whole_series=False)
 
 
-def up_to_fold(
-    reading: Reading, options: Chosen, number: int, whole_series: bool = False
-) -> tuple[Reading, Chosen]:
-    """The table without what follows the fold, and options that hold the fold out."""
-    assert options.folds
-    table, columns, line = reading
-    share = 0.5 + 0.5 * (number + 1) / options.folds
-    if whole_series:
-        places = np.arange(line.bounds[round(share * len(line.ids))])
-    else:
-        places = places_between(line.starts, line.starts + np.ceil(share * line.lengths).astype(np.int64))
-    rows = line.rows[places]
-    cells = {name: column[rows] for name, column in table.columns.items()}
-    source = f"{table.source}, up to fold {number + 1}"
-    table = replace(table, columns=cells, lines=table.lines[rows], source=source, decimal=columns.decimal)
-    held_out = replace(options, folds=None, valid_fraction=0.5 / options.folds / share)
-    return (table, columns, order_rows(table, columns, None, line.frequency)), held_out
+def fold_of_series(line: Timeline, marked: np.ndarray, number: int, folds: int) -> Fold:
+    """Some of the series, whole; or a stretch of each, where there are too few to go round."""
+    usable = np.flatnonzero(count_marked(line, marked))
+    if len(usable) < 2 * folds:
+        return fold_in_time(line, marked, number, folds)
+    first, stop = (round(_share_before(fold, folds) * len(usable)) for fold in (number, number + 1))
+    return Fold(line.rows[: line.bounds[usable[stop - 1] + 1]], (stop - first) / stop, whole_series=True)
+
+
+def _share_before(number: int, folds: int) -> float:
+    return 0.5 + 0.5 * number / folds

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,15 @@ from elman.training.table_options import TableOptions
 from elman.wording import counted
 
 log = logging.getLogger("elman")
-Reading = tuple[Table, Columns, Timeline]
+
+
+class Reading(NamedTuple):
+    """A table to train on."""
+
+    table: Table
+    columns: Columns
+    line: Timeline
+    whole_series: bool | None = None  # whether a fold holds out whole series. None leaves it to the task
 
 
 def read_for_training(data: Any, options: TableOptions, one_target: bool) -> Reading:
@@ -26,13 +34,13 @@ def read_for_training(data: Any, options: TableOptions, one_target: bool) -> Rea
     table = read_table(data, options.encoding, header=options.header, names=names, decimal=options.decimal)
     columns = find_roles(table, given, one_target)
     line = order_rows(table, columns, options.date_format)
-    return table, replace(columns, date_format=line.times.format if line.times else None), line
+    return Reading(table, replace(columns, date_format=line.times.format if line.times else None), line)
 
 
 def read_for_model(
     data: Any, encoding: str, columns: Columns, needed: list[str], decimal: str | None
 ) -> Table:
-    table = read_table(data, encoding, names=needed * columns.has_header, decimal=decimal)
+    table = read_table(data, encoding, names=needed if columns.has_header else (), decimal=decimal)
     if not (decimal or table.usual_decimal):  # the file does not show its mark, so it is as in training
         table = replace(table, decimal=columns.decimal)
     return columns.align(table, needed)
@@ -40,10 +48,13 @@ def read_for_model(
 
 def note_gaps(table: Table, line: Timeline, cells: dict[str, int], treatment: str) -> None:
     """`cells` has the count of each column's empty cells."""
-    empty, absent = sum(cells.values()), int((steps_between(line) - 1).clip(0).sum() + (line.rows < 0).sum())
-    where = list_columns([name for name, count in cells.items() if count], 8)
-    found = [f"{counted(empty, 'empty cell')} (in {where})"] * bool(empty)
-    found += [counted(absent, f"absent {line.frequency.noun}")] * bool(absent)
+    found = []
+    if empty := sum(cells.values()):
+        where = list_columns([name for name, count in cells.items() if count], 8)
+        found.append(f"{counted(empty, 'empty cell')} (in {where})")
+    # They show as long steps or, once the line is evenly spaced, as places without a row.
+    if absent := int((steps_between(line) - 1).clip(0).sum() + (line.rows < 0).sum()):
+        found.append(counted(absent, f"absent {line.frequency.noun}"))
     if found:
         log.warning(f"Found {' and '.join(found)} in {table.source}. {treatment}")
 
@@ -56,31 +67,40 @@ def empty_cells(columns: Columns, names: list[str], values: np.ndarray) -> dict[
 
 
 def describe_table(table: Table, columns: Columns, line: Timeline) -> list[str]:
-    series = f" in {len(line.ids):,} series" * bool(columns.id)
-    lines = [f"Read {counted(len(table), 'row')}{series} from {table.source}."]
-    when = "none, so the rows are taken in their order"
-    if line.times:
-        ends = line.times.values[[line.times.instants.argmin(), line.times.instants.argmax()]]
-        first, last = (
-            f"{end:.15g}" if end.dtype.kind == "f" else np.datetime_as_string(end, "auto") for end in ends
-        )
-        when = f"{list_columns(columns.time)}: a row each {line.frequency.noun}, from {first} to {last}"
-
-    def listed(names: list[str]) -> str:
-        kinds = [
-            f"{name!r:.60} has {len(columns.categories[name])}"
-            for name in names
-            if name in columns.categories
-        ]
-        return list_columns(names) + f" (categories: {', '.join(kinds[:8])})" * bool(kinds)
-
     used = columns.time + columns.id + columns.targets + columns.inputs + columns.known
     roles = {
-        "time": when,
-        "id": listed(columns.id),
-        "target": listed(columns.targets),
-        "inputs": listed(columns.inputs),
-        "known": listed(columns.known),
-        "not used": listed([name for name in table.names if name not in used]),
+        "time": _describe_time(columns, line),
+        "id": _listed(columns, columns.id),
+        "target": _listed(columns, columns.targets),
+        "inputs": _listed(columns, columns.inputs),
+        "known": _listed(columns, columns.known),
+        "not used": _listed(columns, [name for name in table.names if name not in used]),
     }
-    return lines + [f"  {role:<9}{text}" for role, text in roles.items() if text]
+    series = f" in {len(line.ids):,} series" if columns.id else ""
+    return [
+        f"Read {counted(len(table), 'row')}{series} from {table.source}.",
+        *(f"  {role:<9}{text}" for role, text in roles.items() if text),
+    ]
+
+
+def held_out_from(options: TableOptions, line: Timeline) -> str:
+    if options.valid is not None:
+        return "from --valid"
+    return "from the end of each series" if len(line.ids) > 1 else "from the end"
+
+
+def _describe_time(columns: Columns, line: Timeline) -> str:
+    if not line.times:
+        return "none, so the rows are taken in their order"
+    ends = line.times.values[[line.times.instants.argmin(), line.times.instants.argmax()]]
+    first, last = (
+        f"{end:.15g}" if end.dtype.kind == "f" else np.datetime_as_string(end, "auto") for end in ends
+    )
+    return f"{list_columns(columns.time)}: a row each {line.frequency.noun}, from {first} to {last}"
+
+
+def _listed(columns: Columns, names: list[str]) -> str:
+    counts = [
+        f"{name!r:.60} has {len(columns.categories[name])}" for name in names if name in columns.categories
+    ]
+    return list_columns(names) + (f" (categories: {', '.join(counts[:8])})" if counts else "")

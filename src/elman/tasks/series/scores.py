@@ -34,22 +34,23 @@ class Errors:
 
     def typical(self) -> dict[str, float]:
         """The model's root mean square error on each target that it was scored on."""
-        count, _, squared = self.sums[MODEL]
-        return {
-            name: float(np.sqrt(s / n)) for name, n, s in zip(self.targets, count, squared, strict=True) if n
-        }
+        return {name: scores["rmse"] for name, scores in self._each_target(MODEL).items()}
 
     def _scores(self, scorer: str) -> dict[str, Any]:
         count, absolute, squared = self.sums[scorer]
-        each = zip(self.targets, count, absolute, squared, strict=True)
         return {
             "mae": float(absolute.sum() / count.sum()),
             "rmse": float(np.sqrt(squared.sum() / count.sum())),
             "scaled_mae": float((absolute / self.scale).sum() / count.sum()),
             "scaled_mse": float((squared / self.scale**2).sum() / count.sum()),
-            "targets": {
-                name: {"mae": float(a / n), "rmse": float(np.sqrt(s / n))} for name, n, a, s in each if n
-            },
+            "targets": self._each_target(scorer),
+        }
+
+    def _each_target(self, scorer: str) -> dict[str, dict[str, float]]:
+        return {
+            name: {"mae": float(absolute / count), "rmse": float(np.sqrt(squared / count))}
+            for name, (count, absolute, squared) in zip(self.targets, self.sums[scorer].T, strict=True)
+            if count
         }
 
 
@@ -63,6 +64,8 @@ def details(figures: dict[str, Any]) -> list[tuple[str, ...]]:
             both = (*scores.values(), *baseline["targets"][name].values())
             rows.append((name, *(f"{value:.5g}" for value in both)))
     if quantiles := figures.get("quantiles"):
-        rows += [()] * bool(rows) + [("quantile", "share below")]
+        if rows:
+            rows.append(())
+        rows.append(("quantile", "share below"))
         rows += [(level, f"{share:.3f}") for level, share in quantiles.items()]
     return rows

@@ -1,25 +1,23 @@
-"""What the streams of table models share: rows by name or by position, and values that are missing."""
+"""Streams of table models: one series a row at a time, and several side by side."""
 
 from __future__ import annotations
 
-import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 
 from elman.bundle.file import Bundle
-from elman.bundle.parts import setting
-from elman.encoding.columns import MAX_CATEGORIES, Columns, unseen_notice
+from elman.encoding.columns import Columns
 from elman.errors import ElmanError, ShapeError
-from elman.formats.table import list_columns
-from elman.formats.table_numbers import read_number
 from elman.runtime import Runtime
+from elman.runtime.inputs import chosen_streams
+from elman.tasks.series.row_encoder import RowEncoder
 
-log = logging.getLogger("elman")
+_MAX_STREAMS = 100_000
 State = dict[str, Any]
 
 
@@ -34,11 +32,13 @@ class TableStream(ABC):
     # How far the last step's targets were from the model's, in its usual errors.
     surprise: float | None = None
 
-    def __init__(self, bundle: Bundle, runtime: Runtime) -> None:
-        self.bundle, self.runtime, self.columns = bundle, runtime, setting(bundle, "columns", Columns)
+    def __init__(self, bundle: Bundle, runtime: Runtime, columns: Columns, typical: dict[str, float]) -> None:
+        """`typical` has each target's usual error."""
+        self.bundle, self.runtime, self.columns = bundle, runtime, columns
+        self._encoder = RowEncoder(columns)
+        self._typical = np.array([typical.get(name) or math.nan for name in columns.targets])
         self._fresh = runtime.stream().state
         self._state: State = {}  # its arrays are replaced and never changed, so copies can share them
-        self._noted: set[str] = set()  # the columns in which an unseen category has come
 
     @abstractmethod
     def step(self, row: Any) -> np.ndarray: ...
@@ -48,8 +48,10 @@ class TableStream(ABC):
 
     def skip(self, count: int) -> None:
         """Passes over rows that never came."""
-        for _ in range(count):
-            self.step(dict.fromkeys(self.inputs))
+        if not isinstance(count, int | np.integer) or count < 0:
+            raise ElmanError(f"Expected a number of rows to skip, from 0 up, but got {count!r:.40}.")
+        if count:
+            self._skip(count)
 
     def reset(self) -> None:
         """Forget all that has been read."""
@@ -81,61 +83,93 @@ class TableStream(ABC):
     @abstractmethod
     def _empty_state(self) -> State: ...
 
-    def _set_surprise(self, expected: np.ndarray, actual: np.ndarray, typical: dict[str, float]) -> None:
-        misses = (actual - expected) / [typical.get(name) or math.nan for name in self.columns.targets]
+    def _skip(self, count: int) -> None:
+        for _ in range(count):
+            self.step(dict.fromkeys(self.inputs))
+
+    def _set_surprise(self, expected: np.ndarray, actual: np.ndarray) -> None:
+        misses = (actual - expected) / self._typical
         misses = misses[np.isfinite(misses)]
         self.surprise = float(np.sqrt(np.square(misses).mean())) if len(misses) else None
 
-    def _encode(self, row: Any, names: list[str]) -> np.ndarray:
-        """[features], as `Columns.encode` gives for a table."""
-        if hasattr(row, "keys"):
-            if missing := [name for name in names if name not in row]:
-                raise ShapeError(f"The model needs the column {missing[0]!r:.80}, but the row lacks it.")
-            cells = [row[name] for name in names]
-        else:
-            cells = list(row) if np.iterable(row) and not isinstance(row, str) else [row]
-        if len(cells) != len(names):
-            raise ShapeError(f"Expected a row of {list_columns(names)}, but got {len(cells)} values.")
-        features: list[float] = []
-        for name, cell in zip(names, cells, strict=True):
-            absent = cell is None or (isinstance(cell, float | np.floating) and cell != cell)
-            text = "" if absent or str(cell) == "<NA>" else str(cell).strip()
-            if name in self.columns.categories:
-                features += self._marks(name, text)
-            else:
-                features.append(_number(name, cell) if text else math.nan)
-        return np.array(features, np.float64)
 
-    def _marks(self, name: str, text: str) -> list[float]:
-        categories = self.columns.categories[name]
-        if text not in categories:
-            if not text:
-                return [math.nan] * len(categories)
-            if name not in self._noted and len(categories) < MAX_CATEGORIES:
-                self._noted.add(name)
-                log.warning(unseen_notice(name, [text]))
-        return [text == category for category in categories]
+class TableStreams:
+    """Every argument is a list with an item for each stream, and every result has one more axis, in front.
 
-    def _encode_all(self, rows: Any, names: list[str]) -> np.ndarray:
-        if hasattr(rows, "columns"):
-            rows = rows.rename(columns=str).to_dict("records")
-        if not isinstance(rows, Iterable) or isinstance(rows, str | Mapping):
-            raise ShapeError(f"Expected a DataFrame or a list of rows, but got {rows!r:.60}.")
-        encoded = [self._encode(row, names) for row in rows]
-        return np.array(encoded).reshape(len(encoded), len(self.columns.features(names)))
+    streams = model.streams(2)
+    streams.step([{"rain": 0.4}, {"rain": 0.0}])     # [2, ...]
+    """
 
+    def __init__(self, stream: TableStream, count: int) -> None:
+        if not (isinstance(count, int | np.integer) and 1 <= count <= _MAX_STREAMS):
+            raise ElmanError(f"Expected from 1 to {_MAX_STREAMS:,} streams, but got {count!r:.40}.")
+        # One stream does the work of all, taking each one's state in turn.
+        self._stream: TableStream = stream
+        self._fresh: State = stream.state
+        self._states: list[State] = [self._fresh] * count
+        self.inputs, self.outputs = stream.inputs, stream.outputs
+        self.surprise: list[float | None] = [None] * count
 
-def filled(values: np.ndarray) -> np.ndarray:
-    """[T, C] with each NaN replaced by the latest value above it."""
-    latest = np.where(np.isnan(values), 0, np.arange(len(values))[:, None])
-    return np.take_along_axis(values, np.maximum.accumulate(latest, 0), 0)
+    def __len__(self) -> int:
+        return len(self._states)
 
+    def step(self, rows: Any, ahead: Any = None) -> np.ndarray:
+        """`rows` may be a DataFrame too. If any row is refused, no stream advances."""
+        rows = self._stream._encoder.records(rows, self.inputs)
+        return np.stack(self._each(self._stream.step, rows, ahead))
 
-def _number(name: str, cell: Any) -> float:
-    try:
-        value = read_number(cell, ".") if isinstance(cell, str) else float(cell)
-    except (TypeError, ValueError, OverflowError):
-        value = None
-    if value is None or abs(value) > 1e30:
-        raise ShapeError(f"Expected a finite number for {name!r:.80}, but got {cell!r:.40}.")
-    return value
+    def feed(self, blocks: Any, ahead: Any = None) -> np.ndarray:
+        """The blocks may differ in length. Past its block's end, a stream's outputs are zero."""
+        parts = self._each(self._stream.feed, blocks, ahead)
+        outputs = np.zeros((len(parts), max(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype)
+        for output, part in zip(outputs, parts, strict=True):
+            output[: len(part)] = part
+        return outputs
+
+    def reset(self, which: Any = None) -> None:
+        """Reset all the streams, the one with this number, or those that a mask marks with true or 1."""
+        for at in chosen_streams(which, len(self)):
+            self._states[at], self.surprise[at] = self._fresh, None
+
+    def copy(self) -> TableStreams:
+        """Streams that go on from the same states, independently."""
+        twin = TableStreams(self._stream.copy(), len(self))
+        twin._fresh, twin._states, twin.surprise = self._fresh, list(self._states), list(self.surprise)
+        return twin
+
+    __copy__ = copy
+
+    @property
+    def state(self) -> list[State]:
+        """Each stream's, as a single stream of the same model gives and takes it."""
+        return [self._checked(state) for state in self._states]
+
+    @state.setter
+    def state(self, states: Sequence[Mapping[str, Any]]) -> None:
+        self._states = [self._checked(state) for state in self._one_each(states)]
+
+    def _checked(self, state: Mapping[str, Any]) -> State:
+        self._stream.state = state
+        return self._stream.state
+
+    def _one_each(self, items: Any) -> list[Any]:
+        listed = np.iterable(items) and not (isinstance(items, str | Mapping) or hasattr(items, "columns"))
+        if not listed or len(items := list(items)) != len(self):
+            raise ShapeError(
+                f"Expected a list with an item for each of {len(self)} streams, but got {items!r:.60}."
+            )
+        return items
+
+    def _each(self, call: Callable[..., np.ndarray], items: Any, ahead: Any) -> list[np.ndarray]:
+        if ahead is not None and not self._stream.columns.known:
+            raise ShapeError("ahead= is for a forecaster with known columns, and this model has none.")
+        stream, outputs, states = self._stream, [], []
+        surprise: list[float | None] = []
+        lists = [self._one_each(items)] + ([] if ahead is None else [self._one_each(ahead)])
+        for state, *arguments in zip(self._states, *lists, strict=True):
+            stream.state, stream.surprise = state, None
+            outputs.append(call(*arguments))
+            states.append(stream.state)
+            surprise.append(stream.surprise)
+        self._states, self.surprise = states, surprise
+        return outputs

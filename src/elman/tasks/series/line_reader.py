@@ -9,6 +9,7 @@ from elman.formats.table import list_columns
 from elman.formats.table_json import parse, text_of
 from elman.formats.table_layout import is_summary, split_line
 from elman.formats.table_numbers import has_digits
+from elman.tasks.series.row_encoder import by_name
 
 Cells = dict[str, str]
 
@@ -32,49 +33,61 @@ class LineReader:
         found = _from_json(text) if text[0] == "{" else self._from_csv(text, line, started)
         if found is None:
             return None
-        own = {name.strip().casefold(): cell for name, cell in found.items()}
-        cells = {name: own[name.casefold()] for name in self.columns.file if name.casefold() in own}
+        cells = by_name(found, self.columns.file)
         if started and text[0] != "{" and self._is_total(cells):
             note_skipped(line, "a summary", text)
             return None
         return cells
 
     def _from_csv(self, text: str, line: int, started: bool) -> Cells | None:
-        columns, header = self.columns, self.header
-        for mark in DELIMITERS if columns.has_header else "":
-            if not _lacking(self.least, split_line(text, mark)):
-                self.header = mark + text
-                return None
-        if header:
-            choices, mark = [split_line(header[1:], header[0])], header[0]
-        else:
-            without_targets = [name for name in columns.file if name not in columns.targets]
-            choices = [
-                names for names in (columns.file, self.needed, without_targets) if {*self.needed} <= {*names}
-            ]
-            mark = next((mark for mark in DELIMITERS if mark in text), ",")
-        if min(map(len, choices)) == 1 and self.decimal == mark == ",":
-            mark = ";"  # a lone number's comma is its decimal mark
-        cells = split_line(text, mark)
-        wordy = not (any(map(has_digits, cells)) or columns.categories.keys() >= {*self.needed})
-        if not started and (wordy or text.startswith("# ")):
-            if wordy and columns.has_header and len(_lacking(columns.file, cells)) < len(columns.file):
-                self._other_header = cells
+        if self._take_header(text):
+            return None
+        layouts, delimiter = self._layouts(text)
+        cells = split_line(text, delimiter)
+        if not started and self._is_heading(text, cells):
             note_skipped(line, "a heading", text)
             return None
-        if self._other_header and not header:
+        if self._other_header and not self.header:
             raise ElmanError(
                 f"The model needs {list_columns(_lacking(self.needed, self._other_header))}, but the header "
                 f"has {list_columns(self._other_header)}."
             )
-        for names in choices:
-            if len(names) == len(cells) or (
-                header and len(cells) > len(names) and not any(cells[len(names) :])
-            ):
+        for names in layouts:
+            only_empty_beyond = self.header and len(cells) > len(names) and not any(cells[len(names) :])
+            if len(cells) == len(names) or only_empty_beyond:
                 return dict(zip(names, cells, strict=False))
         raise BadRow(
-            f"expected the {len(choices[0])} columns {list_columns(choices[0])}, but got {len(cells)}"
+            f"expected the {len(layouts[0])} columns {list_columns(layouts[0])}, but got {len(cells)}"
         )
+
+    def _take_header(self, text: str) -> bool:
+        """Whether a line is the header, which is then kept."""
+        if self.columns.has_header:
+            for delimiter in DELIMITERS:
+                if not _lacking(self.least, split_line(text, delimiter)):
+                    self.header = delimiter + text
+                    return True
+        return False
+
+    def _layouts(self, text: str) -> tuple[list[list[str]], str]:
+        """The names that a row's cells may have, and what divides them."""
+        if self.header:
+            layouts, delimiter = [split_line(self.header[1:], self.header[0])], self.header[0]
+        else:
+            layouts = self.columns.layouts(self.needed)
+            delimiter = next((mark for mark in DELIMITERS if mark in text), ",")
+        if min(map(len, layouts)) == 1 and self.decimal == delimiter == ",":
+            delimiter = ";"  # a lone number's comma is its decimal mark
+        return layouts, delimiter
+
+    def _is_heading(self, text: str, cells: list[str]) -> bool:
+        """One that has some of the columns' names is kept, to explain why the rows under it cannot be read."""
+        columns = self.columns
+        all_categories = all(name in columns.categories for name in self.needed)
+        wordy = not (all_categories or any(map(has_digits, cells)))
+        if wordy and columns.has_header and _lacking(columns.file, cells) != columns.file:
+            self._other_header = cells
+        return wordy or text.startswith("# ")
 
     def _is_total(self, cells: Cells) -> bool:
         """A series or a category may well be called "Total", but a series' rows have times."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from itertools import chain, count
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from elman.errors import ElmanError
 from elman.formats.table import list_columns
 from elman.runtime import Runtime
-from elman.tasks.forecast.forecaster import Data, Forecaster, recorded_until
+from elman.tasks.forecast.forecaster import Data, Forecaster
+from elman.tasks.series.recorded import recorded_until
 from elman.wording import counted
 
 log = logging.getLogger("elman")
@@ -40,13 +41,9 @@ def as_outputs(values: np.ndarray, levels: list[float], quantiles: list[float]) 
     )
 
 
-def rounded(values: np.ndarray, scale: np.ndarray | float) -> np.ndarray:
-    """Without the digits that are only float32's noise: six are kept of the values' `scale`."""
-    shift = 10.0 ** (5 - np.floor(np.log10(np.where(np.asarray(scale) > 0, scale, 1))))
-    return np.where(shift >= 1, np.round(values * shift) / shift, values.round())
+class Prediction:
+    """Of the series that have a history, each from the place after its last target."""
 
-
-class Future:
     def __init__(self, forecaster: Forecaster, runtime: Runtime, data: Data, quantiles: list[float]) -> None:
         self.forecaster, self.data, self.quantiles = forecaster, data, quantiles
         line, geometry = data.line, forecaster.geometry
@@ -62,9 +59,8 @@ class Future:
         self._check_history()
         self._check_known()
         batches = data.batches(geometry, self.origins)
-        self.values = np.concatenate(
-            [forecaster.run(runtime, windows) for windows in batches]
-        )  # [S, H, C, Q]
+        # [series, horizon, targets, levels]
+        self.values = np.concatenate([forecaster.run(runtime, windows) for windows in batches])
 
     def frame(self) -> Any:
         import pandas as pd
@@ -73,35 +69,28 @@ class Future:
         names = output_names(columns.targets, self.quantiles)
         size = np.abs(self.values).max((1, 3), keepdims=True)
         moves = np.ptp(self.values, (1, 3), keepdims=True)
-        values = rounded(self.values, np.where(moves > 1e-6 * size, moves, size))
+        values = _rounded(self.values, np.where(moves > 1e-6 * size, moves, size))
         frame = pd.DataFrame(
             as_outputs(values, geometry.levels, self.quantiles).reshape(-1, len(names)), columns=names
         )
         first, *rest = (self._times(origin, np.arange(1, geometry.horizon + 1)) for origin in self.origins)
-        wanted = columns.time[0] if len(columns.time) == 1 else "time" if columns.time else "step"
-        free = (
-            name
-            for name in chain([wanted], (f"{wanted}.{n}" for n in count(2)))
-            if name not in names + columns.id
-        )
-        frame.insert(0, next(free), first.append(rest))
+        frame.insert(0, _time_name(columns.time, taken=names + columns.id), first.append(rest))
         for at, name in enumerate(columns.id):
-            frame.insert(
-                at, name, np.repeat([self.data.line.ids[s][at] for s in self.series], geometry.horizon)
-            )
+            ids = [self.data.line.ids[series][at] for series in self.series]
+            frame.insert(at, name, np.repeat(ids, geometry.horizon))
         return frame
 
     def charts(self) -> list[Chart]:
         line, geometry, targets = self.data.line, self.forecaster.geometry, self.forecaster.columns.targets
         if (total := len(self.series) * len(targets)) > _MAX_CHARTS:
             log.warning(f"The plot shows the first {_MAX_CHARTS} of {total:,} forecasts.")
+        # Three seasons, if the forecast is still wide enough to read beside them.
+        wanted = max(4 * geometry.horizon, min(3 * geometry.season, 10 * geometry.horizon), 40)
         charts = []
         for number in range(min(total, _MAX_CHARTS)):
             at, target = divmod(number, len(targets))
             origin, values = self.origins[at], self.values[at, :, target]
-            shown = min(
-                origin - line.starts[self.series[at]], max(4 * geometry.horizon, 3 * geometry.season, 40)
-            )
+            shown = min(wanted, origin - line.starts[self.series[at]])
             charts.append(
                 Chart(
                     ", ".join([*line.ids[self.series[at]], targets[target]]),
@@ -127,17 +116,32 @@ class Future:
         lengths = self.origins - line.starts[self.series]
         if len(short := np.flatnonzero(lengths < lookback)):
             names = ", ".join(f"{line.name(int(self.series[at]))} has {lengths[at]:,}" for at in short[:10])
-            more = f", and {len(short) - 10:,} more are short" * (len(short) > 10)
+            more = f", and {len(short) - 10:,} more are short" if len(short) > 10 else ""
             log.warning(
                 f"The model reads the last {lookback:,} rows, but {names}{more}. Expect larger errors."
             )
 
     def _check_known(self) -> None:
         line, known, horizon = self.data.line, self.forecaster.columns.known, self.forecaster.geometry.horizon
-        for series, origin in zip(self.series, self.origins, strict=True) if known else ():
+        if not known:
+            return
+        for series, origin in zip(self.series, self.origins, strict=True):
             given = int(self.data.has_known[origin : min(origin + horizon, line.bounds[series + 1])].sum())
             if given < horizon:
                 raise ElmanError(
                     f"The model needs {list_columns(known)} for the {counted(horizon, 'row')} that it forecasts, "
                     f"but {line.name(int(series))} has {given}. Add those rows, with the targets left empty."
                 )
+
+
+def _rounded(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Without the digits that are only float32's noise: six are kept of the values' `scale`."""
+    shift = 10.0 ** (5 - np.floor(np.log10(np.where(scale > 0, scale, 1))))
+    return np.where(shift >= 1, np.round(values * shift) / shift, values.round())
+
+
+def _time_name(time: list[str], taken: list[str]) -> str:
+    """That of the time's one column; or else "time" or "step", numbered if the table uses that word."""
+    wanted = time[0] if len(time) == 1 else "time" if time else "step"
+    names = (wanted if number == 1 else f"{wanted}.{number}" for number in count(1))
+    return next(name for name in names if name not in taken)
