@@ -98,7 +98,7 @@ def check_keywords(owner: str, keywords: Iterable[str], known: Sequence[str]) ->
     """`owner` opens the message, as in "The text task"."""
     for name in keywords:
         if name not in known:
-            close = get_close_matches(name, known, 1)
+            close = get_close_matches(name, known, 1, cutoff=0.65)
             advice = (
                 f"Did you mean {_flag(close[0])}?" if close else f"It has {', '.join(map(_flag, known))}."
             )
