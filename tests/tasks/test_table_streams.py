@@ -126,7 +126,7 @@ def test_many_streams_are_each_their_own(name):
         lambda: streams.reset(2),
         lambda: model.streams(0),
     ):
-        with pytest.raises(ElmanError, match="Expected .*stream"):
+        with pytest.raises(ElmanError, match=r"Expected .*stream"):
             mistake()
 
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from elman.encoding.series import Rows, Timeline, places_between
+from elman.encoding.ragged import places_between
+from elman.encoding.series import Rows, Timeline
 from elman.errors import ElmanError
 from elman.tasks.forecast.forecaster import Data
 from elman.tasks.forecast.geometry import Geometry

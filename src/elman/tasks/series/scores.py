@@ -59,7 +59,7 @@ def details(figures: dict[str, Any]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
     baseline = figures["baseline"]
     if len(figures["targets"]) > 1:
-        rows.append(("target", "mae", "rmse", f"{baseline['name']} mae", "rmse"))
+        rows.append(("target", "mae", "rmse", f"{baseline['name']} mae", f"{baseline['name']} rmse"))
         for name, scores in figures["targets"].items():
             both = (*scores.values(), *baseline["targets"][name].values())
             rows.append((name, *(f"{value:.5g}" for value in both)))
