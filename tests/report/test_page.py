@@ -1,4 +1,5 @@
 import io
+import re
 
 import pytest
 from browser import open_page
@@ -57,6 +58,13 @@ def test_a_page_that_could_not_be_written_is_refused_early(tmp_path, name, reaso
         check_page(tmp_path / name)
     check_page(tmp_path / "page.html")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("x", "log_x"), [([1], True), ([1, 2, 3], True), ([0, 1, 2], False)])
+def test_ticks_are_whole_steps_and_cover_the_range_that_is_shown(x, log_x):
+    line = Line("", x, [1, 0.7, 0.4][: len(x)])
+    svg = line_chart("", [line], "x", "y", log_x=log_x, log_y=True, y_range=(3e-3, 2)).svg
+    assert re.findall(r">([^<]+)</text>", svg) == [*map(str, x), "x", "0.01", "0.1", "1", "y"]
 
 
 def test_numbers_are_shown_to_three_figures():

@@ -101,8 +101,6 @@ def line_chart(
 
     def draw(axes: Any) -> None:
         drawn = [_draw_line(axes, line, at, log_y) for at, line in enumerate(lines)]
-        label_axis(axes, "x", x_label, log_x)
-        label_axis(axes, "y", y_label, log_y)
         rule = {"color": QUIET, "linewidth": 0.8, "linestyle": ":"}
         note = {"color": QUIET, "textcoords": "offset points", "fontsize": 10}
         for label, y in (levels or {}).items():
@@ -113,6 +111,11 @@ def line_chart(
             axes.annotate(label, (x, 1), (0, 2), axes.get_xaxis_transform(), ha="center", **note)
         if y_range:
             axes.set_ylim(*y_range)
+        # Last, since the ticks follow the range.
+        xs = np.concatenate([[], *(line.x for line in lines)])
+        spread = len(xs) > 0 and xs.max() > 4 * xs.min()
+        label_axis(axes, "x", x_label, log_x and spread, whole=not np.mod(xs, 1).any())
+        label_axis(axes, "y", y_label, log_y)
         axes.grid(axis="y")
         legend(axes, {line.label: handle for line, handle in zip(lines, drawn, strict=True) if line.label})
 
@@ -154,7 +157,7 @@ def bar_chart(
     return chart(title, draw, caption=caption, wide=wide, height=height)
 
 
-def label_axis(axes: Any, which: str, label: str, log: bool = False) -> None:
+def label_axis(axes: Any, which: str, label: str, log: bool = False, whole: bool = False) -> None:
     """Names the "x" or "y" axis and gives it plain numbers: matplotlib's own for a log scale are formulas."""
     from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -167,7 +170,9 @@ def label_axis(axes: Any, which: str, label: str, log: bool = False) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 4 * low else MaxNLocator(5))
         axis.set_minor_formatter(NullFormatter())
     else:
-        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(
+            MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1 if whole else 2)
+        )
     axis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value)))
 
 
