@@ -50,3 +50,12 @@ def test_the_page_shows_the_verdict_and_the_users_text_as_text(run, tmp_path):
 
 def test_a_report_cannot_replace_the_model(run):
     assert "ends in .html" in run("probe", "layer.elman", "rows.csv", "--report", "layer.elman", status=2).err
+
+
+def test_a_report_cannot_replace_the_data(run, tmp_path):
+    rows = (tmp_path / "rows.csv").rename("rows.html").read_text()
+    assert (
+        "overwrite the data"
+        in run("probe", "layer.elman", "rows.html", "--report", "rows.html", status=2).err
+    )
+    assert (tmp_path / "rows.html").read_text() == rows

@@ -54,6 +54,7 @@ def test_a_rotation_holds_each_input_by_its_share_of_the_variance():
         assert point["loss"] == pytest.approx(gamma ** (2 * point["last"]), rel=0.1)
     for point in result["use"]["shuffled"][:3]:  # what is lost is replaced by as much that is wrong
         assert point["loss"] == pytest.approx(2 * gamma ** (2 * point["last"]), rel=0.1)
+    assert "may hold more" not in result["verdict"]
     effect = np.array(result["item"]["effect"])
     np.testing.assert_allclose(effect[:12] / effect[0], gamma ** np.arange(12), rtol=1e-3)
     assert (result["item"]["item"], result["item"]["at"], result["item"]["lasts"]) == ("column 2", 100, 12)
@@ -72,7 +73,8 @@ def test_a_memory_longer_than_the_data_outlasts_the_window():
     result = probe(bare(rotation(0.99)), noise(200))
     assert (result["outlasts_window"], result["effective_context"]) == (True, 459)
     assert "outlasts the window" in result["verdict"]
-    assert result["verdict"].startswith("Single inputs are too compressed to survive")
+    assert result["verdict"].startswith("Single inputs seem too compressed to survive")
+    assert "It may hold more: the read-out had only" in result["verdict"]
     result = probe(bare(rotation(1.0)), noise(300), window=40)
     assert (result["window"], result["effective_context"], result["explodes"]) == (40, None, False)
     assert "not fading" in result["verdict"]

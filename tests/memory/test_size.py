@@ -127,6 +127,7 @@ def test_the_terminal_and_the_page_show_stacked_bars(capsys, tmp_path):
     assert (seen.problems, seen.charts) == ([], 2)
     for text in (shown, seen.text):
         assert "90,500" in text
+        assert "With its embedding it has 100,500" in text
         assert "The largest within 1,000 weights: gru 6 units, lstm 5 units." in text
 
 

@@ -84,6 +84,8 @@ def test_chrono_carries_what_a_plain_start_cannot():
 def test_a_cell_without_gates_is_run_once_and_said_to_start_plainly():
     rows = trip(cell="rnn", initialize="chrono,none,orthogonal", distances=2, steps=1)
     assert [row["initialize"] for row in rows] == ["none", "orthogonal"]
+    rows = trip(cell="rnn,gru", distances=2, steps=1)
+    assert "gru had the chrono start, which does not apply to rnn." in " ".join(verdict(rows))
 
 
 def test_the_rivals_see_far_enough_and_only_the_wide_one_grows():

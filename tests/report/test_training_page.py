@@ -39,3 +39,20 @@ def test_the_page_names_its_files_and_says_who_wins(task, record, words, tmp_pat
     assert words in page
     assert f"Training a {task} model on a.txt and b.txt" in page
     assert "m.elman: gru, 1 x 8 units" in page
+
+
+@pytest.mark.parametrize(
+    ("best_step", "last", "advised"), [(3, 1.8, True), (3, 1.51, False), (8, 1.8, False)]
+)
+def test_overfitting_is_suggested_only_after_a_clear_rise(best_step, last, advised, tmp_path):
+    training = RUN | scored(0.9, 0.8) | {"best_step": best_step}
+    facts = {
+        "task": "classify",
+        "cell": "gru",
+        "layers": 1,
+        "hidden": 8,
+        "parameters": 99,
+        "training": training,
+    }
+    writing(tmp_path / "run.html")(facts, [CURVE[0] | {"valid_loss": last}])
+    assert ("--dropout" in (tmp_path / "run.html").read_text("utf-8")) == advised

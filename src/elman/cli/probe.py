@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
 from elman.cli.flags import DateFormat, Decimal, Encoding, Json, ModelFile, PictureEncoder
 from elman.cli.output import notice, print_json, spelled
@@ -46,9 +47,10 @@ def command(
 ) -> None:
     """Measure what a model remembers of its input, and what it drops."""
     chosen = {"item": item, "to": to, "at": at, "window": window, "seed": seed, "encoder": encoder}
-    result = load(model).probe(
-        data, report=report, encoding=encoding, decimal=decimal, date_format=date_format, **chosen
-    )
+    with Console(stderr=True).status("Probing"):
+        result = load(model).probe(
+            data, report=report, encoding=encoding, decimal=decimal, date_format=date_format, **chosen
+        )
     if json:
         print_json(result)
     else:
@@ -57,6 +59,8 @@ def command(
 
 
 def print_verdict(result: dict[str, Any]) -> None:
+    from elman.memory.probe.verdict import GUIDE  # it imports torch, which --help must not wait for
+
     width = min(100, shutil.get_terminal_size().columns)
-    for line in spelled(result["verdict"]).split("\n"):
+    for line in (*spelled(result["verdict"]).split("\n"), GUIDE):
         print(textwrap.fill(line, width, initial_indent="- ", subsequent_indent="  "))

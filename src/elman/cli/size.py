@@ -34,7 +34,10 @@ def command(
     tie: Annotated[bool, typer.Option(help="One table for the embedding and the output.")] = False,
     budget: Annotated[
         str | None,
-        typer.Option(metavar="N", help="Find the largest size with a total of at most N, such as 5M."),
+        typer.Option(
+            metavar="N",
+            help="Find the largest size within N weights, such as 5M, embedding apart.",
+        ),
     ] = None,
     length: Annotated[
         int, typer.Option(metavar="N", help="Tokens in the sequence whose bits are shown.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from elman.models.rivals import RIVALS
 from elman.report.compare import in_bytes, in_seconds, score
 from elman.wording import joined
 
@@ -80,7 +81,10 @@ def _costs(rows: list[Row]) -> list[str]:
             growing.append(f"{name} needs {last['weights']:,} weights to see {steps}.")
     if not kept:
         return growing
-    return [f"Seeing {steps}, a stream keeps {joined(kept)}; a token takes {joined(times)}.", *growing]
+    line = f"Seeing {steps}, a stream keeps {joined(kept)}; a token takes {joined(times)}."
+    if any(row["name"] in RIVALS for row in rows):
+        line += " Cells stream through compiled code and rivals through torch, which has a fixed cost at every step."
+    return [line, *growing]
 
 
 def _cautions(result: dict[str, Any]) -> list[str]:

@@ -74,15 +74,16 @@ def verdict(rows: list[Row]) -> list[str]:
     top = max(rows, key=lambda row: row["total"])
     part = max(PARTS, key=top.__getitem__)
     low, high = top["usual_hidden"]
-    lines = [
+    lines = [] if top["budget"] is None else [_within_budget(rows)]
+    lines.append(
         f"At {top['hidden']:,} units, {top['cell']} has {top['total']:,} weights, and the {part} weights are "
-        f"{top[part] / top['total']:.0%} of them. None depends on the length of a sequence.",
-        f"For {top['job']}, {low:,} to {high:,} units are usual.",
-    ]
-    if top["budget"] is not None:
-        fits = {row["cell"]: row["largest_hidden"] for row in rows}
-        each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
-        lines.append(f"The largest within {top['budget']:,} weights: {', '.join(each)}.")
+        f"{top[part] / top['total']:.0%} of them. None depends on the length of a sequence."
+    )
+    if top["embedding"]:
+        lines.append(
+            f"With its embedding it has {top['total'] + top['embedding']:,}, which is how elman train counts them."
+        )
+    lines.append(f"For {top['job']}, {low:,} to {high:,} units are usual.")
     if top["vocab"] > 1:
         short = sum(row["state_bits"] < row["sequence_bits"] for row in rows)
         room = {0: "Every state here has", len(rows): "No state here has"}
@@ -92,6 +93,13 @@ def verdict(rows: list[Row]) -> list[str]:
             "a state has: see elman trip."
         )
     return lines
+
+
+def _within_budget(rows: list[Row]) -> str:
+    fits = {row["cell"]: row["largest_hidden"] for row in rows}
+    each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
+    line = f"The largest within {rows[0]['budget']:,} weights: {', '.join(each)}."
+    return line if rows[0]["tied"] else f"{line} That leaves out the embedding, which --tie would save."
 
 
 @dataclass(frozen=True)

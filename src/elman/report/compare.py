@@ -95,8 +95,7 @@ def _quality(result: dict[str, Any]) -> list[Block]:
 
 def _costs(result: dict[str, Any]) -> list[Block]:
     method = (
-        "Each backbone is timed at the width that it trained at, with a rival's window set to the length. "
-        "Cells stream through compiled code and rivals through torch, which has a fixed cost at every step."
+        "Each backbone is timed at the width that it trained at, with a rival's window set to the length."
     )
     charts = [
         line_chart(title, lines, "length", axis, log_x=True, log_y=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from elman.memory.probe.gradient import FADED
 from elman.memory.probe.recall import SURVIVES
-from elman.memory.probe.verdict import remembered, shown_rate
+from elman.memory.probe.verdict import GUIDE, remembered, shown_rate
 from elman.report.charts import Line, clipped, line_chart
 from elman.report.page import Block, Section, Shaded, Table, write_page
 from elman.report.units import gates_section, units_section
@@ -23,7 +23,7 @@ def write(path: str | os.PathLike[str], result: Result, subtitle: str = "") -> N
     write_page(
         path,
         "What this model remembers",
-        result["verdict"].split("\n"),
+        [*result["verdict"].split("\n"), GUIDE],
         [section for section in sections if section.blocks],
         subtitle=subtitle,
         figures=_headline(result),
@@ -31,13 +31,16 @@ def write(path: str | os.PathLike[str], result: Result, subtitle: str = "") -> N
 
 
 def _headline(result: Result) -> dict[str, Any]:
-    units, recall, use = f"{result['unit']}s", result["recall"], result["use"]
+    def tile(value: int | str | None, label: str) -> dict[str, Any]:
+        return {f"{result['unit']}{'' if value == 1 else 's'} {label}": value}
+
+    recall, use = result["recall"], result["use"]
+    used = f"{use['context']:,}+" if use["context"] == use["window"] else use["context"]
     context = f"over {result['window']:,}" if result["outlasts_window"] else result["effective_context"]
-    figures = {f"{units} back can be read from the {recall['of']}": remembered(result)} if recall else {}
-    more = "+" if use["context"] == use["window"] else ""
-    return figures | {
-        f"{units} that the answers rest on": f"{use['context']:,}{more}",
-        f"{units} until the gradient is 1%": "explodes" if result["explodes"] else context,
+    return {
+        **(tile(remembered(result), f"back can be read from the {recall['of']}") if recall else {}),
+        **tile(used, "that the answers rest on"),
+        **tile("explodes" if result["explodes"] else context, "until the gradient is 1%"),
         "gamma, the gradient's decay a step": shown_rate(result["gamma"]),
     }
 
@@ -70,9 +73,9 @@ def _recall(result: Result) -> Section:
             "% recovered",
             log_x=True,
             y_range=(-2, 103),
-            levels={"survives": 100 * SURVIVES},
+            levels={"": 100 * SURVIVES},
             caption="As a share of what there is to recover. An input is held well while half of that is left, "
-            "and survives while a tenth is.",
+            "and survives while a tenth is: the dotted level.",
         ),
     ]
     if len(kinds) > 1:
@@ -129,7 +132,7 @@ def _gradient(result: Result) -> Section:
     if gradient["any_path"]:
         lines.append(Line("by any path", k, gradient["any_path"][:count], colour=3))
     caption = _gradient_caption(gradient)
-    highest = max(1.0, norm.max())
+    highest = max(1.0, *norm, *(gradient["any_path"] or ())[:count])
     options: dict[str, Any] = {
         "log_y": True,
         "y_range": (min(3e-3, max(1e-6, norm.min() / 3)), highest * (10 if bound else 2)),

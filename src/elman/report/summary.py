@@ -25,8 +25,9 @@ def summary_rows(facts: dict[str, Any]) -> Rows:
 def training_rows(training: dict[str, Any]) -> Rows:
     ended = "" if training["ended"] == "finished" else f", then {training['ended']}"
     score = f"{training['valid_loss']:.4f} at step {training['best_step']:,}"
+    epochs = f"{training['epochs']:.2g}" if training["epochs"] < 0.95 else f"{training['epochs']:,.1f}"
     rows = [
-        ("trained", f"{training['steps']:,} steps ({training['epochs']:,.1f} epochs){ended}"),
+        ("trained", f"{training['steps']:,} steps ({epochs} epochs){ended}"),
         (f"valid {training.get('score', 'loss')}", score),
     ]
     if baseline := training.get("baseline"):

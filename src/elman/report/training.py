@@ -16,7 +16,8 @@ from elman.tasks import baseline_wins, find_task, score_rows
 from elman.wording import joined
 
 Rows = list[dict[str, Any]]
-_LATE = 0.9  # of the steps: a best check before this means that later training did harm
+# Later training did harm if the best check came within this share of the steps, and the last is this much worse.
+_EARLY, _WORSE = 2 / 3, 1.03
 _NAMED = 3  # of the data's files
 
 
@@ -44,7 +45,7 @@ def _write(
     write_page(
         path,
         f"Training a {task} model on {joined(named)}" if files else f"Training a {task} model",
-        [*_against_baseline(task, training), *_course(training)],
+        [*_against_baseline(task, training), *_course(training, rows)],
         sections,
         subtitle=f"{saved.name}: {backbone_line(facts)}" if saved else backbone_line(facts),
         figures={
@@ -73,16 +74,17 @@ def _against_baseline(task: str, training: dict[str, Any]) -> list[str]:
     ]
 
 
-def _course(training: dict[str, Any]) -> list[str]:
+def _course(training: dict[str, Any], rows: Rows) -> list[str]:
     steps, best = training["steps"], training["best_step"]
+    checks = [row["valid_loss"] for row in rows if "valid_loss" in row]
     lines = [f"The weights kept are from step {best:,} of {steps:,}."]
     if training["ended"] == "interrupted":
         lines.append("The run was interrupted.")
     elif training["ended"] == "diverged":
         lines.append("The run diverged.")
-    elif best < _LATE * steps:
+    elif best < _EARLY * steps and checks and checks[-1] > _WORSE * training["valid_loss"]:
         lines.append(
-            "Later checks were no better. More data or more --dropout may help where more time will not."
+            "Validation got worse after that. If it is overfitting, more data or more --dropout may help."
         )
     return lines
 
@@ -95,7 +97,7 @@ def _charts(training: dict[str, Any], rows: Rows) -> list[Block]:
     train, valid = line("training", "loss", 0), line("validation", "valid_loss", 1)
     marks = {"kept": training["best_step"]}
     caption = (
-        "The training loss is a running mean. Dropout and other noise, which only training has, raise it."
+        "The training loss is a running mean. It includes any dropout or other noise that training adds."
     )
     if score := training.get("score"):
         charts = [

@@ -9,14 +9,19 @@ from elman.memory.probe.recall import SURVIVES
 from elman.wording import counted, joined
 
 Result = dict[str, Any]
+_FEW_ROWS = 5000  # a read-out that is fitted on fewer finds plainly less than the state holds
+GUIDE = (
+    "Each figure answers a different question. For how much history to give the model, go by what its answers "
+    "rest on."
+)
 
 
 def verdict(result: Result) -> list[str]:
     """A line for each probe that has something to say. The first names what survives and what does not."""
     if result["explodes"]:
-        order = [_say_gradient, _say_recall, _say_kinds, _say_use]
+        order = [_say_gradient, _say_recall, _say_sample, _say_kinds, _say_use]
     else:
-        order = [_say_recall, _say_kinds, _say_use, _say_gradient]
+        order = [_say_recall, _say_sample, _say_kinds, _say_use, _say_gradient]
     lines = [line for say in (*order, _say_gates, _say_item) if (line := say(result))]
     if result["rows_a_step"] > 1:
         lines[0] += f" (This model reads {result['rows_a_step']:,} rows as one step.)"
@@ -40,7 +45,8 @@ def _say_recall(result: Result) -> str:
         share = max(recall["share"])
         best = f"at most {share:.0%} of any one" if share >= 0.005 else "nothing measurable of any one"
         if recall["of"] == "state" and not _kinds_differ(recall):
-            return f"Single inputs are too compressed to survive in the state: a read-out recovers {best}."
+            seem = "seem" if recall["rows"] < _FEW_ROWS else "are"
+            return f"Single inputs {seem} too compressed to survive in the state: a read-out recovers {best}."
         return f"{holder} holds little of most earlier inputs: a read-out recovers {best}."
     if recall["survives"] > (reach := remembered(result)):
         near = recall | {"held": min(recall["held"], reach), "survives": reach}
@@ -51,6 +57,16 @@ def _say_recall(result: Result) -> str:
     if recall["survives"] == recall["distances"][-1]:
         return f"{holder} holds {_held(recall, unit)}, which is as far back as was measured."
     return f"{holder} holds {_held(recall, unit)}. {lost}"
+
+
+def _say_sample(result: Result) -> str:
+    recall = result["recall"]
+    if not recall or recall["rows"] >= _FEW_ROWS or result["decay"] == "none":
+        return ""
+    return (
+        f"It may hold more: the read-out had only {counted(recall['rows'], result['unit'])} to learn from, and "
+        f"finds less with under {_FEW_ROWS:,}."
+    )
 
 
 def remembered(result: Result) -> int:
@@ -95,13 +111,10 @@ def _say_kinds(result: Result) -> str:
     best, worst = (_listed([name for name in reaches if reaches[name] == one]) for one in (most, least))
     to_the_end = any(most == kind["survives"] == kind["distances"][-1] for kind in kinds.values())
     further = " or more" if to_the_end else ""
-    line = (
-        f"What survives longest: {best}, {counted(most, result['unit'])} back{further}. "
-        f"What is lost first: {worst}, {f'beyond {least:,} back' if least else 'at once'}."
-    )
+    line = f"What survives longest: {best}, {counted(most, result['unit'])} back{further}."
     if most > _reach(result):
-        return f"{line} So far back, an input is more likely inferred from later ones than remembered."
-    return line
+        line += " So far back, an input is more likely inferred from later ones than remembered."
+    return f"{line} What is lost first: {worst}, {f'beyond {least:,} back' if least else 'at once'}."
 
 
 def _say_use(result: Result) -> str:
@@ -140,7 +153,7 @@ def _decay(result: Result) -> str:
     unit, context, gradient = result["unit"], result["effective_context"], result["gradient"]
     if result["decay"] == "none":
         return f"No gradient reaches an earlier {gradient['of']}."
-    rate, last = f"gamma = {shown_rate(result['gamma'])}", gradient["norm"][-1]
+    rate, last = f"gamma = {shown_rate(result['gamma'])} a step", gradient["norm"][-1]
     back = f"{counted(result['window'], unit)} back"
     if result["explodes"]:
         return (
@@ -168,7 +181,7 @@ def _say_gates(result: Result) -> str:
     one = max(forget, key=lambda state: state["median"])
     where = f" in layer {one['layer']}" if any(state["layer"] > 1 for state in forget) else ""
     return (
-        f"A typical unit of {one['state']}{where} forgets half of its value in {_steps(one['median'])} "
+        f"A typical unit of the state {one['state']}{where} forgets half of its value in {_steps(one['median'])} "
         f"{result['unit']}s, and the slowest in {_steps(one['longest'])}."
     )
 

@@ -44,6 +44,8 @@ def verdict(rows: list[Row]) -> list[str]:
     groups = grouped(rows, ["seed", "items"] if by_items else ["seed"])
     lines = [_finding(groups, by_items)]
     lines += [f"{name}: {_held(runs) if by_items else _trip(runs)}." for name, runs in groups.items()]
+    if varies(rows, "initialize") and not varies(rows, "initialize", "cell"):  # or their names would say it
+        lines.append(_starts(rows))
     if any(row["verdict"] == "out of time" for row in rows):
         lines.append("A run that is out of time shows nothing about its cell. Give more --minutes.")
     if any(row["verdict"] == "failed" and row["per_answer"] > row["per_answer_chance"] + 0.1 for row in rows):
@@ -66,7 +68,11 @@ def against_chance(scores: Row) -> str:
 
 
 def where(test: Row) -> str:
-    return f"distance {test['distance']:,}" if test["start"] is None else f"position {test['start']:,}"
+    return (
+        f"distance {test['distance']:,}"
+        if test["start"] is None
+        else f"a start {test['start']:,} steps later"
+    )
 
 
 def percent(share: float) -> str:
@@ -87,6 +93,17 @@ def _finding(groups: dict[str, list[Row]], by_items: bool) -> str:
     if by_items:
         return f"The most carried at once is {counted(best, 'item')}, by {who}."
     return f"The longest trip survived is {counted(best, 'step')}, by {who}."
+
+
+def _starts(rows: list[Row]) -> str:
+    """Of a trip with one scheme, which only some cells can take."""
+    schemes = {row["cell"]: row["initialize"] for row in rows}
+    plain = [cell for cell, scheme in schemes.items() if scheme == "none"]
+    others = [cell for cell in schemes if cell not in plain]
+    return (
+        f"{joined(others)} had the {schemes[others[0]]} start, which does not apply to {joined(plain)}. "
+        "The start can matter more than the cell: try --initialize none."
+    )
 
 
 def _trip(runs: list[Row]) -> str:
