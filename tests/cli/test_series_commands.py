@@ -54,6 +54,14 @@ def test_train_says_what_it_read_and_that_the_baseline_wins(run, task):
     assert "sold" in run("info", "series.elman").out
 
 
+@pytest.mark.parametrize("task", [["forecast", "--horizon", 2], ["regress"]])
+def test_train_with_folds_says_what_it_read_first_and_ends_in_their_mean(run, task):
+    quick = ["--steps", 1, "--hidden", 4, "--threads", 1, "--report", "run.html"]
+    trained = run("train", task[0], SERIES, *task[1:], "--target", "sold", "--folds", 2, *quick)
+    assert trained.err.index("Read 60 rows") < trained.err.index("Fold 1 of 2: ")
+    assert "The mean of 2 folds" in trained.out
+
+
 def test_predict_prints_csv_and_draws(run):
     Path("odd.csv").write_text("".join(LINES).replace("north", "=$north^$"))
     printed = run("predict", FORECAST, "odd.csv", "--plot", "f.svg").out

@@ -58,7 +58,7 @@ def details(figures: dict[str, Any]) -> list[tuple[str, ...]]:
     """Each target in its own units, where there are several; and how often each quantile held."""
     rows: list[tuple[str, ...]] = []
     baseline = figures["baseline"]
-    if len(figures["targets"]) > 1:
+    if len(figures.get("targets", ())) > 1:  # the mean of folds has none
         rows.append(("target", "mae", "rmse", f"{baseline['name']} mae", f"{baseline['name']} rmse"))
         for name, scores in figures["targets"].items():
             both = (*scores.values(), *baseline["targets"][name].values())
