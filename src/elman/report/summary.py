@@ -10,7 +10,10 @@ _LISTED = 20  # of a model's classes, tags or columns
 
 
 def backbone_line(facts: dict[str, Any]) -> str:
-    return "{cell}, {layers} x {hidden} units, {parameters:,} parameters".format(**facts)
+    size = "{layers} x {hidden} units"
+    if "encoder_layers" in facts:
+        size = "{encoder_layers} x {hidden} units to read and {layers} x {hidden} to write"
+    return f"{facts['cell']}, {size.format(**facts)}, {facts['parameters']:,} parameters"
 
 
 def summary_rows(facts: dict[str, Any]) -> Rows:
