@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.encoding.columns import Columns
-from elman.encoding.ragged import places_between as places_between
 from elman.encoding.roles import group_rows
 from elman.errors import ElmanError
 from elman.formats.frequency import Frequency

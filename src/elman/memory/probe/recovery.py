@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.encoding.series import places_between
+from elman.encoding.ragged import places_between
 from elman.memory.probe.kinds import classes_of, kinds_of
 from elman.memory.probe.readout import Parts, Readout
 from elman.memory.probe.sampling import Sample, batches, with_history
