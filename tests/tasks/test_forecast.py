@@ -210,6 +210,8 @@ def test_a_validation_table_goes_on_from_training_and_overlap_is_left_out(caplog
     [
         ({}, "--horizon"),
         ({"horizon": 20}, "at least 42 rows, but the table has 30"),
+        ({"horizon": 12, "folds": 2}, "Fold 1 of 2 has only the first 23 rows.*at least 26"),
+        ({"horizon": 2, "valid": daily(30)}, "rows after those of training, but has 0"),
         ({"horizon": 2, "quantiles": "10,90"}, "between 0 and 1"),
         ({"horizon": 2, "target": "offer"}, "row 1: the column 'offer' holds"),
         ({"horizon": 2, "target": "sales"}, "--target needs the column 'sales'"),

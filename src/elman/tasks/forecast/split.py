@@ -88,8 +88,14 @@ class Split:
         valid = self.forecaster.read(options.valid, options.encoding, options.decimal, options.date_format)
         repeated = first_to_validate(valid, train) - valid.line.starts
         self.valid, starts = after_history(valid, train, geometry.lookback)
-        self.valid_scales = self._scales(self.valid, recorded_until(self.valid.line, self.valid.actual))
-        return scoring_origins(self.valid, geometry, starts + repeated)
+        firsts, ends = starts + repeated, recorded_until(self.valid.line, self.valid.actual)
+        if repeated.any() and (left := max(0, (ends - firsts).max())) < self.horizon:
+            raise ElmanError(
+                f"With --horizon {self.horizon}, --valid needs so many rows after those of training, but has "
+                f"{left}. Give it later rows, or leave it out."
+            )
+        self.valid_scales = self._scales(self.valid, ends)
+        return scoring_origins(self.valid, geometry, firsts)
 
     def _describe(self, held_out: int) -> list[str]:
         geometry, scored = self.forecaster.geometry, len(self.valid_origins)

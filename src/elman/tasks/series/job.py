@@ -9,6 +9,7 @@ from typing import Self
 
 from torch import Tensor
 
+from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.cell_choice import find_cell
 from elman.models.rivals import habits
@@ -48,8 +49,12 @@ class SeriesJob(ABC):
         assert self.options.folds
         fold = self._find_fold(number, self.options.folds)
         options = replace(self.options, folds=None, valid_fraction=fold.fraction)
-        job = type(self)(fold.cut_from(self.reading, f"fold {number + 1}"), options, deadline)
-        job.plan, job.fold_name = replace(job.plan, checks=1), f"Fold {number + 1} of {self.options.folds}"
+        name = f"Fold {number + 1} of {self.options.folds}"
+        try:
+            job = type(self)(fold.cut_from(self.reading, f"fold {number + 1}"), options, deadline)
+        except ElmanError as error:
+            raise ElmanError(f"{name} has only the first {len(fold.rows):,} rows. {error}") from error
+        job.plan, job.fold_name = replace(job.plan, checks=1), name
         return job
 
     def describe(self) -> list[str]:
