@@ -25,6 +25,7 @@ from elman.encoding.vocabulary import whole_blocks
 from elman.formats.arriving import whole_lines
 from elman.formats.pictures import read_picture
 from elman.formats.rows import BadRow
+from elman.formats.table_reader import read_table
 from elman.formats.ts import read_ts
 from elman.formats.workbook import as_csv
 from elman.graph.nodes import Graph, Node
@@ -160,15 +161,19 @@ PAST = {
     "Runs in one `elman trip`": lambda n: elman.trip(cell="gru", seed=range(n)),
     "Backbones in one `elman compare`": lambda n: elman.compare("text", "a.txt", cell=["gru"] * n),
     "`--lengths` for `elman compare`": lambda n: elman.compare("text", "a.txt", lengths=[n]),
+    "`--parameters` for `elman compare`": lambda n: elman.compare("text", "a.txt", parameters=n),
     "`--hidden` for `elman size`, which builds nothing": lambda n: elman.size(hidden=n),
+    "`--vocab` for `elman size`": lambda n: elman.size(vocab=n),
+    "`--layers` for `elman size`": lambda n: elman.size(layers=n),
     "Characters in a line that is a row or an example": lambda n: read_ts(io.StringIO("1" * n)),
     "Characters in a word of a text": lambda n: list(whole_blocks(["a" * n], TOKENIZERS["word"])),
     "Characters in a word or row of `elman stream`": lambda n: list(whole_lines(["1" * n])),
+    "Columns in a table": lambda n: read_table(io.StringIO(",".join("1" * n))),
     "Classes": lambda n: train("classify", [("a b", str(at)) for at in range(n)] * 2),
     "Tags": lambda n: train("tag", [[("a", str(at))] for at in range(n)], valid=[[("a", "0")]]),
     "Pixels in a picture": picture,
     "Bytes that a workbook unpacks to": workbook,
-    "Values that a `.ts` file leaves out of its shorter channels": uneven,
+    "Values left out of a `.ts` file's shorter channels, or of JSON objects": uneven,
     "Streams in one batch": lambda n: elman.Model(Bundle("layer", bare(CELLS["gru"]))).streams(n),
     "Streams in one batch, of a table's model": lambda n: elman.load(TASKS / "regress.elman").streams(n),
     "Series in `elman stream`": watch("regress", [HEADER, "a,2024-01-01,1,2,sun\n"]),

@@ -18,7 +18,7 @@ from elman.report.outputs import with_writers
 from elman.report.summary import as_html, backbone_line, summary_rows
 from elman.tasks import ask, find_task, offered
 from elman.training.budget import deadline_for
-from elman.training.destination import Files
+from elman.training.destination import Files, note_if_export
 from elman.training.ranks import launched
 from elman.training.saving import save_trained
 
@@ -136,6 +136,7 @@ class Model:
         return record if isinstance(record, dict) else {}
 
     def save(self, path: PathLike) -> None:
+        note_if_export(Path(path))
         write(path, self.bundle)
         self.path = Path(path)
 

@@ -20,6 +20,7 @@ shows the model to `elman probe`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import fields
 from importlib import import_module
 from inspect import signature
 from typing import Any, Protocol, cast
@@ -93,7 +94,10 @@ def _call(
 ) -> Any:
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     for name in given.keys() - signature(function).parameters.keys():
-        raise ElmanError(f"--{name.replace('_', '-')} does not apply to a {task} model.")
+        flag = f"--{name.replace('_', '-')}"
+        if task in TASKS and name in {field.name for field in fields(find_task(task).OPTIONS)}:
+            raise ElmanError(f"{flag} does not apply to a trained {task} model. Give it in training.")
+        raise ElmanError(f"{flag} does not apply to a {task} model.")
     return function(*arguments, **given)
 
 

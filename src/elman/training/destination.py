@@ -34,11 +34,8 @@ class Files:
         return cls(model, curve, page, bool(resume))
 
     def check(self, *inputs: Any) -> None:
-        if self.output and self.output.suffix.lower() in _EXPORTED:
-            _log.warning(
-                f"{self.output} will be an elman model, whatever its name. "
-                f"`elman export` turns that into a real {self.output.suffix} file."
-            )
+        if self.output:
+            note_if_export(self.output)
         given = {"-o": self.output, "--log": self.log, "--report": self.report}
         paths = {flag: path for flag, path in given.items() if path}
         for (flag, path), (other, same) in combinations(paths.items(), 2):
@@ -51,6 +48,14 @@ class Files:
                     raise ElmanError(
                         f"{path} would be read as part of the data in {source}. Give {flag} another place."
                     )
+
+
+def note_if_export(output: Path) -> None:
+    if output.suffix.lower() in _EXPORTED:
+        _log.warning(
+            f"{output} will be an elman model, whatever its name. "
+            f"`elman export` turns that into a real {output.suffix} file."
+        )
 
 
 def check_destination(output: Path, *inputs: Any, flag: str = "-o") -> None:

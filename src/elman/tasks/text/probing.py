@@ -14,6 +14,7 @@ from elman.encoding.ragged import Ragged
 from elman.encoding.vocabulary import Vocabulary
 from elman.formats.text import read_in_pieces
 from elman.tasks.subject import Cut, Subject
+from elman.tasks.text.corpus import TokenFile
 
 _MAX_CHARACTERS = 5_000_000  # the probes sample far fewer
 
@@ -29,7 +30,7 @@ class Text(Subject):
         for piece in read_in_pieces(data, encoding):
             if len(text := text + piece) >= _MAX_CHARACTERS:
                 break
-        numbers = vocabulary.encode(text[:_MAX_CHARACTERS])
+        numbers = TokenFile([text[:_MAX_CHARACTERS]], vocabulary, "The text")[:]
         super().__init__(bundle.stack, Ragged(numbers, np.array([len(numbers)])))
         assert bundle.stack.embedding is not None
         self.use_vocabulary(vocabulary, bundle.stack.embedding, vocabulary.tokenizer.split)
