@@ -106,6 +106,13 @@ def test_wrapped_text_keeps_its_name_and_moves_no_row(tmp_path):
     assert (table.find("flow\n(m3/s)", ""), table.lines.tolist()) == ("flow (m3/s)", [2])
 
 
+def test_a_model_finds_its_time_under_a_wrapped_name(tmp_path):
+    names, rows = ["t\n(s)", "rain", "flow"], [[30 - at, at % 7, at % 5] for at in range(30)]
+    frame = pd.DataFrame(rows, columns=names)
+    model = elman.train("regress", frame, target="flow", time=names[:1], steps=1, hidden=8, progress=False)
+    pd.testing.assert_frame_equal(model.predict(saved(tmp_path, [names, *rows])), model.predict(frame))
+
+
 def test_hidden_and_empty_sheets_are_passed_over(tmp_path, caplog):
     book = Workbook()
     book.create_sheet("Lists").append(["yes", "no"])

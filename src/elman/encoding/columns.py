@@ -87,8 +87,8 @@ class Columns:
             for names in self.layouts(needed):
                 if len(names) == len(table.columns):
                     return replace(table, columns=dict(zip(names, table.columns.values(), strict=True)))
-        own = {name.casefold() for name in table.names}
-        wanted = needed + [name for name in self.time + self.targets if name.casefold() in own]
+        own = [name.casefold().split() for name in table.names]  # as `Table.find` compares them
+        wanted = needed + [name for name in self.time + self.targets if name.casefold().split() in own]
         return replace(table, columns={name: table.columns[table.find(name, "The model")] for name in wanted})
 
 
