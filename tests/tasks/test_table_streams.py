@@ -175,6 +175,29 @@ def test_a_data_frame_without_names_is_read_as_predict_reads_it():
     assert_allclose(model.streams(1).step(frame[:1]), model.predict(frame)[:1], rtol=1e-6)
 
 
+def test_a_header_of_numbers_names_the_columns_of_a_data_frame():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4)))
+    model = elman.train("regress", frame[[0, 1, 2]].rename(columns=str), target="2", **QUICK)
+    assert_array_equal(model.stream().feed(frame), model.stream().feed(frame.rename(columns=str)))
+
+
+def test_another_column_is_not_taken_for_an_absent_target(shop):
+    frame = pd.DataFrame({"t": range(60), "rain": shop[0].rain, "T": shop[0].sold})
+    stream = elman.train("regress", frame, target="T", time="t", **QUICK).stream()
+    stream.step({"t": 60, "rain": 1})
+    assert stream.surprise is None
+
+
+def test_rows_to_skip_may_be_a_whole_float(shop):
+    one, other = shop[1].stream(), shop[1].stream()
+    for stream, count in ((one, 2), (other, pd.Timedelta("48h") / pd.Timedelta("24h"))):
+        stream.read(shop[0])
+        stream.skip(count)
+    assert_array_equal(one.state["history"], other.state["history"])
+    with pytest.raises(ElmanError, match="rows to skip"):
+        one.skip(1.5)
+
+
 def test_names_and_truth_values_may_be_in_any_case(shop):
     frame = shop[0][["sold", "rain"]].assign(wet=lambda rows: rows.rain > 0)
     model = elman.train("regress", frame, target="sold", **QUICK)

@@ -30,7 +30,8 @@ class RegressStream(TableStream):
 
     def step(self, row: Any) -> np.ndarray:
         inputs = self._encoder.row(row, self.inputs)[None]
-        given = by_name(row, self.outputs) if hasattr(row, "keys") else {}
+        # Among all the columns, or a time "t" would pass for an absent target "T".
+        given = by_name(row, self.columns.file) if hasattr(row, "keys") else {}
         actual = self._encoder.row([given.get(name) for name in self.outputs], self.outputs)
         output = self._advance(inputs)[0]
         self._set_surprise(output, actual)

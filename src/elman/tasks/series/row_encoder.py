@@ -60,7 +60,8 @@ class RowEncoder:
         if not hasattr(rows, "columns"):
             return rows
         width = len(rows.columns)
-        if list(rows.columns) != list(range(width)):
+        named_by_number = self.columns.has_header and set(names) <= set(map(str, range(width)))
+        if named_by_number or list(rows.columns) != list(range(width)):
             return rows.rename(columns=str).to_dict("records")
         # Columns without names are read as those of a file without a header.
         counted_from_1 = [str(at + 1) for at in range(width)]

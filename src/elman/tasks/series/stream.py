@@ -48,10 +48,10 @@ class TableStream(ABC):
 
     def skip(self, count: int) -> None:
         """Passes over rows that never came."""
-        if not isinstance(count, int | np.integer) or count < 0:
+        if not (isinstance(count, int | float | np.integer) and 0 <= count < math.inf and count % 1 == 0):
             raise ElmanError(f"Expected a number of rows to skip, from 0 up, but got {count!r:.40}.")
         if count:
-            self._skip(count)
+            self._skip(int(count))
 
     def reset(self) -> None:
         """Forget all that has been read."""
