@@ -3,7 +3,7 @@ import torch
 
 import elman
 from elman.graph import differentiate
-from elman.ops import linear, log, sqrt, tanh, vector
+from elman.ops import linear, log, relu, sqrt, tanh, vector
 from elman.testing import check_cell
 
 
@@ -30,6 +30,18 @@ def test_a_cell_that_adds_its_input_passes_and_the_random_state_is_kept():
 def test_faults_are_named(step, message):
     with pytest.raises(AssertionError, match=message):
         check_cell(elman.cell(step))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, h: h + vector("gain") * tanh(linear("a", x, h)),
+        lambda x, spike, v: (relu(v - 1), 0.9 * v + 0.1 * linear("a", x, spike)),
+    ],
+    ids=["gain", "threshold"],
+)
+def test_a_sound_cell_whose_output_starts_at_zero_passes(step):
+    check_cell(elman.cell(step))
 
 
 def test_a_state_that_never_reaches_the_output_is_warned_of():

@@ -31,7 +31,7 @@ def check_cell(
         def test_my_cell():
             elman.testing.check_cell(my_cell)
 
-    Its values and gradients must be finite from a zero state, its output must leave zero, and every weight must
+    Its values and gradients must be finite from a zero state, and not all zero, and every weight must
     affect a state. Compiled in float32, it must agree with the reference loop and with finite differences, both
     in float64, and give the same in chunks as whole. It warns of a state that never reaches the output.
     Returns each comparison's largest error, relative to the largest value.
@@ -105,7 +105,8 @@ def _check_alone(layer: Recurrent, values: Sequence[Tensor], gradients: Sequence
     used = {graph.nodes[at].name for at in graph.sources(graph.updates.values())}
     if unused := [name for name in weights if name not in used]:
         raise AssertionError(f"{layer.cell.name} never uses {', '.join(unused)} in a state that it returns.")
-    if not values[0].any():
+    # A gain that starts at zero, or a threshold that is not reached yet, still leaves something to learn from.
+    if not any(tensor.any() for tensor in (*values, *gradients)):
         raise AssertionError(
             f"{layer.cell.name}'s output is zero at every step. States start at zero, so a step must add "
             "something to them, and not only multiply them."
