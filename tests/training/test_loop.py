@@ -126,6 +126,14 @@ def test_a_target_that_grows_past_its_training_range_still_gives_a_model():
     assert training["valid_loss"] > 10
 
 
+def test_a_state_that_blows_up_over_many_batches_has_diverged():
+    cell = elman.cell(lambda x, h: 1.02 * h + elman.ops.linear("a", x))
+    table = pd.DataFrame({"x": np.sin(np.arange(3000) / 9)}).assign(y=lambda rows: rows.x.cumsum())
+    options = {"hidden": 16, "layers": 1, "window": 8, "batch": 8, "steps": 60, "progress": False}
+    with pytest.raises(ElmanError, match="before there were any good weights"):
+        elman.train("regress", table, target="y", cell=cell, **options)
+
+
 def test_divergence_with_nothing_to_keep_is_an_error():
     with pytest.raises(ElmanError, match="diverged at step 1, before there were any good weights"):
         fit(Climb(events={0: lambda loss: loss * math.nan}), False)

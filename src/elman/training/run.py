@@ -69,6 +69,10 @@ class Run:
             return False
         if self._has_blown_up(min(loss, tally.recent_loss)):
             return False
+        if self._state_has_blown_up(loss):
+            if tally.best_loss > self._worst:  # so validation was not merely unlike the rest
+                tally.best_loss, self.best_weights = self._worst, {}
+            return False
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group["scale"]
         self.optimizer.step()
@@ -102,17 +106,26 @@ class Run:
         self.job.network.train()
         return result
 
+    @property
+    def _worst(self) -> float:
+        return _BLOW_UP * max(self.tally.first_loss, 1.0)
+
     def _has_blown_up(self, loss: float) -> bool:
         """Whether a loss is far too high, and the weights are to blame.
 
         An outlier, or held-out data unlike the rest, gives a high loss too. So the first batch is scored again.
         """
-        worst = _BLOW_UP * max(self.tally.first_loss, 1.0)
-        if loss <= worst:
+        return loss > self._worst and not self._loss_afresh(0) <= self._worst  # NaN is no better
+
+    def _state_has_blown_up(self, loss: float) -> bool:
+        """Whether this batch's loss is far too high only with the state that was carried into it."""
+        if min(loss, self.tally.recent_loss) <= self._worst:
             return False
-        with precision(self.device):
-            again = self.job.loss(0, None)[0].item()
-        return not sum(ranks().each(again)) <= worst  # NaN is no better
+        return loss > _BLOW_UP * max(self._loss_afresh(self.tally.steps), 1.0)
+
+    def _loss_afresh(self, step: int) -> float:
+        with precision(self.device), torch.random.fork_rng([]):  # asking must not change the run
+            return sum(ranks().each(self.job.loss(step, None)[0].item()))
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
