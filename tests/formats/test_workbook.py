@@ -101,6 +101,11 @@ def test_a_cell_is_never_cut(tmp_path):
     assert read_sources(saved(tmp_path, zip(texts)), "utf-8", None) == texts
 
 
+def test_a_text_file_left_in_one_column_is_cut(tmp_path):
+    table = read_table(saved(tmp_path, [["n;flow"], ["1;4.25"], ["2;4.5"]]))
+    assert table.numbers("flow").tolist() == [4.25, 4.5]
+
+
 def test_wrapped_text_keeps_its_name_and_moves_no_row(tmp_path):
     table = read_table(saved(tmp_path, [["n", "flow_x000D_\n(m3/s)"], [1, 2.5]]))
     assert (table.find("flow\n(m3/s)", ""), table.lines.tolist()) == ("flow (m3/s)", [2])

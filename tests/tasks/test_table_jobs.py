@@ -1,9 +1,12 @@
 """What the training loop needs of a job, to share its batches among processes and to resume it."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from tiny_tasks import tiny
 
 from elman.tasks import find_task
 from elman.training.ranks import Ranks, among
@@ -52,3 +55,12 @@ def test_the_shares_add_up_to_the_batch_and_a_step_needs_none_before_it(task, tm
     resumed = job_for(task, tmp_path)
     resumed.network.load_state_dict(job.network.state_dict())
     torch.testing.assert_close(losses(resumed, [11]), losses(job, [11]), rtol=0, atol=0)
+
+
+def test_a_regress_job_starts_afresh_from_a_state_of_other_rows(tmp_path):
+    path, options = tiny("regress", tmp_path)
+    task = find_task("regress")
+    job = task.prepare(path, task.OPTIONS(**options, steps=2, dropout=0), math.inf)
+    fresh, state = job.loss(1, None)
+    assert job.loss(1, state)[0] != fresh
+    assert job.loss(1, {name: one[:, :2] for name, one in state.items()})[0] == fresh

@@ -17,6 +17,7 @@ CONVERTERS = {".xlsx": "elman.formats.workbook"}
 _DELIMITED = (".csv", ".tsv", ".tab")
 _UNREAD = (".xls", ".ods", ".parquet")
 _COMPRESSED = (".gz", ".zip", ".bz2", ".xz", ".zst")
+_UNSPLIT = re.compile(r"\S[;\t|]\S")  # as in a header that a spreadsheet failed to cut into columns
 
 
 def named_as_table(data: object) -> bool:
@@ -33,7 +34,9 @@ def table_dialect(text: str, name: str) -> Dialect:
         return find_dialect(text)
     commas = Dialect(",", quoted=True)
     _, first = next(records(text, commas, name), (0, []))
-    return commas if len(first) > 1 else Dialect(NO_DELIMITER, quoted=True)
+    if len(first) > 1:
+        return commas
+    return find_dialect(text) if _UNSPLIT.search("".join(first)) else Dialect(NO_DELIMITER, quoted=True)
 
 
 def table_text(

@@ -74,6 +74,8 @@ class RegressJob(SeriesJob):
         resets[:, 0] |= random.random(self.batch) < self.restart_chance
         if not len(own := ranks().share(self.batch)):
             return torch.zeros(()), None
+        if state and any(one.shape[1] != len(own) for one in state.values()):
+            state = None  # a checkpoint of format 1 may come from a fold with another number of rows
         total, _, state = self._total_loss(train, places[own], state=state, resets=resets[own])
         return total / max(int((~np.isnan(train.actual[places])).sum()), 1), state
 
