@@ -78,7 +78,7 @@ def test_a_blank_at_the_end_of_a_prompt_of_subwords_gets_a_notice(subwords, capl
     assert "without one at its end" in caplog.text
 
 
-@pytest.mark.parametrize("option", [{"length": 2.5}, {"seed": -1}, {"top_k": 1.5}])
+@pytest.mark.parametrize("option", [{"length": 2.5}, {"length": None}, {"seed": -1}, {"top_k": 1.5}])
 def test_generating_takes_whole_numbers(subwords, option):
     with pytest.raises(ElmanError, match="must be a whole number"):
         subwords.generate(**option)

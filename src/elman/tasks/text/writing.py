@@ -36,6 +36,8 @@ def write(
 ) -> Iterator[str]:
     """The text of each of `length` tokens."""
     sampler = Sampler((UNKNOWN,), temperature, top_k, top_p)
+    if length is None:  # which `islice` would take for no end
+        raise ElmanError("--length must be a whole number, not None.")
     length, seed = check_whole("length", length, 0, sys.maxsize), check_whole("seed", seed, 0, MAX_SEED)
     if beam is not None and (top_k or top_p):
         raise ElmanError(
