@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
@@ -146,7 +147,10 @@ class Model:
 
         if reason := offered(self.task, "NOT_EXPORTED"):
             raise ElmanError(f"A {self.task} model cannot be exported: {reason}. Run it with elman.load().")
-        return export(self.bundle, path, prefix=prefix, facts=self.info())
+        facts = None
+        with suppress(ElmanError):  # a file may lack its task's arrays, and still hold a whole network
+            facts = self.info()
+        return export(self.bundle, path, prefix=prefix, facts=facts)
 
     def stream(self) -> Any:
         """A new stream, with an empty state. A text model's takes strings, and a table's takes rows."""

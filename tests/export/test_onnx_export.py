@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -194,6 +195,12 @@ def test_an_edited_scan_is_not_taken_on_trust(path):
     onnx.save(model, path)
     with pytest.raises(elman.ElmanError, match="differ"):
         from_onnx(path)
+
+
+def test_a_regression_model_without_its_arrays_is_still_exported(path):
+    bundle = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman").bundle
+    elman.Model(replace(bundle, arrays={})).export(path)
+    assert elman.import_onnx(path).bundle.stack.input_size == bundle.stack.input_size
 
 
 def test_a_regression_model_comes_back_as_its_network(path):
