@@ -18,7 +18,7 @@ _DIGEST = hashlib.sha256().digest_size
 
 def cache_folder() -> Path:
     try:
-        return Path(os.environ.get("ELMAN_CACHE") or user_cache_path("elman"))
+        return Path(os.environ.get("ELMAN_CACHE") or user_cache_path("elman").expanduser())
     except RuntimeError:  # a user without a home, as in some containers, gets a folder that cannot be made
         return Path(os.devnull, "elman")
 
