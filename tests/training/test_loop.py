@@ -76,6 +76,16 @@ def test_the_rate_warms_up_and_falls_to_zero_and_gradients_are_clipped():
     torch.testing.assert_close(moves[3:], moves[3] * torch.arange(97, 1, -1) / 97, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("deadline", "steps", "least"), [(1000, 10**6, 600), (math.inf, 100, 100)])
+def test_slow_validation_leaves_most_of_the_time_to_training(monkeypatch, deadline, steps, least):
+    job = Climb(best=1e6, steps=steps, deadline=deadline)
+    monkeypatch.setattr(time, "monotonic", lambda: len(job.path) + 80.0 * len(job.checked))
+    outcome = fit(job, False)
+    assert outcome["best_step"] == outcome["steps"] >= least
+    assert time.monotonic() <= deadline + 2
+    assert (len(job.checked) == 10) == (deadline == math.inf)
+
+
 def test_the_schedule_fits_the_clock(monkeypatch):
     job = Climb(steps=10**9, deadline=50.0)
     monkeypatch.setattr(time, "monotonic", lambda: float(len(job.path)))  # a step takes a second

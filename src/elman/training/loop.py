@@ -21,6 +21,7 @@ from elman.training.signals import deferred
 log = logging.getLogger("elman")
 _FEW_STEPS = 20
 _POINTS = 200  # on the learning curve
+_BETWEEN_CHECKS = 3  # times as long as a check takes, at the least, where time is what ends the run
 
 
 def fit(
@@ -71,13 +72,15 @@ def fit(
 
 def _advance(run: Run, journal: Journal, progress: Progress, interrupt: Event, terminate: Event) -> str:
     plan, tally, ended = run.job.plan, run.tally, ""
-    began = time.monotonic() - tally.seconds
+    began, checked = time.monotonic() - tally.seconds, time.monotonic()
     while not ended and tally.spent < 1 and tally.best_loss > plan.good_enough:
         # The last check comes after the last update, and must fit the budget too.
         spent = plan.budget.spent(tally.steps + 1, began, reserve=tally.check_seconds)
+        short_of_time = spent > (tally.steps + 1) / plan.budget.steps
+        too_soon = short_of_time and time.monotonic() - checked < _BETWEEN_CHECKS * tally.check_seconds
         # The ranks act on the sums of these, and so all alike.
-        wishes = [journal.checkpoint_is_due(), interrupt.is_set(), terminate.is_set()]
-        loss, (spent, due, interrupted, terminated) = run.find_gradient(
+        wishes = [too_soon, journal.checkpoint_is_due(), interrupt.is_set(), terminate.is_set()]
+        loss, (spent, put_off, due, interrupted, terminated) = run.find_gradient(
             [0 if ranks().rank else spent, *wishes]
         )
         if ranks().count == 1:  # alone, there is no need to wait a step
@@ -88,9 +91,9 @@ def _advance(run: Run, journal: Journal, progress: Progress, interrupt: Event, t
             ended = "diverged"
             break
         scores = {}
-        if int(after * plan.checks) > tally.checks:
+        if int(after * plan.checks) > tally.checks and (after == 1 or not put_off):
             tally.checks = int(after * plan.checks)
-            scores["valid_loss"] = run.check()
+            scores["valid_loss"], checked = run.check(), time.monotonic()
         tally.seconds = time.monotonic() - began
         if scores or int(after * _POINTS) > int(before * _POINTS):
             journal.note(_point(run, rate) | scores)
