@@ -171,6 +171,14 @@ def test_a_folder_s_tables_keep_their_channels_by_name(tmp_path):
         read(tmp_path)
 
 
+def test_predicting_on_a_folder_of_known_classes_goes_by_line(tmp_path):
+    write(tmp_path, {"a.txt": "one\ntwo\n", "b.txt": "three\n"})
+    by_line = Reader(ClassifyOptions(), classes=["a", "b"]).unlabelled(tmp_path, 0)
+    assert (by_line.inputs, by_line.names) == (["one", "two", "three"], {"file": ["a.txt", "a.txt", "b.txt"]})
+    documents = Reader(ClassifyOptions(), classes=["a", "c"]).unlabelled(tmp_path, 0)
+    assert documents.inputs == ["one\ntwo\n", "three\n"]
+
+
 def test_a_model_scores_one_file_of_a_class_that_it_knows(tmp_path):
     write(tmp_path, {"Irish.txt": "Adam\nAhern\n", "Welsh.txt": "Bevan\nBowen\n"})
     reader = Reader(ClassifyOptions(), classes=["French", "Irish"])

@@ -130,7 +130,9 @@ class Reader:
         files, nested = class_files(folder)
         if labelled:
             check_not_parts({label for _, label in files}, folder)
-        return file_examples(files, self.options, nested or not labelled, folder, self.columns)
+        paths = [path for path, _ in files]
+        by_line = labelled or (all(path.stem in self.classes for path in paths) and self._are_classes(paths))
+        return file_examples(files, self.options, nested or not by_line, folder, self.columns)
 
     def _are_classes(self, items: Sequence[Any]) -> bool:
         """Whether these are a file of lines for each class, as `names/*.txt` gives them."""
