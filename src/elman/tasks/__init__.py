@@ -28,7 +28,7 @@ from typing import Any, Protocol, cast
 from elman.bundle.file import Bundle
 from elman.errors import ElmanError
 from elman.training.job import Job
-from elman.training.options import Options
+from elman.training.options import Options, as_flag
 from elman.wording import joined
 
 TASKS = {
@@ -76,11 +76,12 @@ def offered(task: str, name: str) -> Any:
 
 def ask(task: str, function: str, *arguments: Any, **options: Any) -> Any:
     """Calls one of a task's functions with those options that are set, or says what the task lacks."""
-    if not offered(task, function):
+    found = offered(task, function)
+    if not found:
         able = [name for name in ("predict", "evaluate", "stream") if offered(task, name)]
         wanted = {"watcher": "stream", "streams": "stream", "predict_text": "predict"}.get(function, function)
         raise ElmanError(f"A {task} model cannot {wanted}. It can {joined(able)}.")
-    return _call(task, offered(task, function), arguments, options)
+    return _call(task, found, arguments, options)
 
 
 def subject_of(bundle: Bundle, data: Any, encoding: str, **options: Any) -> Any:
@@ -94,7 +95,7 @@ def _call(
 ) -> Any:
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     for name in given.keys() - signature(function).parameters.keys():
-        flag = f"--{name.replace('_', '-')}"
+        flag = as_flag(name)
         if task in TASKS and name in {field.name for field in fields(find_task(task).OPTIONS)}:
             raise ElmanError(f"{flag} does not apply to a trained {task} model. Give it in training.")
         raise ElmanError(f"{flag} does not apply to a {task} model.")

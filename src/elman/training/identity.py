@@ -14,6 +14,7 @@ import numpy as np
 
 from elman.graph.serial import to_json
 from elman.graph.trace import Cell
+from elman.training.options import as_flag
 from elman.training.ranks import ranks
 
 Identity = dict[str, Any]
@@ -45,7 +46,7 @@ def differences(before: Identity, now: Identity) -> list[str]:
     for name in sorted(before["options"] | now["options"]):
         old, new = (side["options"].get(name, "not given") for side in (before, now))
         if old != new:
-            found.append(f"--{name.replace('_', '-')} was {old!s:.80}, and is now {new!s:.80}")
+            found.append(f"{as_flag(name)} was {old!s:.80}, and is now {new!s:.80}")
     return found
 
 

@@ -61,7 +61,7 @@ class Options:
         self.check_between("valid_fraction", 0, 1)
         self.check_share("dropout")
         for exclusive in (("minutes", "epochs", "steps"), ("valid", "valid_fraction")):
-            given = [_flag(name) for name in exclusive if getattr(self, name) is not None]
+            given = [as_flag(name) for name in exclusive if getattr(self, name) is not None]
             if len(given) > 1:
                 raise ElmanError(f"Give only one of {' and '.join(given)}.")
         self.check_whole("window", 1, 1_000_000)
@@ -82,7 +82,7 @@ class Options:
             return
         if not (isinstance(value, Real) and above < float(value) < below):
             limit = f" and below {below}" if below < math.inf else ""
-            raise ElmanError(f"{_flag(name)} must be a number above {above}{limit}, not {value!r}.")
+            raise ElmanError(f"{as_flag(name)} must be a number above {above}{limit}, not {value!r}.")
         object.__setattr__(self, name, float(value))
 
     def check_share(self, name: str) -> None:
@@ -90,7 +90,7 @@ class Options:
         if value is None:
             return
         if not (isinstance(value, Real) and 0 <= float(value) < 1):
-            raise ElmanError(f"{_flag(name)} must be 0, or a number above 0 and below 1, not {value!r}.")
+            raise ElmanError(f"{as_flag(name)} must be 0, or a number above 0 and below 1, not {value!r}.")
         object.__setattr__(self, name, float(value))
 
 
@@ -100,9 +100,9 @@ def check_keywords(owner: str, keywords: Iterable[str], known: Sequence[str]) ->
         if name not in known:
             close = get_close_matches(name, known, 1, cutoff=0.65)
             advice = (
-                f"Did you mean {_flag(close[0])}?" if close else f"It has {', '.join(map(_flag, known))}."
+                f"Did you mean {as_flag(close[0])}?" if close else f"It has {', '.join(map(as_flag, known))}."
             )
-            raise ElmanError(f"{owner} has no option {_flag(name)}. {advice}")
+            raise ElmanError(f"{owner} has no option {as_flag(name)}. {advice}")
 
 
 @overload
@@ -114,9 +114,11 @@ def check_whole(name: str, value: Any, lowest: int, highest: int) -> int | None:
     if value is None:
         return None
     if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
-        raise ElmanError(f"{_flag(name)} must be a whole number from {lowest} to {highest:,}, not {value!r}.")
+        raise ElmanError(
+            f"{as_flag(name)} must be a whole number from {lowest} to {highest:,}, not {value!r}."
+        )
     return int(value)  # NumPy's numbers cannot be saved as JSON
 
 
-def _flag(name: str) -> str:
+def as_flag(name: str) -> str:
     return "--" + name.replace("_", "-")

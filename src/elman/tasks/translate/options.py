@@ -9,7 +9,7 @@ from elman.encoding.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.formats.pair_table import Columns
 from elman.models.shape import MAX_DECODER_LAYERS
-from elman.training.options import MAX_VOCAB, Options
+from elman.training.options import MAX_VOCAB, Options, as_flag
 
 ATTENTIONS = ("dot", "none")
 
@@ -31,7 +31,7 @@ class TranslateOptions(Options):
         super().__post_init__()
         for name in ("tokens", "source_tokens", "target_tokens"):
             if getattr(self, name) is not None:
-                check_kind(getattr(self, name), "--" + name.replace("_", "-"))
+                check_kind(getattr(self, name), as_flag(name))
         self.check_whole("vocab", 3, MAX_VOCAB)
         self.check_share("average")
         if self.attention not in ATTENTIONS:
