@@ -14,12 +14,11 @@ import torch
 from data import public
 
 import elman
+from elman.analysis.trip.generators import recall
+from elman.analysis.trip.summary import against_chance, describe
 from elman.cli.figures import print_figures
-from elman.memory.trip.generators import recall
-from elman.memory.trip.summary import against_chance, describe
 from elman.models.backbone import build_backbone
-from elman.models.rivals import Rival
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, BaselineBackbone
 
 
 def weights(module):
@@ -31,11 +30,13 @@ def parameters(_):
     for length in (10, 100, 1000):
         cores = {
             "lstm": elman.cells.lstm,
-            "transformer, rotary": Rival("transformer", "rotary", length),
-            "transformer, learned": Rival("transformer", "learned", length),
-            "feedforward": Rival("feedforward", window=length),
+            "transformer, rotary": BaselineBackbone("transformer", "rotary", length),
+            "transformer, learned": BaselineBackbone("transformer", "learned", length),
+            "feedforward": BaselineBackbone("feedforward", window=length),
         }
-        counts = {name: weights(build_backbone(core, 64, Shape(64, 1))) for name, core in cores.items()}
+        counts = {
+            name: weights(build_backbone(core, 64, BackboneConfig(64, 1))) for name, core in cores.items()
+        }
         print(f"T={length}:", "; ".join(f"{name} {count:,}" for name, count in counts.items()))
 
 
@@ -104,9 +105,9 @@ def decay(_):
 def path(_):
     """Untrained layers: the gradient of the last output at the input k steps back, as a share of that at k = 0."""
     for T in (101, 1001):
-        for core in (elman.cells.lstm, Rival("transformer", window=T)):
+        for core in (elman.cells.lstm, BaselineBackbone("transformer", window=T)):
             x = torch.randn(8, T, 64, requires_grad=True)
-            y = build_backbone(core, 64, Shape(64, 1))(x)[0][:, -1]
+            y = build_backbone(core, 64, BackboneConfig(64, 1))(x)[0][:, -1]
             norms = torch.autograd.grad(y, x, torch.randn_like(y))[0].double().norm(dim=2).mean(0).flip(0)
             shares = ", ".join(f"{norms[k] / norms[0]:.1e} at {k}" for k in (1, 10, 100, 1000) if k < T)
             print(f"{core.name}, T={T}: {shares}")
@@ -129,8 +130,10 @@ def reversal(_):
 def speed(device):
     """Forward plus backward over 1,000 steps, at about equal weights. The layers take turns: medians of seven."""
     layers = {
-        "transformer": build_backbone(Rival("transformer", window=1000), 128, Shape(128, 1)),
-        "elman lstm": build_backbone(elman.cells.lstm, 128, Shape(176, 1)),
+        "transformer": build_backbone(
+            BaselineBackbone("transformer", window=1000), 128, BackboneConfig(128, 1)
+        ),
+        "elman lstm": build_backbone(elman.cells.lstm, 128, BackboneConfig(176, 1)),
         "torch.nn.LSTM": torch.nn.LSTM(128, 176, batch_first=True),
         "torch.nn.GRU": torch.nn.GRU(128, 210, batch_first=True),
     }

@@ -13,7 +13,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import elman
-from elman.bench import SHAPES, compare, inference_pass, interleave, training_pass
+from elman.analysis.bench import SHAPES, compare, inference_pass, interleave, training_pass
 from elman.ops import linear, sigmoid, tanh
 
 ROUNDS = 7

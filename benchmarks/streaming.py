@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import elman
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Direction, LinearLayer, RecurrentLayer, Stack
-from elman.graph.sizing import size
+from elman.compiler.shapes import size
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
 
 SIZES = ((16, 32), (64, 128), (128, 256))
 STEPS, ROUNDS = 2000, 15

@@ -3,9 +3,9 @@
 import numpy as np
 
 import elman
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Direction, LinearLayer, RecurrentLayer, Stack
 from elman.ops import linear, sigmoid, tanh
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
 
 
 @elman.cell

@@ -4,13 +4,13 @@ import numpy as np
 
 import elman
 from elman import ops
-from elman.bundle.stack import Direction, LinearLayer, RecurrentLayer, RivalLayer, Scaler, Stack
 from elman.cells import BUILT_IN, projected_lstm
-from elman.graph.evaluate import NUMPY, evaluate
-from elman.graph.sizing import size
-from elman.models.shape import Shape
+from elman.compiler.interpreter import NUMPY, evaluate
+from elman.compiler.shapes import size
+from elman.models.config import BackboneConfig
 from elman.ops import linear, named, sigmoid, tanh, vector
 from elman.runtime import Runtime
+from elman.runtime.stack import BaselineLayer, Direction, LinearLayer, RecurrentLayer, Scaler, Stack
 
 
 def normal(*shape, seed=0, scale=1.0):
@@ -35,9 +35,9 @@ def dense(D, H, activation=None):
 
 
 def rival(kind, D, H, layers=1, bidirectional=False):
-    design = kind.design(D, Shape(H, layers), bidirectional)
+    design = kind.design(D, BackboneConfig(H, layers), bidirectional)
     shapes = enumerate(design.shapes.items())
-    return RivalLayer(design, {name: normal(*shape, seed=k, scale=0.4) for k, (name, shape) in shapes})
+    return BaselineLayer(design, {name: normal(*shape, seed=k, scale=0.4) for k, (name, shape) in shapes})
 
 
 def bare(cell, D=3, H=5, **options):

@@ -17,19 +17,19 @@ from onnx_models import make_model, one_node, saved
 from random_stacks import CELLS, bare, dense
 
 import elman
-from elman.bundle.file import Bundle
-from elman.bundle.rivals import TransformerDesign, check_windows
-from elman.bundle.stack import Direction, RecurrentLayer, Stack
-from elman.encoding.tokenizers import TOKENIZERS
-from elman.encoding.vocabulary import whole_blocks
-from elman.formats.arriving import whole_lines
-from elman.formats.pictures import read_picture
-from elman.formats.rows import BadRow
-from elman.formats.table_reader import read_table
-from elman.formats.ts import read_ts
-from elman.formats.workbook import as_csv
-from elman.graph.nodes import Graph, Node
-from elman.graph.trace import Cell
+from elman.compiler.graph import Graph, Node
+from elman.compiler.trace import Cell
+from elman.data.arriving import whole_lines
+from elman.data.images import read_picture
+from elman.data.rows import BadRow
+from elman.data.table_reader import read_table
+from elman.data.tokenizers import TOKENIZERS
+from elman.data.ts import read_ts
+from elman.data.vocabulary import whole_blocks
+from elman.data.workbook import as_csv
+from elman.runtime.architectures import TransformerDesign, check_windows
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Direction, RecurrentLayer, Stack
 from elman.tasks import ask, find_task
 
 PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")

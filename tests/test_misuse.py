@@ -8,7 +8,10 @@ import pytest
 import elman
 
 TESTS = Path(__file__).parent
-TEXT, FORECAST = TESTS / "bundle" / "version1" / "text.elman", TESTS / "tasks" / "version1" / "forecast.elman"
+TEXT, FORECAST = (
+    TESTS / "runtime" / "version1" / "text.elman",
+    TESTS / "tasks" / "version1" / "forecast.elman",
+)
 
 
 def test_saving_under_an_exports_name_says_what_the_file_is(tmp_path, caplog):

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import elman
-from elman.graph import differentiate
+from elman.compiler import autodiff
 from elman.ops import linear, log, relu, sqrt, tanh, vector
 from elman.testing import check_cell
 
@@ -51,6 +51,6 @@ def test_a_state_that_never_reaches_the_output_is_warned_of():
 
 def test_a_wrong_derivative_is_caught(monkeypatch, tmp_path):
     monkeypatch.setenv("ELMAN_CACHE", str(tmp_path))
-    monkeypatch.setitem(differentiate.RULES, "tanh", lambda g, y, a: (g * (1 - y),))
+    monkeypatch.setitem(autodiff.RULES, "tanh", lambda g, y, a: (g * (1 - y),))
     with pytest.raises(AssertionError, match="check of gradients"):
         check_cell(elman.cell(lambda x, h: tanh(linear("wrong", x, h))))

@@ -9,37 +9,37 @@ if TYPE_CHECKING:
     from elman import nn as nn
     from elman import ops as ops
     from elman import testing as testing
-    from elman.comparison import compare as compare
+    from elman.analysis.comparison import compare as compare
+    from elman.analysis.experiments import size as size
+    from elman.analysis.experiments import trip as trip
+    from elman.compiler.trace import Cell as Cell
+    from elman.compiler.trace import cell as cell
     from elman.errors import ElmanError as ElmanError
-    from elman.experiments import size as size
-    from elman.experiments import trip as trip
-    from elman.graph.trace import Cell as Cell
-    from elman.graph.trace import cell as cell
-    from elman.model import Model as Model
-    from elman.model import import_onnx as import_onnx
-    from elman.model import load as load
-    from elman.model import probe as probe
-    from elman.model import save as save
-    from elman.model import train as train
     from elman.nn import accelerate as accelerate
     from elman.nn import backend as backend
+    from elman.tasks.model import Model as Model
+    from elman.tasks.model import import_onnx as import_onnx
+    from elman.tasks.model import load as load
+    from elman.tasks.model import probe as probe
+    from elman.tasks.model import save as save
+    from elman.tasks.model import train as train
 
 # Names resolve on first use, so that `elman --help` imports nothing heavy and streaming imports no torch.
 _HOMES = {
-    "Cell": "elman.graph.trace",
+    "Cell": "elman.compiler.trace",
     "ElmanError": "elman.errors",
-    "Model": "elman.model",
+    "Model": "elman.tasks.model",
     "accelerate": "elman.nn",
     "backend": "elman.nn",
-    "cell": "elman.graph.trace",
-    "compare": "elman.comparison",
-    "import_onnx": "elman.model",
-    "load": "elman.model",
-    "probe": "elman.model",
-    "save": "elman.model",
-    "size": "elman.experiments",
-    "train": "elman.model",
-    "trip": "elman.experiments",
+    "cell": "elman.compiler.trace",
+    "compare": "elman.analysis.comparison",
+    "import_onnx": "elman.tasks.model",
+    "load": "elman.tasks.model",
+    "probe": "elman.tasks.model",
+    "save": "elman.tasks.model",
+    "size": "elman.analysis.experiments",
+    "train": "elman.tasks.model",
+    "trip": "elman.analysis.experiments",
 }
 _MODULES = ("cells", "errors", "nn", "ops", "testing")
 __all__ = [*_HOMES, *_MODULES]

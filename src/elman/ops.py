@@ -16,11 +16,10 @@ import numbers
 from functools import reduce
 from typing import Literal
 
+from elman.compiler.graph import HIDDEN, INFERRED, INPUT, Operand, Value
+from elman.compiler.serialize import MAX_WIDTH, check_name
+from elman.compiler.trace import tracing
 from elman.errors import CellError
-from elman.graph.build import Operand, Value
-from elman.graph.nodes import HIDDEN, INFERRED, INPUT
-from elman.graph.serial import MAX_WIDTH, check_name
-from elman.graph.trace import tracing
 
 __all__ = [
     *("linear", "vector", "layer_norm", "named"),

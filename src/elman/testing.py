@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from elman.compiler.graph import Graph
+from elman.compiler.trace import Cell
 from elman.errors import CellError
-from elman.graph.nodes import Graph
-from elman.graph.trace import Cell
 from elman.nn import Recurrent, backend
 
 _LENGTHS = (9, 4, 0, 9, 1, 7)

@@ -9,8 +9,8 @@ from onnx_models import batch_first, one_node, run, saved
 from random_stacks import normal, text_stack
 
 import elman
-from elman.bundle.file import Bundle
 from elman.cli import main
+from elman.runtime.model_file import Bundle
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from commands import command
 from known_cells import bare, memoryless, noise, rotation
 
 import elman
-from elman.bundle.file import write
+from elman.runtime.model_file import write
 
 TYPED = "<script>$a^$&amp;"
 

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 from random_stacks import bare, mgu, normal, run_float64, text_stack
 
 import elman
-from elman.bundle.file import Bundle
 from elman.cells import gru, mingru
+from elman.runtime.model_file import Bundle
 
 ELMAN = [sys.executable, "-m", "elman"]
 BUFFERED = {"PYTHONUNBUFFERED": ""}  # so that a missing flush shows

@@ -8,10 +8,10 @@ from importlib import import_module
 import pytest
 
 import elman
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Stack
 from elman.cli import COMMANDS, main
 from elman.nn.saving import to_layers
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Stack
 
 FOX = "red fox ran\n" * 40
 SMALL = ["--hidden", "16", "--threads", "1"]

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
-from elman.bundle.file import read
 from elman.cli import main
+from elman.runtime.model_file import read
 from fuzzers.sealing import opened
 
 TESTS = Path(__file__).parents[1]

@@ -1,7 +1,7 @@
 """An edited CoNLL file is refused, or gives a tag for each word and can be written again with new ones."""
 
 from elman import ElmanError
-from elman.formats.conll import read_tagged, read_untagged
+from elman.data.conll import read_tagged, read_untagged
 from fuzzers.editing import edited
 
 _ROW = "{}\t{}\t_\t{}\t_\t_\t0\troot\t_\t_\n".format

@@ -5,12 +5,12 @@ from random_cells import random_cell
 from random_stacks import CELLS, bare, normal, run_compiled, run_float64
 
 from elman import ElmanError
-from elman.bundle.file import read
-from elman.bundle.layout import pack
-from elman.export.c.source import to_c
-from elman.graph.nodes import ARITY
-from elman.graph.serial import from_json
-from elman.graph.sizing import size
+from elman.compiler.graph import ARITY
+from elman.compiler.serialize import from_json
+from elman.compiler.shapes import size
+from elman.interop.c.source import to_c
+from elman.runtime.model_file import read
+from elman.runtime.serialize import pack
 from fuzzers.sealing import mutate, seal
 
 _PREFIX = "stacks.main.layers.0.0."

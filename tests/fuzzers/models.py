@@ -6,11 +6,11 @@ import numpy as np
 from random_stacks import CELLS
 
 import elman
-from elman.bundle.file import read
-from elman.bundle.layout import pack, unpack
-from elman.bundle.rivals import FeedforwardDesign, TransformerDesign
-from elman.bundle.stack import Direction, LinearLayer, RecurrentLayer, RivalLayer, Scaler, Stack
-from elman.graph.sizing import size
+from elman.compiler.shapes import size
+from elman.runtime.architectures import FeedforwardDesign, TransformerDesign
+from elman.runtime.model_file import read
+from elman.runtime.serialize import pack, unpack
+from elman.runtime.stack import BaselineLayer, Direction, LinearLayer, RecurrentLayer, Scaler, Stack
 from fuzzers.commands import command, originals, uses
 from fuzzers.sealing import mutate, mutate_array, seal
 
@@ -109,7 +109,7 @@ def _network(description, arrays, chance):
     elif kind < 5:
         more = {"heads": 1, "head_size": 2, "inner_size": 2, "positions": "learned"}
         design = TransformerDesign(**sizes, **more) if kind == 3 else FeedforwardDesign(**sizes)
-        layers = [RivalLayer(design, weights(design.shapes))]
+        layers = [BaselineLayer(design, weights(design.shapes))]
     else:
         layers = []
     if not layers or layers[0].output_size != O:

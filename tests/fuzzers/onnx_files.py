@@ -9,9 +9,9 @@ from onnx_models import one_node
 from random_stacks import CELLS, bare, mixed_stack, normal, text_stack
 
 from elman import ElmanError
-from elman.bundle.file import Bundle, read, write
-from elman.export.onnx.read import from_onnx
-from elman.export.onnx.write import build
+from elman.interop.onnx.exporter import build
+from elman.interop.onnx.importer import from_onnx
+from elman.runtime.model_file import Bundle, read, write
 from fuzzers import sealing
 
 OPERATORS = (

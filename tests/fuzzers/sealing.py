@@ -6,7 +6,7 @@ import json
 import numpy as np
 import safetensors.numpy
 
-from elman.bundle import sealed
+from elman.runtime import container
 
 WORDS = ["", " ", "x", "\n", "\0", "\x1b[2J\x9b", "\ud800", "%Q%", "%Y%Y", "{0}$^$", "*/", "../x", "a" * 5000]
 NUMBERS = [-3, -2, -1, 0, 1, 2, 3, 5, 7, 70_000, 2**20, 2**31, 2**63, 10**30, 10**400]
@@ -25,7 +25,9 @@ def opened(path, key="elman"):
 def seal(path, description, arrays, key="elman"):
     text = json.dumps(description)
     arrays = {name: array.copy(order="C") for name, array in arrays.items()}
-    path.write_bytes(safetensors.numpy.save(arrays | {"sha256": sealed._checksum(text, arrays)}, {key: text}))
+    path.write_bytes(
+        safetensors.numpy.save(arrays | {"sha256": container._checksum(text, arrays)}, {key: text})
+    )
 
 
 def somewhere(holder, chance):

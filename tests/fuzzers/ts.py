@@ -3,7 +3,7 @@
 import numpy as np
 
 from elman import ElmanError
-from elman.formats.ts import read_ts
+from elman.data.ts import read_ts
 from fuzzers.editing import edited
 
 _ORIGINALS = [

@@ -1,7 +1,7 @@
 import pytest
 
 from elman.errors import ElmanError
-from elman.models.cell_choice import find_cell
+from elman.models.config import find_cell
 
 HEADER = "import elman\nfrom elman.ops import linear, tanh\n"
 

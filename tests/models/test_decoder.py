@@ -6,15 +6,14 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import elman
-from elman.bundle.file import Bundle
-from elman.decoding.beam import Beam
-from elman.encoding.ragged import Ragged
+from elman.data.ragged import Ragged
 from elman.models.attention import Attention, Memory
-from elman.models.cell_choice import find_cell
+from elman.models.config import BackboneConfig, find_cell
 from elman.models.decoder import Decoder
 from elman.models.decoder_file import decoder_parts, restore_decoder
-from elman.models.shape import Shape
 from elman.nn import Recurrent
+from elman.runtime.model_file import Bundle
+from elman.runtime.search import Beam
 
 END = 1
 KINDS = [
@@ -28,7 +27,7 @@ KINDS = [
 
 def built(cell, condition):
     torch.manual_seed(0)
-    return Decoder.build(find_cell(cell), np.ones(4, int), 12, Shape(8, 2), condition).eval()
+    return Decoder.build(find_cell(cell), np.ones(4, int), 12, BackboneConfig(8, 2), condition).eval()
 
 
 def memory_of(lengths):

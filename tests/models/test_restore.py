@@ -5,14 +5,13 @@ import pytest
 import torch
 from random_stacks import CELLS, bare, direction, mgu, mixed_stack, normal, run_float64, text_stack
 
-from elman.bundle.stack import LinearLayer, RecurrentLayer, Stack
 from elman.cells import BUILT_IN
 from elman.errors import ElmanError
 from elman.models.backbone import build_backbone, to_layers
+from elman.models.config import BackboneConfig, BaselineBackbone
 from elman.models.restore import Restored, rebuilt
-from elman.models.rivals import Rival
-from elman.models.shape import Shape
 from elman.nn import Recurrent, backend
+from elman.runtime.stack import LinearLayer, RecurrentLayer, Stack
 
 GRU = BUILT_IN["gru"]
 STACKS = {
@@ -78,11 +77,13 @@ def test_restoring_draws_no_random_numbers_and_keeps_a_tie():
     assert sum(weight.numel() for weight in network.parameters()) == tied.parameter_count
 
 
-@pytest.mark.parametrize("cell", [GRU, Rival("transformer", "learned", 5), Rival("feedforward", None, 3)])
+@pytest.mark.parametrize(
+    "cell", [GRU, BaselineBackbone("transformer", "learned", 5), BaselineBackbone("feedforward", None, 3)]
+)
 def test_a_backbone_is_rebuilt_with_new_regularisers(cell):
-    backbone, x = build_backbone(cell, 3, Shape(8, 2)), torch.randn(2, 9, 3)
+    backbone, x = build_backbone(cell, 3, BackboneConfig(8, 2)), torch.randn(2, 9, 3)
     again, found, shape = rebuilt(to_layers(backbone), dropout=0.5)
-    assert (found, shape) == (cell, Shape(8, 2, 0.5))
+    assert (found, shape) == (cell, BackboneConfig(8, 2, 0.5))
     assert not torch.allclose(again(x)[0], backbone(x)[0])
     torch.testing.assert_close(again.eval()(x)[0], backbone(x)[0])
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from elman.models.head import Head
-from elman.models.sampled import SampledLoss
+from elman.models.head import Head, SampledLoss
 
 COUNTS = np.random.default_rng(0).permutation(np.r_[5000 // np.arange(1, 39) ** 2, 0, 0])
 

@@ -11,15 +11,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import dense, mgu, normal, recurrent, rival
 
 import elman
-from elman.bundle.file import Bundle, write
-from elman.bundle.stack import Stack
+from elman.models.config import BaselineBackbone
 from elman.models.restore import Restored
-from elman.models.rivals import Rival
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle, write
+from elman.runtime.stack import Stack
 
-KINDS = [Rival("transformer", kind, 5) for kind in ("rotary", "sinusoidal", "learned")]
-KINDS += [Rival("feedforward", None, 5), Rival("transformer", None, 1), Rival("feedforward", None, 1)]
+KINDS = [BaselineBackbone("transformer", kind, 5) for kind in ("rotary", "sinusoidal", "learned")]
+KINDS += [
+    BaselineBackbone("feedforward", None, 5),
+    BaselineBackbone("transformer", None, 1),
+    BaselineBackbone("feedforward", None, 1),
+]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=repr)
 TOKENS = np.random.default_rng(0).integers(7, size=(3, 40))
 
@@ -92,7 +96,7 @@ def test_what_a_rival_cannot_do_is_refused(tmp_path):
     with pytest.raises(elman.ElmanError, match="no compiled form"):
         Runtime(stack_of(KINDS[0]))
     with pytest.raises(elman.ElmanError, match="a batch may have"):
-        runtime_for(stack_of(Rival("transformer", None, 4096))).streams(100_000)
+        runtime_for(stack_of(BaselineBackbone("transformer", None, 4096))).streams(100_000)
     for name in ("m.onnx", "m.c"):
         with pytest.raises(elman.ElmanError, match="A transformer cannot be exported"):
             elman.Model(Bundle("layer", stack_of(KINDS[0]))).export(tmp_path / name)

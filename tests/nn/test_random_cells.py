@@ -16,9 +16,9 @@ def test_both_back_ends_agree(seed):
 
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_a_team_of_threads_agrees(seed, monkeypatch):
-    from elman.kernels.kernel import Kernel, Split
+    from elman.compiler.kernel import Kernel, Partition
 
-    monkeypatch.setattr(Kernel, "split", lambda *_: Split(threads=3, groups=2, team=True))
+    monkeypatch.setattr(Kernel, "split", lambda *_: Partition(threads=3, groups=2, team=True))
     lengths = torch.randint(0, 31, (23,))
     assert_matches_reference(
         Recurrent(random_cell(seed), 5, 27), torch.randn(23, 30, 5), 1e-3, lengths=lengths

@@ -9,11 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import CELLS, bare, dense, mixed_stack, normal, recurrent, run_float64, text_stack
 
 import elman
-from elman.bundle.file import Bundle
-from elman.bundle.stack import ACTIVATIONS, LinearLayer, Stack
 from elman.cells import BUILT_IN
 from elman.nn.saving import to_layers
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import ACTIVATIONS, LinearLayer, Stack
 
 
 def close(ours, theirs):

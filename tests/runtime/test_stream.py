@@ -15,11 +15,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import bare, mgu, normal, text_stack
 
 import elman
-from elman.bundle.file import Bundle
 from elman.cells import lstm, rnn
 from elman.errors import ElmanError
 from elman.runtime import Runtime
-from elman.runtime.program import _chain
+from elman.runtime.model_file import Bundle
+from elman.runtime.network import _chain
 
 XS = normal(10, 3)
 
@@ -245,7 +245,7 @@ def test_a_step_is_one_native_call_that_releases_the_gil(tokens, monkeypatch):
     assert not function._flags_ & ctypes._FUNCFLAG_PYTHONAPI
     calls = []
     counting = (library, lambda table: calls.append(function(table)))
-    monkeypatch.setattr("elman.runtime.program._chain", lambda: counting)
+    monkeypatch.setattr("elman.runtime.network._chain", lambda: counting)
     assert np.exp(tokens.stream().step(3)).sum() == pytest.approx(1)
     assert len(calls) == 1
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import bare, normal, run_float64, text_stack
 
 import elman
-from elman.bundle.file import Bundle
 from elman.cells import gru
 from elman.errors import ElmanError
+from elman.runtime.model_file import Bundle
 
 
 @pytest.fixture(scope="module")

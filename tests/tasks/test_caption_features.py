@@ -6,12 +6,11 @@ import pytest
 import torch
 from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
-from elman.encoding.feature_cache import FeatureCache
+from elman.data.captions import read_pictures
+from elman.data.encoder_files import find_encoder
 from elman.errors import ElmanError
-from elman.formats.captions import read_pictures
-from elman.formats.encoder_files import find_encoder
-from elman.models.picture_encoder import PictureEncoder
-from elman.tasks.caption.features import Features
+from elman.models.image_encoder import ImageEncoder
+from elman.tasks.caption.features import FeatureCache, Features
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +27,8 @@ def paths(tmp_path, monkeypatch):
 @pytest.fixture
 def encoded(monkeypatch):
     """How many pictures each call of an encoder was given."""
-    counts, call = [], PictureEncoder.__call__
-    monkeypatch.setattr(PictureEncoder, "__call__", lambda self, x: counts.append(len(x)) or call(self, x))
+    counts, call = [], ImageEncoder.__call__
+    monkeypatch.setattr(ImageEncoder, "__call__", lambda self, x: counts.append(len(x)) or call(self, x))
     return counts
 
 
@@ -63,7 +62,7 @@ def test_damaged_entries_are_computed_again(files, paths, encoded, tmp_path):
 
 
 def test_a_stopped_run_goes_on_from_where_it_was(files, paths, encoded, monkeypatch):
-    call = PictureEncoder.__call__
+    call = ImageEncoder.__call__
 
     def stopping(self, pixels):
         if encoded:
@@ -71,7 +70,7 @@ def test_a_stopped_run_goes_on_from_where_it_was(files, paths, encoded, monkeypa
         return call(self, pixels)
 
     with monkeypatch.context() as patch:
-        patch.setattr(PictureEncoder, "__call__", stopping)
+        patch.setattr(ImageEncoder, "__call__", stopping)
         with pytest.raises(KeyboardInterrupt):
             grids(files, paths)
     assert len(grids(files, paths)) == 8

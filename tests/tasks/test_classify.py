@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.pipeline import make_pipeline
 
 import elman
-from elman.encoding.channels import Channels
+from elman.data.features import Channels
 from elman.runtime import Runtime
 from elman.tasks import classify
 from elman.tasks.classify.saved import SavedClassifier

@@ -11,7 +11,7 @@ import elman
 from elman.cells import BUILT_IN
 from elman.errors import ElmanError
 from elman.tasks.forecast import OPTIONS, prepare
-from elman.tasks.forecast.season import find_season
+from elman.tasks.forecast.split import find_season
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
 

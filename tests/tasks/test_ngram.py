@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from elman.tasks.baselines import ngram as module
-from elman.tasks.baselines.ngram import NGram
+from elman.tasks.text import ngram as module
+from elman.tasks.text.ngram import NGram
 
 V = 7  # the last token never occurs in training
 

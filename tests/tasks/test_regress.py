@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import elman
 from elman.errors import ElmanError
-from elman.tasks.baselines.ridge import apply_ridge, fit_ridge
+from elman.tasks.series.ridge import apply_ridge, fit_ridge
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
 

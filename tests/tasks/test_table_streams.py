@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elman
+from elman.data.rows import BadRow
 from elman.errors import ElmanError
-from elman.formats.rows import BadRow
 from elman.runtime.progress_file import resume_from, save_progress
 from elman.tasks import ask
 

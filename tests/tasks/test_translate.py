@@ -10,11 +10,11 @@ import torch
 from commands import command
 
 import elman
-from elman.bundle.file import Bundle
 from elman.errors import ElmanError
-from elman.model import Model
 from elman.ops import linear, tanh
+from elman.runtime.model_file import Bundle
 from elman.tasks import translate
+from elman.tasks.model import Model
 from elman.training.ranks import Ranks, among
 
 SMALL = {"hidden": 32, "layers": 1, "progress": False}

@@ -12,7 +12,7 @@ import torch
 
 import elman
 from elman.errors import ElmanError
-from elman.models import sampled
+from elman.models import head
 from elman.tasks import ask, text
 from elman.tasks.text import corpus
 from elman.training.ranks import Ranks, among
@@ -137,7 +137,7 @@ def test_a_subword_model_of_format_1_gives_its_recorded_outputs():
 
 
 def test_a_sampled_softmax_learns_the_true_probabilities(monkeypatch):
-    monkeypatch.setattr(sampled, "_MIN_VOCABULARY", 0)
+    monkeypatch.setattr(head, "_MIN_VOCABULARY", 0)
     data = "".join(f"ask{n} say{n}\n" for n in np.random.default_rng(0).integers(120, size=6000))
     job = job_for(data, tokens="word", dropout=0)
     assert job.loss(0, None)[0] != job.loss(0, None)[0]

@@ -11,7 +11,7 @@ import torch
 import elman
 from elman.errors import ElmanError
 from elman.training.budget import Budget
-from elman.training.job import Plan
+from elman.training.job import TrainingPlan
 from elman.training.loop import fit
 
 
@@ -20,7 +20,7 @@ class Climb:
 
     def __init__(self, best=10.0, events=None, steps=100, deadline=math.inf):
         self.network = torch.nn.ParameterDict({"weight": torch.zeros(1)})
-        self.plan = Plan(Budget(steps, deadline), 0.05, 0.0, 10, "rows", 2, 50)
+        self.plan = TrainingPlan(Budget(steps, deadline), 0.05, 0.0, 10, "rows", 2, 50)
         self.best, self.events = best, events or {}
         self.states, self.path, self.checked = [], [], []
 

@@ -16,8 +16,8 @@ from pictures import COLOURS, draw
 from tiny_tasks import tiny
 
 import elman
-from elman.bundle import sealed
 from elman.errors import DivergedError, ElmanError
+from elman.runtime import container
 from elman.tasks import TASKS
 from elman.training import journal, measured
 from elman.training.identity import identify
@@ -167,7 +167,7 @@ def test_a_run_by_the_clock_gets_the_time_that_it_had_left(tmp_path, crash, upda
 def test_what_was_measured_is_given_again_and_then_added_to():
     values = [1.5]
     with measured.recording(values):
-        assert [measured.settled(9.0), measured.settled(4)] == [1.5, 4]
+        assert [measured.broadcast_measurement(9.0), measured.broadcast_measurement(4)] == [1.5, 4]
     assert values == [1.5, 4]
 
 
@@ -246,14 +246,14 @@ def test_a_full_disk_is_found_at_the_first_step_and_later_costs_no_work(
 ):
     data, options = tiny("text", tmp_path)
     options |= {"steps": 12, "output": tmp_path / "model.elman", "progress": False}
-    replace_file, full = sealed.replace_file, [0]
+    replace_file, full = container.replace_file, [0]
 
     def write(path, contents):
         if updates[-1] in full:
             raise ElmanError(f"Cannot write {path}: No space left on device.")
         replace_file(path, contents)
 
-    monkeypatch.setattr(sealed, "replace_file", write)
+    monkeypatch.setattr(container, "replace_file", write)
     with pytest.raises(ElmanError, match="No space left"):
         elman.train("text", data, **options)
     assert updates == [0]
@@ -281,7 +281,7 @@ def test_a_disk_that_fills_under_the_log_costs_no_work(tmp_path, monkeypatch, ca
 
 def test_a_model_that_cannot_be_saved_is_had_by_resuming(tmp_path, monkeypatch):
     data, options = tiny("text", tmp_path)
-    output, replace_file = tmp_path / "model.elman", sealed.replace_file
+    output, replace_file = tmp_path / "model.elman", container.replace_file
     options |= {"steps": 4, "output": output, "progress": False}
 
     def write(path, contents):
@@ -289,7 +289,7 @@ def test_a_model_that_cannot_be_saved_is_had_by_resuming(tmp_path, monkeypatch):
             raise ElmanError(f"Cannot write {path}: No space left on device.")
         replace_file(path, contents)
 
-    monkeypatch.setattr(sealed, "replace_file", write)
+    monkeypatch.setattr(container, "replace_file", write)
     with pytest.raises(ElmanError, match=r"No space left.* --resume"):
         elman.train("text", data, **options)
     monkeypatch.undo()

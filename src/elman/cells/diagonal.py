@@ -1,7 +1,7 @@
 """A diagonal linear cell. The input sets eigenvalues in (-1, 1); negative ones let it track parity."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, tanh
 
 

@@ -1,7 +1,7 @@
 """The gated recurrent unit (Cho et al., 2014), resetting after the product as torch.nn does."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, sigmoid, tanh
 
 

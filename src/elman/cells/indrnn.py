@@ -1,7 +1,7 @@
 """IndRNN (Li et al., 2018): each unit feeds back only to itself, with a weight held within [-1, 1]."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import clip, linear, relu, vector
 
 

@@ -1,7 +1,7 @@
 """JANET (van der Westhuizen and Lasenby, 2018): an LSTM with only its forget gate, and half the weights."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, sigmoid, tanh
 
 

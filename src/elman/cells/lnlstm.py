@@ -1,7 +1,7 @@
 """The LSTM with layer normalisation (Ba et al., 2016) of each gate and of the cell's read-out."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import layer_norm, linear, named, sigmoid, tanh
 
 

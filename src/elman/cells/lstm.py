@@ -1,7 +1,7 @@
 """Long short-term memory (Hochreiter and Schmidhuber, 1997) with a forget gate, as torch.nn has it."""
 
-from elman.graph.build import Value
-from elman.graph.trace import Cell, cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import Cell, cell
 from elman.ops import linear, named, sigmoid, tanh
 
 

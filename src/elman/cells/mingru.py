@@ -1,7 +1,7 @@
 """minGRU (Feng et al., 2024): the gate sees only the input, so the step is linear in the state."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, sigmoid
 
 

@@ -1,7 +1,7 @@
 """minLSTM (Feng et al., 2024): two gates that see only the input, scaled to sum to one."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, sigmoid, softplus
 
 

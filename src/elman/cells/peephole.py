@@ -1,7 +1,7 @@
 """The LSTM whose gates also see the cell (Gers and Schmidhuber, 2000)."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, named, sigmoid, tanh, vector
 
 

@@ -1,7 +1,7 @@
 """Elman's cell (Elman, 1990), with one bias."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import linear, relu, tanh
 
 

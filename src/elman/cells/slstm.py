@@ -1,7 +1,7 @@
 """sLSTM (Beck et al., 2024), with one head: an exponential input gate, a normaliser n and a stabiliser m."""
 
-from elman.graph.build import Value
-from elman.graph.trace import cell
+from elman.compiler.graph import Value
+from elman.compiler.trace import cell
 from elman.ops import exp, linear, maximum, named, sigmoid, softplus, tanh, where
 
 

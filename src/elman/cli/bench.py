@@ -38,7 +38,7 @@ def command(
     from rich.console import Console
     from rich.progress import track
 
-    from elman import bench
+    from elman.analysis import bench
 
     layers = list(dict.fromkeys(name.upper() for name in layer or bench.LAYERS))
     if unknown := [name for name in layers if name not in bench.LAYERS]:

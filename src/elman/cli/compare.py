@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from elman.analysis.comparison import compare
+from elman.analysis.report.compare import cost_table, quality_table
 from elman.cli.flags import Encoding, Json
 from elman.cli.output import notice, print_json
 from elman.cli.tables import print_table
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
-from elman.comparison import compare
-from elman.report.compare import cost_table, quality_table
 
 EXAMPLE = "text input.txt --report compared.html"
 

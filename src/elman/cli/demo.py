@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
+from elman.analysis.report.page import check_page
 from elman.cli.generate import print_as_made
 from elman.cli.output import notice
 from elman.cli.probe import print_verdict
 from elman.cli.train import exit_as_ended, print_outcome
-from elman.model import train
-from elman.report.page import check_page
+from elman.tasks.model import train
 
 EXAMPLE = "--minutes 1"
 _PROMPTS = ("A function ", "The class ", "If the ")

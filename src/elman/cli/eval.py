@@ -17,8 +17,8 @@ from elman.cli.flags import (
     PictureEncoder,
 )
 from elman.cli.output import notice, print_json
-from elman.model import load
 from elman.tasks import baseline_wins
+from elman.tasks.model import load
 
 EXAMPLE = "plays.elman held-out.txt"
 

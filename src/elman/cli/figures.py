@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from elman.analysis.report.summary import shown_score
 from elman.cli.output import print_rows
-from elman.report.summary import shown_score
 from elman.tasks import offered, score_rows
 
 

@@ -7,7 +7,7 @@ import typer
 
 from elman.cli.flags import ModelFile
 from elman.cli.output import print_result
-from elman.model import load
+from elman.tasks.model import load
 
 EXAMPLE = "plays.elman --prompt ROMEO"
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from elman.bundle.file import write
-from elman.bundle.stack import Direction
 from elman.cli.output import notice
+from elman.runtime.model_file import write
+from elman.runtime.stack import Direction
 from elman.training.destination import check_destination
 
 EXAMPLE = "plays.onnx -o plays.elman"
@@ -23,7 +23,7 @@ def command(
     ] = None,
 ) -> None:
     """Make a model from an ONNX chain of embedding, recurrent and linear nodes, or from one node of any graph."""
-    from elman.export.onnx.read import from_onnx  # here, so that --help works without the onnx extra
+    from elman.interop.onnx.importer import from_onnx
 
     check_destination(output, file)
     imported = from_onnx(file, node)

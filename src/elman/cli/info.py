@@ -1,9 +1,9 @@
 """`elman info`."""
 
+from elman.analysis.report.summary import summary_rows
 from elman.cli.flags import Json, ModelFile
 from elman.cli.output import print_json, print_rows
-from elman.model import load
-from elman.report.summary import summary_rows
+from elman.tasks.model import load
 
 EXAMPLE = "plays.elman"
 

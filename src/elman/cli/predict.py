@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from elman.bundle.atomic import replace_file
+from elman.analysis.report.outputs import with_writers
+from elman.atomic import replace_file
 from elman.cli.flags import BeamWidth, DateFormat, Decimal, Encoding, LengthPenalty, ModelFile, PictureEncoder
 from elman.cli.output import notice, print_result
 from elman.errors import ElmanError
-from elman.model import load
-from elman.report.outputs import with_writers
 from elman.tasks import ask, offered
+from elman.tasks.model import load
 from elman.training.destination import check_destination
 
 EXAMPLE = "load.elman load.csv --plot load.png"

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from elman.cli.flags import DateFormat, Decimal, Encoding, Json, ModelFile, PictureEncoder
 from elman.cli.output import notice, print_json, spelled
-from elman.model import load
+from elman.tasks.model import load
 
 EXAMPLE = "plays.elman held-out.txt --report memory.html"
 
@@ -59,7 +59,7 @@ def command(
 
 
 def print_verdict(result: dict[str, Any]) -> None:
-    from elman.memory.probe.verdict import GUIDE  # it imports torch, which --help must not wait for
+    from elman.analysis.probe.verdict import GUIDE
 
     width = min(100, shutil.get_terminal_size().columns)
     for line in (*spelled(result["verdict"]).split("\n"), GUIDE):

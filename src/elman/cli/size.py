@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 import typer
 
+from elman.analysis.experiments import size
+from elman.analysis.report.size import label, subtitle, tables
+from elman.analysis.size import PARTS, verdict
 from elman.cli.flags import Json
 from elman.cli.output import notice, print_json, print_rows
 from elman.cli.tables import print_table
-from elman.experiments import size
-from elman.memory.size import PARTS, verdict
-from elman.report.size import label, subtitle, tables
 
 EXAMPLE = "--cell gru --hidden 128,256"
 

@@ -13,13 +13,13 @@ import typer
 from elman.cli import usage
 from elman.cli.flags import DateFormat, Encoding, ModelFile
 from elman.cli.output import notice
+from elman.data.arriving import read_pieces
+from elman.data.rows import BadRow
 from elman.errors import ElmanError
-from elman.formats.arriving import read_pieces
-from elman.formats.rows import BadRow
-from elman.model import load
 from elman.runtime.progress_file import resume_from, save_progress
 from elman.runtime.watching import Answer, Watcher
 from elman.tasks import ask
+from elman.tasks.model import load
 from elman.wording import counted
 
 EXAMPLE = "load.elman < load.csv"

@@ -1,7 +1,7 @@
 """A page's table, in the terminal."""
 
+from elman.analysis.report.page import Table, shown
 from elman.cli.output import print_rows
-from elman.report.page import Table, shown
 
 
 def print_table(table: Table) -> None:

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from elman.analysis.report.summary import training_rows
 from elman.cli.figures import print_figures
 from elman.cli.flags import Encoding, Json
 from elman.cli.output import notice, print_json, print_rows
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
-from elman.model import Model, train
-from elman.report.summary import training_rows
 from elman.tasks import baseline_wins, find_task
+from elman.tasks.model import Model, train
 from elman.training.ranks import launched
 
 EXAMPLE = "text input.txt -o plays.elman"

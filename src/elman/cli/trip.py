@@ -5,17 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
+from elman.analysis.report.page import check_page
+from elman.analysis.report.trip import subtitle, tables, write
+from elman.analysis.trip import collect
+from elman.analysis.trip.generators import BUILT_IN
+from elman.analysis.trip.options import LADDER, SCHEMES, USUAL_BATCH, USUAL_STEPS, TripOptions
+from elman.analysis.trip.summary import verdict
 from elman.cli.flags import Json
 from elman.cli.output import notice, print_json
 from elman.cli.tables import print_table
 from elman.cli.task_options import with_task_options
 from elman.errors import ElmanError
-from elman.memory.trip import collect
-from elman.memory.trip.generators import BUILT_IN
-from elman.memory.trip.options import LADDER, SCHEMES, USUAL_BATCH, USUAL_STEPS, TripOptions
-from elman.memory.trip.summary import verdict
-from elman.report.page import check_page
-from elman.report.trip import subtitle, tables, write
 
 EXAMPLE = "--task copy --cell gru,lstm --distances 20,100"
 _LISTS = "Lists: a run for each combination"

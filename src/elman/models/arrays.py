@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elman.bundle.stack import Array, LinearLayer
+from elman.runtime.stack import Array, LinearLayer
 
 
 def to_linear(layer: nn.Linear, scale: float = 1.0, activation: str | None = None) -> LinearLayer:

@@ -8,17 +8,16 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from elman.bundle.rivals import Design
-from elman.bundle.stack import Layer
+from elman.compiler.shapes import size
 from elman.errors import CellError
-from elman.graph.sizing import size
+from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.feedforward import Feedforward
-from elman.models.rivals import Core, Rival
-from elman.models.shape import Shape
 from elman.models.transformer import Transformer
 from elman.models.windowed import State as State
 from elman.models.windowed import Windowed
 from elman.nn import Recurrent, saving
+from elman.runtime.architectures import Design
+from elman.runtime.stack import Layer
 
 _MODULES: dict[str, Callable[[Any, float], Windowed]] = {
     "transformer": Transformer,
@@ -48,8 +47,8 @@ class Backbone(Protocol):
     ) -> tuple[Tensor, State]: ...
 
 
-def build_backbone(cell: Core, input_size: int, shape: Shape) -> Backbone:
-    if isinstance(cell, Rival):
+def build_backbone(cell: Core, input_size: int, shape: BackboneConfig) -> Backbone:
+    if isinstance(cell, BaselineBackbone):
         return build_rival(cell.design(input_size, shape), shape.dropout)
     between = shape.dropout if shape.layers > 1 else 0.0
     weight_drop = shape.weight_drop if any(cell.graph.recurrent_weights()) else 0.0
@@ -60,9 +59,9 @@ def build_rival(design: Design, dropout: float = 0.0) -> Windowed:
     return _MODULES[design.kind](design, dropout)
 
 
-def count_weights(cell: Core, input_size: int, shape: Shape) -> int:
+def count_weights(cell: Core, input_size: int, shape: BackboneConfig) -> int:
     """The weights of a backbone, without building it."""
-    if isinstance(cell, Rival):
+    if isinstance(cell, BaselineBackbone):
         return cell.design(input_size, shape).parameter_count
     count = 0
     for _ in range(shape.layers):
@@ -72,7 +71,7 @@ def count_weights(cell: Core, input_size: int, shape: Shape) -> int:
     return count
 
 
-def accepts(cell: Core, input_size: int, shape: Shape) -> bool:
+def accepts(cell: Core, input_size: int, shape: BackboneConfig) -> bool:
     """Not so where a cell meets its input element-wise, and the two are not equally wide."""
     try:
         count_weights(cell, input_size, shape)

@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, embedding_bag
 
-from elman.encoding.pieces import Steps
+from elman.data.features import Steps
 from elman.models.arrays import to_tensor
-from elman.models.dropout import Dropout
+from elman.models.config import BackboneConfig, Core
 from elman.models.encoder import Encoder
-from elman.models.rivals import Core
-from elman.models.shape import Shape
+from elman.nn.dropout import Dropout
 
 
 class Classifier(nn.Module):
     """With `pieces`, it learns a vector of `width` for each of so many. Without, it reads rows that wide."""
 
-    def __init__(self, cell: Core, pieces: int, width: int, classes: int, shape: Shape) -> None:
+    def __init__(self, cell: Core, pieces: int, width: int, classes: int, shape: BackboneConfig) -> None:
         super().__init__()
         self.pieces = nn.Embedding(pieces, width) if pieces else None
         if self.pieces is not None:

@@ -14,16 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elman.decoding.beam import Beam, Hypothesis, Scores
-from elman.encoding.ragged import Places, Ragged
-from elman.encoding.vocabulary import UNKNOWN
+from elman.data.ragged import Places, Ragged
+from elman.data.vocabulary import UNKNOWN
 from elman.models.arrays import to_array, to_tensor
 from elman.models.attention import Attention, Index, Memory
 from elman.models.backbone import Backbone, State, accepts, build_backbone
-from elman.models.dropout import Dropout
+from elman.models.config import BackboneConfig, Core
 from elman.models.head import Head
-from elman.models.rivals import Core
-from elman.models.shape import Shape
+from elman.nn.dropout import Dropout
+from elman.runtime.search import Beam, Hypothesis, Scores
 
 _HEADS = 4
 _SCORES_AT_ONCE = 1 << 22
@@ -93,12 +92,12 @@ class Decoder(nn.Module):
         cell: Core,
         counts: Places,
         memory_size: int,
-        shape: Shape,
+        shape: BackboneConfig,
         condition: str,
         width: int | None = None,
     ) -> Decoder:
         """`width` is the embedding's, and that of what passes between layers. By default it is the layers' own."""
-        one = Shape(shape.hidden, 1, shape.dropout, shape.weight_drop)
+        one = BackboneConfig(shape.hidden, 1, shape.dropout, shape.weight_drop)
         if not (width and accepts(cell, width, one)):
             width = shape.hidden
         backbones = [build_backbone(cell, width, one) for _ in range(shape.layers)]

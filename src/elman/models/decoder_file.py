@@ -5,16 +5,14 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from elman.bundle.file import Bundle
-from elman.bundle.layout import Arrays
-from elman.bundle.parts import array, expect, unusable
-from elman.bundle.stack import Stack
-from elman.bundle.weights import list_names
 from elman.models.arrays import to_array
 from elman.models.backbone import to_layers
+from elman.models.config import CONDITIONS
 from elman.models.decoder import Decoder
 from elman.models.restore import Chain
-from elman.models.shape import CONDITIONS
+from elman.runtime.model_file import Bundle, array, expect, unusable
+from elman.runtime.serialize import Arrays
+from elman.runtime.stack import Stack, list_names
 
 _PREFIX = "decoder."
 

@@ -1,16 +1,23 @@
-"""Reads whole sequences in both directions."""
+"""Bidirectional encoders: of vectors, and of a line of tokens for the decoder."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import torch
 from torch import Tensor, nn
 
-from elman.bundle.stack import Layer
-from elman.models.arrays import to_linear
+from elman.data.ragged import Ragged
+from elman.models.arrays import to_array, to_linear, to_tensor
+from elman.models.attention import Memory
 from elman.models.backbone import accepts, build_rival, to_layers
-from elman.models.dropout import Dropout
-from elman.models.rivals import Core, Rival
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, BaselineBackbone, Core
+from elman.models.restore import Chain
 from elman.nn import Recurrent
+from elman.nn.dropout import Dropout
+from elman.runtime.stack import Layer, Stack
+
+# Reads whole sequences in both directions.
 
 
 class Encoder(nn.Module):
@@ -19,17 +26,17 @@ class Encoder(nn.Module):
     A cell gives each step's forward output, then its reverse one. A rival looks both ways at once.
     """
 
-    def __init__(self, cell: Core, input_size: int, shape: Shape) -> None:
+    def __init__(self, cell: Core, input_size: int, shape: BackboneConfig) -> None:
         super().__init__()
         self.layers = nn.ModuleList()
         self.dropout = Dropout(shape.dropout)
-        if isinstance(cell, Rival):
+        if isinstance(cell, BaselineBackbone):
             self.layers.append(build_rival(cell.design(input_size, shape, bidirectional=True), shape.dropout))
             self.output_size = shape.hidden
             return
         for _ in range(shape.layers):
             if not accepts(
-                cell, input_size, Shape(shape.hidden, 1)
+                cell, input_size, BackboneConfig(shape.hidden, 1)
             ):  # it needs an input as wide as its state
                 self.layers.append(nn.Linear(input_size, shape.hidden))
                 input_size = shape.hidden
@@ -51,3 +58,45 @@ class Encoder(nn.Module):
         return tuple(
             to_linear(layer) if isinstance(layer, nn.Linear) else to_layers(layer)[0] for layer in self.layers
         )
+
+
+# Reads a line of tokens into a memory for the decoder.
+
+
+class TokenEncoder(nn.Module):
+    """An embedding, and an encoder over it in both directions."""
+
+    def __init__(self, table: Tensor, backbone: Encoder | Chain, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
+        self.backbone, self.output_size = backbone, backbone.output_size
+        self.norm = nn.LayerNorm(self.output_size, elementwise_affine=False)
+        self.dropout = Dropout(dropout)
+
+    @classmethod
+    def build(cls, cell: Core, tokens: int, shape: BackboneConfig, width: int | None = None) -> TokenEncoder:
+        """Its memory is `shape.hidden` wide: where each direction has units of its own, they get half each."""
+        hidden, width = shape.hidden, width or shape.hidden
+        directions = min(2, max(1, Encoder(cell, hidden, BackboneConfig(hidden, 1)).output_size // hidden))
+        backbone = Encoder(cell, width, replace(shape, hidden=-(-hidden // directions)))
+        return cls(torch.randn(tokens, width) / (3 * width) ** 0.5, backbone, shape.dropout)
+
+    @classmethod
+    def restore(cls, stack: Stack) -> TokenEncoder:
+        return cls(torch.tensor(stack.embedding), Chain(stack.layers)).eval()
+
+    def to_stack(self) -> Stack:
+        return Stack(self.backbone.to_layers(), to_array(self.embedding.weight))
+
+    def forward(self, lines: Ragged) -> Memory:
+        lengths = to_tensor(lines.lengths, self)
+        # A small table, scaled up here, lets a rare token's few updates outweigh where it started.
+        x = self.embedding(to_tensor(lines.padded(), self)) * self.embedding.embedding_dim**0.5
+        y = self.backbone(self.dropout(x), lengths=lengths)
+        return self.memory(y[0] if isinstance(self.backbone, Chain) else y, lengths)  # a chain adds its state
+
+    def memory(self, y: Tensor, lengths: Tensor) -> Memory:
+        """From the encoder's outputs. The summary is each direction's last."""
+        y, half = self.norm(y), self.output_size // 2
+        last = y[torch.arange(len(y), device=y.device), lengths - 1, :half]
+        return Memory(y, lengths, torch.cat([last, y[:, 0, half:]], -1))

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
-from elman.bundle.rivals import FeedforwardDesign
 from elman.errors import ShapeError
 from elman.models.windowed import State, Windowed, age_after, ages, latest
+from elman.runtime.architectures import FeedforwardDesign
 
 _SHORT = 16  # steps: up to here, copying each window for one matrix product beats a convolution
 

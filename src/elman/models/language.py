@@ -10,15 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from elman.bundle.stack import Stack
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights, to_layers
-from elman.models.cell_choice import find_cell
-from elman.models.dropout import Dropout
-from elman.models.head import PADDING, Head
-from elman.models.rivals import Core
-from elman.models.sampled import SampledLoss, sample_size
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, Core, find_cell
+from elman.models.head import PADDING, Head, SampledLoss, sample_size
+from elman.nn.dropout import Dropout
+from elman.runtime.stack import Stack
 
 Tokens = NDArray[np.integer]
 
@@ -95,7 +92,7 @@ class LanguageModels:
         # The tokens that a training step scores. A GPU scores them all in little time.
         self.scored = sample_size(len(counts)) if device.type == "cpu" else len(counts)
 
-    def build(self, shape: Shape, noise: Noise = Noise()) -> LanguageModel:
+    def build(self, shape: BackboneConfig, noise: Noise = Noise()) -> LanguageModel:
         width = self._embedding_width(shape)
         backbone = build_backbone(self.cell, width, shape)
         if self.tied and backbone.output_size != width:  # as for a cell with a projection
@@ -103,11 +100,11 @@ class LanguageModels:
             backbone = build_backbone(self.cell, width, shape)
         return LanguageModel(self.counts, width, backbone, shape.dropout, noise, self.tied).to(self.device)
 
-    def weights(self, shape: Shape) -> int:
+    def weights(self, shape: BackboneConfig) -> int:
         """Those that every token passes through in training, which an embedding's are not."""
         return count_weights(self.cell, self._embedding_width(shape), shape) + shape.hidden * self.scored
 
-    def _embedding_width(self, shape: Shape) -> int:
+    def _embedding_width(self, shape: BackboneConfig) -> int:
         """Narrow for a small vocabulary: the first layer pays for every column at every step."""
         if self.tied or not accepts(self.cell, shape.hidden + 1, shape):
             return shape.hidden

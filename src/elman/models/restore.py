@@ -15,15 +15,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elman.bundle.stack import Direction, Layer, LinearLayer, RecurrentLayer, RivalLayer, Stack
 from elman.errors import ElmanError
 from elman.models.arrays import to_linear
 from elman.models.backbone import Backbone, State, build_backbone, build_rival, to_layers
-from elman.models.rivals import Core, Rival
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.windowed import Windowed, without_padding
 from elman.nn import Recurrent, saving
 from elman.nn.layers import parameter_name
+from elman.runtime.stack import BaselineLayer, Direction, Layer, LinearLayer, RecurrentLayer, Stack
 
 
 class Restored(nn.Module):
@@ -150,20 +149,23 @@ class Sides(nn.Module):
 
 def rebuilt(
     layers: Sequence[Layer], dropout: float = 0.0, weight_drop: float = 0.0
-) -> tuple[Backbone, Core, Shape]:
+) -> tuple[Backbone, Core, BackboneConfig]:
     """The backbone that `build_backbone` made and `to_layers` saved, with new regularisers, and what it is."""
     first = layers[0]
-    if isinstance(first, RivalLayer) and len(layers) == 1:
+    if isinstance(first, BaselineLayer) and len(layers) == 1:
         design = first.design
-        shape = Shape(design.hidden_size, design.layers, dropout, weight_drop)
-        return _rival(first, dropout), Rival.of(design), shape
+        shape = BackboneConfig(design.hidden_size, design.layers, dropout, weight_drop)
+        return _rival(first, dropout), BaselineBackbone.of(design), shape
     directions = Stack(tuple(layers)).directions
     if not all(isinstance(layer, RecurrentLayer) for layer in layers) or any(
         one.reverse or (one.cell, one.hidden_size) != (directions[0].cell, directions[0].hidden_size)
         for one in directions
     ):
         raise ElmanError("Training can go on only from layers of one cell and one width that read forwards.")
-    cell, shape = directions[0].cell, Shape(directions[0].hidden_size, len(layers), dropout, weight_drop)
+    cell, shape = (
+        directions[0].cell,
+        BackboneConfig(directions[0].hidden_size, len(layers), dropout, weight_drop),
+    )
     backbone = build_backbone(cell, first.input_size, shape)
     _load(cast(Recurrent, backbone), [(one, at, False) for at, one in enumerate(directions)])
     return backbone, cell, shape
@@ -172,14 +174,14 @@ def rebuilt(
 def _module(layer: Layer) -> nn.Module:
     if isinstance(layer, LinearLayer):
         return Linear(layer)
-    if isinstance(layer, RivalLayer):
+    if isinstance(layer, BaselineLayer):
         return _rival(layer)
     first, last = layer.directions[0], layer.directions[-1]
     alike = first.cell == last.cell and first.hidden_size == last.hidden_size
     return _recurrent(*layer.directions) if alike and not first.reverse else Sides(layer)
 
 
-def _rival(layer: RivalLayer, dropout: float = 0.0) -> Windowed:
+def _rival(layer: BaselineLayer, dropout: float = 0.0) -> Windowed:
     rival = build_rival(layer.design, dropout)
     rival.load_state_dict({name: torch.tensor(weight) for name, weight in layer.weights.items()})
     return rival

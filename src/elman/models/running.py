@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from elman.bundle.stack import Stack
 from elman.runtime import Runtime
+from elman.runtime.stack import Stack
 
 
 def runtime_for(stack: Stack) -> Runtime:

@@ -5,18 +5,17 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from elman.bundle.stack import Layer, LinearLayer
 from elman.models.arrays import to_linear
 from elman.models.backbone import State, build_backbone, to_layers
-from elman.models.dropout import Dropout
-from elman.models.rivals import Core
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, Core
+from elman.nn.dropout import Dropout
+from elman.runtime.stack import Layer, LinearLayer
 
 
 class SeriesModel(nn.Module):
     """A rectified linear layer as wide as the cell, so that any cell fits; a backbone; a linear head."""
 
-    def __init__(self, cell: Core, input_size: int, output_size: int, shape: Shape) -> None:
+    def __init__(self, cell: Core, input_size: int, output_size: int, shape: BackboneConfig) -> None:
         super().__init__()
         self.entry = nn.Linear(input_size, shape.hidden)
         self.backbone = build_backbone(cell, shape.hidden, shape)

@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from elman.bundle.stack import Stack
-from elman.encoding.lexicon import Lexicon, Words
+from elman.data.lexicon import Lexicon, Words
 from elman.models.arrays import to_array, to_linear, to_tensor
-from elman.models.dropout import Dropout
+from elman.models.config import BackboneConfig, Core
 from elman.models.encoder import Encoder
-from elman.models.rivals import Core
-from elman.models.shape import Shape
+from elman.nn.dropout import Dropout
+from elman.runtime.stack import Stack
 
 _WORD_WIDTH = 64
 _CHARACTER_WIDTH = 32
@@ -20,13 +19,13 @@ _SPELLING_UNITS = 64
 
 
 class Tagger(nn.Module):
-    def __init__(self, cell: Core, lexicon: Lexicon, tags: int, shape: Shape) -> None:
+    def __init__(self, cell: Core, lexicon: Lexicon, tags: int, shape: BackboneConfig) -> None:
         super().__init__()
         self.words = nn.Embedding(len(lexicon.words) + 1, _WORD_WIDTH)
         # A rare word gets a few updates, which must outweigh where it started.
         nn.init.normal_(self.words.weight, std=0.02)
         self.characters = nn.Embedding(len(lexicon.characters) + 1, _CHARACTER_WIDTH)
-        self.speller = Encoder(cell, _CHARACTER_WIDTH, Shape(min(_SPELLING_UNITS, shape.hidden), 1))
+        self.speller = Encoder(cell, _CHARACTER_WIDTH, BackboneConfig(min(_SPELLING_UNITS, shape.hidden), 1))
         self.backbone = Encoder(cell, _WORD_WIDTH + self.speller.output_size, shape)
         self.dropout = Dropout(shape.dropout)
         self.head = nn.Linear(self.backbone.output_size, tags)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from elman.bundle.stack import RecurrentLayer, RivalLayer, Stack
 from elman.errors import ElmanError
 from elman.models.restore import Restored
 from elman.runtime.engine import Engine, States
-from elman.runtime.room import check_room
+from elman.runtime.memory_budget import check_room
+from elman.runtime.stack import BaselineLayer, RecurrentLayer, Stack
 
 _MAX_KEPT = 1 << 30  # numbers, by all the streams of one batch
 
@@ -24,7 +24,7 @@ class TorchEngine(Engine):
         self.depths: dict[str, int] = {}  # the first axis of each state, as torch holds it
         for at, layer in enumerate(stack.layers if stack.causal else ()):
             shapes = {}
-            if isinstance(layer, RivalLayer):
+            if isinstance(layer, BaselineLayer):
                 shapes = layer.design.state_shapes
             elif isinstance(layer, RecurrentLayer):
                 shapes = {

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from elman.bundle.rivals import Design, check_windows
-from elman.bundle.stack import RivalLayer
+from elman.compiler.sequences import Sequences
 from elman.errors import ElmanError, ShapeError
-from elman.kernels.sequences import Sequences
 from elman.models.arrays import to_array
-from elman.models.dropout import Dropout
 from elman.nn.batch import Batch, Lengths
+from elman.nn.dropout import Dropout
+from elman.runtime.architectures import Design, check_windows
+from elman.runtime.stack import BaselineLayer
 
 State = dict[str, Tensor]
 
@@ -56,9 +56,9 @@ class Windowed(nn.Module):
         y, state = self._run(without_padding(x, ends), state or None, ends, batch.resets)
         return without_padding(y, ends), state
 
-    def to_layers(self) -> tuple[RivalLayer]:
+    def to_layers(self) -> tuple[BaselineLayer]:
         return (
-            RivalLayer(self.design, {name: to_array(value) for name, value in self.state_dict().items()}),
+            BaselineLayer(self.design, {name: to_array(value) for name, value in self.state_dict().items()}),
         )
 
     def _run(

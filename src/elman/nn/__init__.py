@@ -6,9 +6,9 @@
 `RNN`, `LSTM` and `GRU` stand in for torch.nn's.
 """
 
-from elman.nn.contract import GRU, LSTM, RNN
 from elman.nn.paths import backend
 from elman.nn.recurrent import Recurrent
 from elman.nn.swap import accelerate
+from elman.nn.torch_layers import GRU, LSTM, RNN
 
 __all__ = ["GRU", "LSTM", "RNN", "Recurrent", "accelerate", "backend"]

@@ -15,7 +15,7 @@ from elman.nn import native
 from elman.nn.gpu import passes
 from elman.nn.paths import fall_back, transform_in_use
 from elman.nn.reference import run_reference
-from elman.nn.step import Run, Step
+from elman.nn.step import Step, StepCall
 
 # `Library.define` rather than `custom_op`, whose first call imports Dynamo and whose jvp is silently zero.
 LIBRARY = torch.library.Library("elman", "DEF")
@@ -29,7 +29,7 @@ LIBRARY.define(f"forward({RUN_SCHEMA}, bool[] needs) -> Tensor[]", tags=_TAGS)
 LIBRARY.define(f"backward({RUN_SCHEMA}, bool[] needs, Tensor tape, Tensor[] grads) -> Tensor[]", tags=_TAGS)
 
 
-def run_compiled(run: Run, traced: bool) -> list[Tensor]:
+def run_compiled(run: StepCall, traced: bool) -> list[Tensor]:
     """Run native code. When `traced`, it is reached through operators that a tracer can record."""
     if _wants_gradient(run):
         return list(Compiled.apply(run, traced, *run.tensors))
@@ -40,7 +40,7 @@ def run_compiled(run: Run, traced: bool) -> list[Tensor]:
 
 class Compiled(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, run: Run, traced: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, run: StepCall, traced: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
         needs = (run.inputs[0].requires_grad, any(weight.requires_grad for weight in run.weights))
         if traced:
             *results, tape = torch.ops.elman.forward(*_arguments(run), needs)
@@ -72,7 +72,7 @@ class Compiled(torch.autograd.Function):
 
 
 def _reference_backward(
-    run: Run, grads: Sequence[Tensor | None], wanted: Sequence[bool]
+    run: StepCall, grads: Sequence[Tensor | None], wanted: Sequence[bool]
 ) -> list[Tensor | None]:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
@@ -88,26 +88,26 @@ def _reference_backward(
     return [next(found) if want else None for want in wanted]
 
 
-def _back_end(run: Run) -> ModuleType:
+def _back_end(run: StepCall) -> ModuleType:
     return native if run.inputs[0].is_cpu else passes
 
 
-def _wants_gradient(run: Run) -> bool:
+def _wants_gradient(run: StepCall) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in run.tensors)
 
 
-def _has_gradient(run: Run, needs: Sequence[bool]) -> list[bool]:
+def _has_gradient(run: StepCall, needs: Sequence[bool]) -> list[bool]:
     """For each of `run.tensors`. Of the inputs only the first can have one: the rest are masks."""
     inputs = [needs[0]] + [False] * (len(run.inputs) - 1)
     return inputs + [True] * len(run.states) + [needs[1]] * len(run.weights)
 
 
-def _arguments(run: Run) -> tuple[Any, ...]:
+def _arguments(run: StepCall) -> tuple[Any, ...]:
     return run.step.text, list(run.inputs), list(run.states), list(run.weights), *run[4:]
 
 
-def as_run(text: str, *arguments: Any) -> Run:
-    return Run(Step.of(text), *arguments)
+def as_run(text: str, *arguments: Any) -> StepCall:
+    return StepCall(Step.of(text), *arguments)
 
 
 def _forward(*arguments: Any) -> list[Tensor]:

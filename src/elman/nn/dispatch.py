@@ -10,16 +10,16 @@ from torch import Tensor
 from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
 from elman.nn.gpu.route import run_on_gpu
 from elman.nn.native import sequences_of
+from elman.nn.parallel_scan import linear_form, run_scan
 from elman.nn.paths import fall_back, wants_reference, why_not_compiled
 from elman.nn.reference import run_reference
-from elman.nn.scan import linear_form, run_scan
-from elman.nn.step import Run
+from elman.nn.step import StepCall
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def recur(*arguments: Any) -> list[Tensor]:
-    """Takes the fields of a `Run`, with the step as its text. Returns the outputs, then the final states."""
+    """Takes the fields of a `StepCall`, with the step as its text. Returns the outputs, then the final states."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.elman.recur(*arguments)
     run = as_run(*arguments)
@@ -29,7 +29,7 @@ def recur(*arguments: Any) -> list[Tensor]:
     return _run(run, traced=bool(watched))
 
 
-def _run(run: Run, traced: bool) -> list[Tensor]:
+def _run(run: StepCall, traced: bool) -> list[Tensor]:
     reason = why_not_compiled(run.tensors)
     if reason is None:
         return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
@@ -41,7 +41,7 @@ def _run(run: Run, traced: bool) -> list[Tensor]:
     return run_scan(run)
 
 
-def _check_lengths(run: Run, traced: bool) -> None:
+def _check_lengths(run: StepCall, traced: bool) -> None:
     if not traced:
         sequences_of(run)
     elif run.lengths is not None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+# Dropout that costs little on a CPU.
 
 
 def drop(x: Tensor, rate: float, draw: torch.dtype) -> Tensor:
@@ -19,3 +21,14 @@ def drop(x: Tensor, rate: float, draw: torch.dtype) -> Tensor:
     words = torch.empty(x.numel() * draw.itemsize // 8 + 1, dtype=torch.int64).random_(-(2**63), None)
     kept = words.view(draw)[: x.numel()].view(x.shape).ge_(dropped - levels // 2)
     return x * kept.to(x.dtype).mul_(levels / (levels - dropped))
+
+
+class Dropout(nn.Module):
+    """As torch.nn.Dropout, with the rate rounded to a 256th."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = min(rate, 255 / 256)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return drop(x, self.rate, torch.int8) if self.training and self.rate else x

@@ -7,15 +7,42 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from elman.graph.trace import Cell
-from elman.kernels.llvm.jit import host
-from elman.kernels.planner import plan_forward
-from elman.kernels.stages import Map, Plan, Product, Stage
-from elman.nn import pool
-from elman.nn.gpu.describe import describe
+from elman.compiler.llvm.jit import host
+from elman.compiler.plan import Map, Matmul, Plan, Stage
+from elman.compiler.planner import plan_forward
+from elman.compiler.trace import Cell
+from elman.compiler.triton.persistent import MAX_WEIGHTS
+from elman.nn import native
+from elman.nn.gpu.passes import passes
+from elman.nn.gpu.precision import wanted_precision, with_precision
+from elman.nn.parallel_scan import linear_form
 from elman.nn.paths import wants_reference, why_not_compiled
-from elman.nn.scan import linear_form
 from elman.nn.step import Step
+
+# Says in words how a step runs in Triton.
+
+_PRECISIONS = {"ieee": "float32", "tf32": "TF32, as torch.backends.cudnn.allow_tf32 permits"}
+
+
+def describe(step: Step, like: Tensor) -> str:
+    precision = wanted_precision(like)
+    kernels = passes(with_precision(step, precision), None)[0]
+    size = f"{kernels.weights * 4 / 1024:.0f} KiB"
+    if kernels.scans:
+        loop = "an associative scan"
+    elif not kernels.weights:
+        loop = "one kernel for all steps"
+    elif kernels.weights <= MAX_WEIGHTS:
+        loop = (
+            f"one kernel for all steps, with its {size} of weights on the chip "
+            f"(for up to {kernels.most_rows(like.device)} sequences; more go step by step)"
+        )
+    else:
+        loop = (
+            "torch's matrix products and fused kernels, replayed as a CUDA graph, "
+            f"since {size} of weights do not fit on a multiprocessor ({MAX_WEIGHTS // 256} KiB do)"
+        )
+    return f"  The time loop: {loop}.\n  Matrix products: in {_PRECISIONS.get(precision, precision)}."
 
 
 def explain(cell: Cell, step: Step, like: Tensor, not_cudnn: str | None) -> str:
@@ -50,7 +77,7 @@ def _on_cpu(step: Step) -> str:
         "Afterwards": plan.after,
     }
     lines = [f"  {when}: {_listed(stages)}." for when, stages in phases.items() if stages]
-    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
+    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {native.describe()}."
     return "\n".join([heading, *lines])
 
 
@@ -62,7 +89,7 @@ def _fetches_state(plan: Plan, stage: Stage) -> bool:
 def _listed(stages: Sequence[Stage]) -> str:
     return ", then ".join(
         f"a {sum(stage.matrix.heights)} x {stage.matrix.width} product"
-        if isinstance(stage, Product)
+        if isinstance(stage, Matmul)
         else "a fused pass"
         for stage in stages
     )

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from elman.compiler.gates import find_gates, opening_for
+from elman.compiler.graph import Graph
+from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.graph.gates import find_gates, opening_for
-from elman.graph.nodes import Graph
-from elman.graph.trace import Cell
 
 
 def initial_values(cell: Cell, graph: Graph, name: str, options: dict[str, float]) -> dict[str, Tensor]:

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from elman.compiler.graph import Graph
+from elman.compiler.shapes import size
+from elman.compiler.trace import Cell
 from elman.errors import CellError, ElmanError, ShapeError
-from elman.graph.nodes import Graph
-from elman.graph.sizing import size
-from elman.graph.trace import Cell
 from elman.nn.batch import Batch, Lengths, Steps, data_of
 from elman.nn.dispatch import recur
 from elman.nn.dropout import drop

@@ -2,21 +2,109 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import struct
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import torch
 from torch import Tensor
 
-from elman.kernels.buffers import ask_for_huge_pages
-from elman.kernels.call import Call
-from elman.kernels.kernel import Kernel, compile_forward, compile_training
-from elman.kernels.layout import Job
-from elman.kernels.llvm.jit import Target, host
-from elman.kernels.sequences import Sequences, View
-from elman.nn import pool
-from elman.nn.step import Run, Step
-from elman.nn.tape import HEADER, Tape
+from elman.compiler.abi import Work
+from elman.compiler.buffers import ask_for_huge_pages, borrow
+from elman.compiler.call import Call, Pool
+from elman.compiler.kernel import Kernel, compile_forward, compile_training
+from elman.compiler.llvm.jit import Target, host
+from elman.compiler.sequences import Sequences, View
+from elman.errors import ShapeError
+from elman.nn.step import Step, StepCall
+
+# Finds torch's OpenMP thread pool. A second pool would fight its workers, which spin while they wait.
+
+_forked = False
+
+
+def threads() -> int:
+    """The threads that a kernel may use now."""
+    return torch.get_num_threads() if pool() and not _forked else 1
+
+
+def describe() -> str:
+    if not pool():
+        return "one thread, because this build of torch does not export its OpenMP pool"
+    if _forked:
+        return "one thread, because OpenMP's threads do not survive a fork"
+    return "one thread" if threads() == 1 else f"up to {threads()} of torch's threads"
+
+
+@cache
+def pool() -> Pool | None:
+    try:
+        # Symbols are looked up through torch's own extension, and so in the OpenMP runtime that it links.
+        library = ctypes.CDLL(torch._C.__file__)
+        parallel = library.GOMP_parallel
+        others = library.omp_get_thread_num, library.omp_get_num_threads, library.GOMP_barrier
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes, parallel.restype = (
+        (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint),
+        None,
+    )
+    thread, count, barrier = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in others)
+    return Pool(parallel, (thread, count, barrier))
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+# The one tensor that a compiled forward pass leaves for its backward pass.
+
+HEADER = 16  # floats
+CHANGED = "Expected the tape that the forward pass made, but it has been changed since."
+
+
+class Tape:
+    """A header, then either every step's kept values, or the states at the start of each segment of `span` steps.
+
+    The header holds the number of groups and the span a byte to a float, so that it survives a saved-tensor
+    hook that rounds to bfloat16.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        plain = tensor.dtype == torch.float32 and tensor.is_cpu and tensor.stride() == (1,)
+        if not plain or tensor.shape[0] < HEADER or not tensor.data_ptr():
+            raise ShapeError(CHANGED)
+        self.tensor, self._header = tensor, (ctypes.c_float * HEADER).from_address(tensor.data_ptr())
+        self.body = View(tensor.data_ptr() + 4 * HEADER, (tensor.shape[0] - HEADER,), (1,), "float32")
+
+    @staticmethod
+    def new(floats: int, groups: int = 0, span: int = 0, own_memory: bool = False) -> Tape:
+        """A compiled graph may reuse or resize what an operator returns, so there the tape needs `own_memory`."""
+        if own_memory:
+            tape = Tape(torch.empty(HEADER + floats, dtype=torch.float32, device="cpu"))
+        else:
+            tape = Tape(torch.from_numpy(borrow(HEADER + floats)))
+        tape._header[:] = list(struct.pack("qq", groups, span))
+        return tape
+
+    def groups_and_span(self) -> tuple[int, ...]:
+        digits = self._header[:]
+        if not all(0 <= digit < 256 and digit.is_integer() for digit in digits):
+            raise ShapeError(CHANGED)
+        return struct.unpack("qq", bytes(map(int, digits)))
+
+    def checkpoint(self, segment: int, like: Sequence[Tensor]) -> list[Tensor]:
+        sizes = [state.numel() for state in like]
+        parts = self.tensor.narrow(0, HEADER + segment * sum(sizes), sum(sizes)).split(sizes)
+        return [part.view_as(state) for part, state in zip(parts, like, strict=True)]
+
 
 # Which gradients the backward pass will give besides the states': of the input, and of the weights.
 Needs = tuple[bool, bool]
@@ -25,7 +113,7 @@ TAPE_LIMIT = 64 << 20  # floats; a longer tape is not kept, but made again a seg
 SEGMENT = 2 << 20
 
 
-def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[list[Tensor], Tensor]:
+def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tuple[list[Tensor], Tensor]:
     """The results, and what `backward` needs. With `fixed_size` the tape's size follows from the shapes alone."""
     run, sequences = _prepare(run)
     step = run.step
@@ -53,11 +141,13 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = False) -> tuple[li
     torch._foreach_copy_(finals, list(run.states))
     for segment in range(segments):
         torch._foreach_copy_(tape.checkpoint(segment, finals), finals)
-        call.run(Job.RUN if segment else Job.ALL, (segment * span, (segment + 1) * span))
+        call.run(Work.RUN if segment else Work.ALL, (segment * span, (segment + 1) * span))
     return outputs + finals, tape.tensor
 
 
-def backward(run: Run, needs: Needs, saved: Tensor, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+def backward(
+    run: StepCall, needs: Needs, saved: Tensor, grads: Sequence[Tensor | None]
+) -> list[Tensor | None]:
     """The gradient of each of `run.tensors`, given each result's. Those that `needs` leaves out are None."""
     run, sequences = _prepare(run)
     step, x = run.step, run.inputs[0]
@@ -75,8 +165,8 @@ def backward(run: Run, needs: Needs, saved: Tensor, grads: Sequence[Tensor | Non
     weight_grads = _new_gradients(step, run.weights, kernel) if needs[1] else []
     unwanted = [None] * (len(run.weights) - len(weight_grads))
 
-    split = kernel.split(sequences, pool.threads())
-    call = Call(kernel, sequences, run.reverse, split._replace(groups=groups or split.groups), pool.pool())
+    split = kernel.split(sequences, threads())
+    call = Call(kernel, sequences, run.reverse, split._replace(groups=groups or split.groups), pool())
     call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
     call.set_weight_rows("gradient", [*map(_view, weight_grads)], step.places)
     inputs = _views(run, step.inputs, run.inputs) | _views(run, _primed(step.outputs), given)
@@ -90,25 +180,25 @@ def backward(run: Run, needs: Needs, saved: Tensor, grads: Sequence[Tensor | Non
         unread = [x.new_empty(width).expand(*x.shape[:-1], width) for width in step.outputs.values()]
         again = _forward_call(taping, run, sequences, unread, starts, starts, call.groups)
         part = Tape.new(span * sequences.batch * taping.plan.row_floats["tape"])
-        job = Job.PACK | Job.CLEAR | Job.RUN
+        job = Work.PACK | Work.CLEAR | Work.RUN
         for segment in reversed(range(-(-sequences.steps // span))):
             steps = (segment * span, (segment + 1) * span)
             torch._foreach_copy_(starts, tape.checkpoint(segment, starts))
             again.run(job, steps, part.body)
-            call.run(job if segment else job | Job.COLLECT, steps, part.body)
+            call.run(job if segment else job | Work.COLLECT, steps, part.body)
             call.set_data(inputs, outputs, finals, finals)
-            job = Job.RUN
+            job = Work.RUN
     return [x_grad, *[None] * (len(run.inputs) - 1), *state_grads, *weight_grads, *unwanted]
 
 
-def tape_floats(run: Run, needs: Needs) -> int:
+def tape_floats(run: StepCall, needs: Needs) -> int:
     """The size of a tape that has room for the padding too."""
     x = run.inputs[0]
     rows = x.shape[0] if run.batch_sizes is not None else x.shape[0] * x.shape[1]
     return HEADER + rows * kernels(run.step, needs, host())[0].plan.row_floats["tape"]
 
 
-def sequences_of(run: Run) -> Sequences:
+def sequences_of(run: StepCall) -> Sequences:
     """The batch's layout, which also checks its lengths."""
     shape = run.inputs[0].shape
     if run.batch_sizes is not None:
@@ -126,17 +216,15 @@ def kernels(step: Step, needs: Needs | None, target: Target) -> tuple[Kernel, ..
 
 def _forward_call(
     kernel: Kernel,
-    run: Run,
+    run: StepCall,
     sequences: Sequences,
     outputs: Sequence[Tensor],
     initial: Sequence[Tensor],
     final: Sequence[Tensor],
     groups: int = 0,
 ) -> Call:
-    step, split = run.step, kernel.split(sequences, pool.threads())
-    call = Call(
-        kernel, sequences, run.reverse, split._replace(groups=groups) if groups else split, pool.pool()
-    )
+    step, split = run.step, kernel.split(sequences, threads())
+    call = Call(kernel, sequences, run.reverse, split._replace(groups=groups) if groups else split, pool())
     call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
     inputs = _views(run, step.inputs, run.inputs)
     call.set_data(
@@ -145,7 +233,7 @@ def _forward_call(
     return call
 
 
-def _prepare(run: Run) -> tuple[Run, Sequences]:
+def _prepare(run: StepCall) -> tuple[StepCall, Sequences]:
     tensors = [*map(_rows, run.inputs), *map(_dense, run.states), *map(_dense, run.weights)]
     return run.with_tensors(tensors), sequences_of(run)
 
@@ -162,7 +250,7 @@ def _rows(tensor: Tensor) -> Tensor:
     return _dense(tensor[distinct]).expand(tensor.shape)
 
 
-def _new_rows(run: Run, sequences: Sequences, width: int) -> Tensor:
+def _new_rows(run: StepCall, sequences: Sequences, width: int) -> Tensor:
     x = run.inputs[0]
     return _new(x, (*x.shape[:-1], width), zero=sequences.ragged)
 
@@ -185,7 +273,7 @@ def _view(tensor: Tensor) -> View:
     return View(tensor.data_ptr(), tensor.shape, tensor.stride(), kind)
 
 
-def _views(run: Run, names: Iterable[str], tensors: Sequence[Tensor]) -> dict[str, View]:
+def _views(run: StepCall, names: Iterable[str], tensors: Sequence[Tensor]) -> dict[str, View]:
     views = map(_view, tensors)
     return dict(zip(names, map(View.swapped, views) if run.time_major else views, strict=True))
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elman.graph.nodes import Graph
-from elman.graph.trace import Cell
+from elman.compiler.graph import Graph
+from elman.compiler.trace import Cell
 from elman.nn.batch import Lengths, Steps
 from elman.nn.layers import Layers, Source, parameter_name
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elman.graph.evaluate import ARITHMETIC, Table, evaluate
+from elman.compiler.interpreter import ARITHMETIC, Table, evaluate
 from elman.nn.batch import packed_mask
-from elman.nn.step import Run
+from elman.nn.step import StepCall
 
 
 def torch_table(like: Tensor) -> Table:
@@ -41,11 +41,11 @@ def torch_table(like: Tensor) -> Table:
     }
 
 
-def run_reference(run: Run) -> list[Tensor]:
+def run_reference(run: StepCall) -> list[Tensor]:
     return on_padded(run, _loop)
 
 
-def on_padded(run: Run, loop: Callable[[Run, Tensor | None], list[Tensor]]) -> list[Tensor]:
+def on_padded(run: StepCall, loop: Callable[[StepCall, Tensor | None], list[Tensor]]) -> list[Tensor]:
     """Serve any layout with a loop that takes [T, B, width] inputs and a mask [T, B, 1] of the real steps.
 
     The loop must keep the states over steps that are not real. Its outputs there are discarded.
@@ -82,7 +82,7 @@ def on_padded(run: Run, loop: Callable[[Run, Tensor | None], list[Tensor]]) -> l
     return [(y if run.time_major else y.transpose(0, 1)).contiguous() for y in outputs] + finals
 
 
-def _loop(run: Run, real: Tensor | None) -> list[Tensor]:
+def _loop(run: StepCall, real: Tensor | None) -> list[Tensor]:
     step, graph = run.step, run.step.graph
     T, B, _ = run.inputs[0].shape
     table, weights = torch_table(run.inputs[0]), step.weights(run.weights)

@@ -1,16 +1,24 @@
-"""Copies a layer's weights into the torch-free form that is saved, streamed and exported."""
+"""Copies torch modules into the torch-free form that is saved, streamed and exported."""
 
 from __future__ import annotations
 
-import torch
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from elman.bundle.stack import Direction, RecurrentLayer
+import numpy as np
+import torch
+from torch import nn
+
+from elman.compiler.rewrite import with_zoneout
+from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.graph.rewrite import with_zoneout
-from elman.graph.trace import Cell
 from elman.nn.layers import Layers
 from elman.nn.recurrent import Recurrent
 from elman.nn.swap import twin_of
+from elman.runtime.stack import Array, Direction, Layer, LinearLayer, RecurrentLayer, Stack
+
+# Copies a layer's weights into the torch-free form that is saved, streamed and exported.
 
 
 def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
@@ -44,3 +52,70 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
     return tuple(
         RecurrentLayer(tuple(direction(layer, side) for side in sides)) for layer in range(module.num_layers)
     )
+
+
+# A chain of torch modules, such as an embedding, a recurrent layer and a head, as a stack to be saved.
+
+_ACTIVATIONS = {nn.Sigmoid: "sigmoid", nn.Tanh: "tanh", nn.ReLU: "relu", nn.Softmax: "softmax"}
+
+
+def to_stack(chain: Any) -> Stack:
+    """What a module, or a list of them applied in order, computes at every step in evaluation mode."""
+    modules = [module for module in _flattened(chain) if type(module) not in (nn.Dropout, nn.Identity)]
+    for module in modules:
+        if type(module) in (nn.Softmax, nn.LogSoftmax) and module.dim not in (-1, 2):
+            raise ElmanError(f"Expected a softmax over a step's outputs, with dim=-1, but got {module}.")
+    embedding = _embedding(modules.pop(0)) if modules and type(modules[0]) is nn.Embedding else None
+    log_softmax = bool(modules) and type(modules[-1]) is nn.LogSoftmax
+    layers: list[Layer] = []
+    for module in modules[:-1] if log_softmax else modules:
+        if isinstance(module, Layers | nn.RNNBase):
+            layers += to_layers(module)
+        elif type(module) is nn.Linear:
+            bias = (
+                np.zeros(module.out_features, np.float32) if module.bias is None else _array(module, "bias")
+            )
+            layers.append(LinearLayer(_array(module, "weight"), bias))
+        elif type(module) in _ACTIVATIONS and layers:
+            _activate(layers, _ACTIVATIONS[type(module)])
+        else:
+            raise ElmanError(
+                f"Expected a recurrent layer of elman.nn or torch.nn, but got {type(module).__name__}. For a whole "
+                "network, list its parts in order, as in elman.save([net.rnn, net.head], path): an Embedding first, "
+                "then recurrent and Linear layers, each perhaps with a Sigmoid, Tanh, ReLU or Softmax, and a "
+                "LogSoftmax last."
+            )
+    return Stack(tuple(layers), embedding, log_softmax=log_softmax)
+
+
+def _flattened(chain: Any) -> Iterator[Any]:
+    if type(chain) in (list, tuple, nn.Sequential, nn.ModuleList):
+        for part in chain:
+            yield from _flattened(part)
+    else:
+        yield chain
+
+
+def _embedding(module: nn.Embedding) -> Array:
+    if module.max_norm is not None:
+        raise ElmanError("An Embedding with max_norm changes as it is read, which a model file cannot hold.")
+    return _array(module, "weight")
+
+
+def _activate(layers: list[Layer], activation: str) -> None:
+    """Only a linear layer has an activation, so any other is followed by one that changes nothing."""
+    last = layers[-1]
+    if isinstance(last, LinearLayer) and not last.activation:
+        layers[-1] = replace(last, activation=activation)
+    else:
+        layers.append(LinearLayer.identity(last.output_size, activation))
+
+
+def _array(module: nn.Module, name: str) -> Array:
+    tensor = getattr(module, name)
+    if not isinstance(tensor, nn.Parameter):
+        raise ElmanError(
+            f"The {name} of {module} is set by a hook at each call, and may be out of date. Make it a parameter "
+            "before saving, as torch.nn.utils.remove_weight_norm and prune.remove do."
+        )
+    return tensor.detach().to("cpu", torch.float32, copy=True).numpy()

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
-from elman.graph import rewrite
-from elman.graph.nodes import Graph
-from elman.graph.serial import from_json, to_json
+from elman.compiler import rewrite
+from elman.compiler.graph import Graph
+from elman.compiler.serialize import from_json, to_json
 
 F = TypeVar("F", bound=Callable)
 
@@ -55,7 +55,7 @@ class Step:
         }
 
 
-class Run(NamedTuple):
+class StepCall(NamedTuple):
     """A step, and the tensors to run it on. Every back end returns the step's outputs, then its final states."""
 
     step: Step
@@ -71,9 +71,9 @@ class Run(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, *self.states, *self.weights]
 
-    def with_tensors(self, tensors: Sequence[Tensor]) -> Run:
+    def with_tensors(self, tensors: Sequence[Tensor]) -> StepCall:
         inputs, weights = len(self.inputs), len(self.inputs) + len(self.states)
-        return Run(self.step, tensors[:inputs], tensors[inputs:weights], tensors[weights:], *self[4:])
+        return StepCall(self.step, tensors[:inputs], tensors[inputs:weights], tensors[weights:], *self[4:])
 
 
 def _constant_when_compiled(function: F) -> F:

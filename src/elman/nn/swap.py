@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from elman.nn.contract import GRU, LSTM, RNN
 from elman.nn.layers import Layers
+from elman.nn.torch_layers import GRU, LSTM, RNN
 
 M = TypeVar("M", bound=torch.nn.Module)
 

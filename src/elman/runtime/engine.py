@@ -11,14 +11,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from elman.bundle.stack import Array, Stack
-from elman.graph.serial import to_json
+from elman.compiler.serialize import to_json
+from elman.runtime.stack import Array, Stack
 
 # Named "LAYER.STATE", such as "0.h", and each [B, width].
 States = dict[str, Array]
 
 
-class Wired(Protocol):
+class Executable(Protocol):
     """Fill `inputs` [B, T, ...], call `run`, and read `outputs` [B, T, O]. The states advance in place."""
 
     inputs: np.ndarray
@@ -40,7 +40,9 @@ class Engine:
         self.stack = stack
         self.state_widths: dict[str, int] = {}
 
-    def program(self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None) -> Wired:
+    def program(
+        self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None
+    ) -> Executable:
         """For inputs of `shape` [B, T]. Without `states`, each row starts empty and nothing is kept."""
         raise NotImplementedError
 

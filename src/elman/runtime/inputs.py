@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.stack import Stack
+from elman.compiler.sequences import Sequences
 from elman.errors import ShapeError
-from elman.kernels.sequences import Sequences
+from elman.runtime.stack import Stack
 
 Axes = tuple[int | str, ...]  # a letter stands for any size
 

@@ -2,23 +2,93 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
-from collections.abc import Iterator
+from array import array
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
-from elman.bundle.stack import Array, LinearLayer, RecurrentLayer, Scaler, Stack
+from elman.compiler.abi import Work
+from elman.compiler.call import Call, Lookup
+from elman.compiler.graph import Builder, Graph
+from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, load_library
+from elman.compiler.llvm.jit import Library, host
+from elman.compiler.llvm.loops import CHAIN, emit_chain
+from elman.compiler.sequences import Sequences, View
+from elman.compiler.serialize import to_json
 from elman.errors import ElmanError
-from elman.graph.build import Builder
-from elman.graph.nodes import Graph
-from elman.graph.serial import to_json
-from elman.kernels.call import Call
-from elman.kernels.kernel import CHUNK_ROWS, Kernel, compile_forward
-from elman.kernels.layout import Job
-from elman.kernels.sequences import Sequences, View
 from elman.runtime.engine import Engine, States
-from elman.runtime.program import Part, Program
-from elman.runtime.room import check_room
+from elman.runtime.memory_budget import check_room
+from elman.runtime.stack import Array, LinearLayer, RecurrentLayer, Scaler, Stack
+
+# A network wired to buffers for one shape of batch, ready to run in a single native call.
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One step from x to y, compiled."""
+
+    kernel: Kernel
+    packed: np.ndarray
+    width: int  # of y
+    states: dict[str, str]  # the graph's name for each state, and the network's
+    reverse: bool
+
+
+class Program:
+    """Fill `inputs` [B, T, ...], call `run`, and read `outputs` [B, T, O]. The states advance in place.
+
+    Token numbers must be within the embedding. Outputs past a row's length are zero.
+    """
+
+    def __init__(self, stack: Stack, levels: list[list[Part]], sequences: Sequences, states: States) -> None:
+        shape = sequences.shape
+        source: View | Lookup
+        if stack.embedding is None:
+            self.inputs = np.zeros((*shape, stack.input_size), np.float32)
+            source = View.of(self.inputs)
+        else:
+            self.inputs = np.zeros(shape, np.int64)
+            source = Lookup(View.of(self.inputs), View.of(stack.embedding))
+        rows = [np.zeros((*shape, sum(part.width for part in level)), np.float32) for level in levels]
+        self.outputs = rows[-1]
+
+        self._calls: list[Call] = []
+        for level, target in zip(levels, rows, strict=True):
+            column = 0
+            for part in level:
+                call = Call(part.kernel, sequences, part.reverse, packed=part.packed)
+                carried = {name: View.of(states[ours]) for name, ours in part.states.items()}
+                y = View.of(target[..., column : column + part.width])
+                call.set_data({"x": source}, {"y": y}, carried, carried)
+                call.set_job(Work.RUN)
+                self._calls.append(call)
+                column += part.width
+            source = View.of(target)
+
+        self._steps = sequences.steps
+        table = array("q", [len(self._calls)])
+        table.extend(address for call in self._calls for address in (call.kernel.address, call.address))
+        self._kept = (stack, levels, states, rows, table)  # native code holds their addresses
+        self.run: Callable[[], None] = partial(_chain()[1], table.buffer_info()[0])
+
+    def stop_after(self, steps: int) -> None:
+        """From now on, run only this many of the steps."""
+        if steps != self._steps:
+            self._steps = 0  # so that an interrupt cannot leave half of the calls changed
+            for call in self._calls:
+                call.set_job(Work.RUN, (0, steps))
+            self._steps = steps
+
+
+@cache
+def _chain() -> tuple[Library, Callable[..., None]]:
+    target = host()
+    library = load_library(target, CHAIN, lambda module: emit_chain(module, target.lanes), (CHAIN,))
+    return library, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[0])  # releases the GIL
 
 
 class Network(Engine):
@@ -60,7 +130,7 @@ class Network(Engine):
             self._kernels[key] = compile_forward(graph)
         call = Call(self._kernels[key], Sequences.dense(1, 1))
         call.set_weights({name: View.of(weight) for name, weight in weights.items()})
-        call.run(Job.PACK)
+        call.run(Work.PACK)
         widths = graph.widths("state")
         states = {name: f"{layer}.{name}{'.reverse' if reverse else ''}" for name in widths}
         self.state_widths |= {states[name]: width for name, width in widths.items()}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from elman.bundle.atomic import replace_file
-from elman.bundle.json_values import entry
+from elman.atomic import replace_file
 from elman.errors import ElmanError
+from elman.runtime.json_values import entry
 from elman.runtime.watching import Progress, Watcher
 
 _FORMAT = "elman stream 1"

@@ -7,11 +7,11 @@ import numbers
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.bundle.stack import Array, Stack
 from elman.errors import ElmanError
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import as_inputs, as_lengths, check_tokens
 from elman.runtime.network import Network
+from elman.runtime.stack import Array, Stack
 from elman.runtime.stream import Stream, Streams
 
 MAX_STREAMS = 1 << 20

@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.bundle.stack import Array
-from elman.bundle.weights import list_names
 from elman.errors import ElmanError, ShapeError
-from elman.runtime.engine import Engine, Wired
+from elman.runtime.engine import Engine, Executable
 from elman.runtime.inputs import as_array, as_inputs, as_lengths, check_tokens, chosen_streams
+from elman.runtime.stack import Array, list_names
 
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
 _FEWEST_ROWS = 32  # enough to reuse a wide head's weights
@@ -38,7 +37,7 @@ class Stream:
         self._states = network.zero_states(self._batch)
         self._lock = threading.Lock()
         self._step = network.program((self._batch, 1), None, self._states)
-        self._block: Wired | None = None  # a stream that only steps never pays for it
+        self._block: Executable | None = None  # a stream that only steps never pays for it
         first = (slice(None) if axes else 0, 0, ...)
         self._x, self._y = self._step.inputs[first], self._step.outputs[first]
         # The inputs that `step` can take without a closer look, which would cost more than a small cell.

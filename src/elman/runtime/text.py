@@ -9,10 +9,10 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.bundle.stack import Array
-from elman.encoding.vocabulary import UNKNOWN, Numbers, Vocabulary
+from elman.data.text import plain_line_ends
+from elman.data.vocabulary import UNKNOWN, Numbers, Vocabulary
 from elman.errors import ElmanError
-from elman.formats.text import plain_line_ends
+from elman.runtime.stack import Array
 from elman.runtime.stream import Stream, Streams
 
 S = TypeVar("S", bound=Stream)

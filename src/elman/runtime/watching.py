@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from elman.bundle.stack import Array, Stack
-from elman.encoding.vocabulary import UNKNOWN
+from elman.data.arriving import unreadable, whole_items, whole_lines
+from elman.data.rows import BadRow, RowReader
+from elman.data.vocabulary import UNKNOWN
 from elman.errors import ElmanError, ShapeError
-from elman.formats.arriving import unreadable, whole_items, whole_lines
-from elman.formats.rows import BadRow, RowReader
+from elman.runtime.stack import Array, Stack
 from elman.runtime.stream import Stream
 from elman.runtime.text import TextStream
 

@@ -25,8 +25,8 @@ from importlib import import_module
 from inspect import signature
 from typing import Any, Protocol, cast
 
-from elman.bundle.file import Bundle
 from elman.errors import ElmanError
+from elman.runtime.model_file import Bundle
 from elman.training.job import Job
 from elman.training.options import Options, as_flag
 from elman.wording import joined

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elman.bundle.stack import Array, LinearLayer, Stack
-from elman.encoding.ragged import Places, Ragged
-from elman.encoding.tokenizers import Words
-from elman.encoding.vocabulary import Vocabulary
+from elman.data.ragged import Places, Ragged
+from elman.data.tokenizers import Words
+from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
 from elman.models.restore import Chain
-from elman.runtime.room import check_room
+from elman.runtime.memory_budget import check_room
+from elman.runtime.stack import Array, LinearLayer, Stack
 
 _STEPS_IN_HAND = 4096  # fewer than a probe holds at once, with what it computes from them
 
@@ -31,7 +31,7 @@ class Tokens(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class WindowBatch:
     """Stretches of the sequences, side by side. Each is read from an empty state."""
 
     places: Places  # [B, T] among all the steps; past its length a row repeats its last
@@ -49,8 +49,8 @@ class Cut:
     def at_now(self, y: Tensor) -> Tensor:
         return y[np.arange(len(self.now)), self.now]
 
-    def take(self, rows: slice) -> Cut:
-        return Cut(self.places[rows, : self.lengths[rows].max()], self.lengths[rows], self.now[rows])
+    def take(self, rows: slice) -> WindowBatch:
+        return WindowBatch(self.places[rows, : self.lengths[rows].max()], self.lengths[rows], self.now[rows])
 
 
 class Subject:
@@ -94,11 +94,11 @@ class Subject:
         self.tokens = Tokens(vocabulary.tokens, vectors, split, gap)
         self.unit = vocabulary.tokenizer.unit
 
-    def read(self, cut: Cut) -> Tensor:
+    def read(self, cut: WindowBatch) -> Tensor:
         """[B, T, H], from the cut's steps."""
         return self.run(self.steps.values[cut.places], cut)
 
-    def run(self, values: np.ndarray, cut: Cut) -> Tensor:
+    def run(self, values: np.ndarray, cut: WindowBatch) -> Tensor:
         """[B, T, H], from these values in place of the cut's own."""
         if self.tokens:
             values = self.tokens.vectors[values]
@@ -110,22 +110,22 @@ class Subject:
         """What a user sees of each step."""
         return self.head(y)
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         """[B], of the answers at `cut.now`."""
         raise NotImplementedError
 
-    def keeping(self, cut: Cut, count: int) -> tuple[Subject, Cut]:
+    def keeping(self, cut: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
         """The same questions, for a model that is given only the last `count` steps up to each."""
         return self, self.cut(cut.asked, count - 1)
 
-    def cut(self, asked: Places, back: int, ahead: int | None = None) -> Cut:
+    def cut(self, asked: Places, back: int, ahead: int | None = None) -> WindowBatch:
         """Up to so many steps before and after each place, within its sequence."""
         now = np.minimum(self.history(asked), back)
         owners = self.sequence_of(asked)
         left = self.steps.starts[owners] + self.steps.lengths[owners] - 1 - asked
         lengths = now + 1 + np.minimum(left, self.ahead if ahead is None else ahead)
         places = (asked - now)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        return Cut(places, lengths, now)
+        return WindowBatch(places, lengths, now)
 
     def sequence_of(self, places: Places) -> Places:
         return np.searchsorted(self.steps.starts, places, "right") - 1

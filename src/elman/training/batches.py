@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from elman.encoding.ragged import Places
+from elman.data.ragged import Places
 from elman.training.budget import Budget
-from elman.training.job import Plan
+from elman.training.job import TrainingPlan
 from elman.training.options import Options
 
 MIN_STEPS = 400  # a tiny set goes round until it has had this many updates
@@ -36,7 +36,7 @@ class Batches:
 
     def plan(
         self, options: Options, deadline: float, unit: str, epochs: float, rate: float, answers: int
-    ) -> Plan:
+    ) -> TrainingPlan:
         """`epochs` and `rate` are the task's defaults. `answers` is how many a check can choose weights by."""
         steps = options.steps or math.ceil((options.epochs or epochs) * self.count)
         if not (options.steps or options.epochs):
@@ -44,7 +44,7 @@ class Batches:
         checks = 10 if answers >= _FEW_TO_CHOOSE_BY else 1
         size = len(self.lengths) / self.count
         budget, rate = Budget(steps, deadline), options.learning_rate or rate
-        return Plan(budget, rate, 0.05, checks, unit, round(size), round(size) * self.count)
+        return TrainingPlan(budget, rate, 0.05, checks, unit, round(size), round(size) * self.count)
 
     def _cut(self, order: Places) -> list[Places]:
         # Sorting a small set would put the same examples together every time.

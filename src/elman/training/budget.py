@@ -6,7 +6,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from elman.training.measured import settled
+from elman.training.measured import broadcast_measurement
 from elman.training.options import Options
 
 DEFAULT_MINUTES = 3.0
@@ -23,7 +23,7 @@ def deadline_for(options: Options) -> float:
 
 def seconds_left(deadline: float) -> float:
     """For choices such as a model's size, which every process of a run, and its resumption, must make alike."""
-    return settled(max(deadline - time.monotonic(), 0.0))
+    return broadcast_measurement(max(deadline - time.monotonic(), 0.0))
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from elman.bundle import sealed
-from elman.bundle.json_values import entry, typed
-from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
+from elman.runtime import container
+from elman.runtime.json_values import entry, typed
+from elman.runtime.serialize import Arrays
 from elman.training.destination import unused
 from elman.training.identity import Identity, differences
 
 log = logging.getLogger("elman")
-_KIND = sealed.Kind("checkpoint", "elman-checkpoint", 1, "Leave out --resume to start again.")
+_KIND = container.Kind("checkpoint", "elman-checkpoint", 1, "Leave out --resume to start again.")
 _NUMBERS = {
     "measured": dict[str, list[float]],
     "curve": list[dict[str, float]],
@@ -54,7 +54,7 @@ class CheckpointFile:
                 f"{self._aside.name} until this run finishes: to carry on from it, give it its name back."
             )
         description = {name: value for name, value in vars(checkpoint).items() if name != "arrays"}
-        sealed.write(self.path, _KIND, description, checkpoint.arrays)
+        container.write(self.path, _KIND, description, checkpoint.arrays)
         self._ours = True
 
     def resume(self, identity: Identity) -> Checkpoint:
@@ -66,7 +66,7 @@ class CheckpointFile:
                 )
             log.warning(f"There is no {self.path} yet, so the run starts from the beginning.")
             return Checkpoint(identity)
-        description, arrays = sealed.read(self.path, _KIND)
+        description, arrays = container.read(self.path, _KIND)
         try:
             for name, kind in _NUMBERS.items():
                 typed(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 
 from elman.errors import ElmanError
-from elman.training.measured import settled
+from elman.training.measured import broadcast_measurement
 from elman.training.options import Options
 from elman.training.ranks import ranks
 
@@ -32,7 +32,7 @@ def find_device(name: str) -> torch.device:
 def usual_batch(device: torch.device) -> int:
     """Rows enough to keep every process's device busy."""
     rows = min(128, max(32, 8 * torch.get_num_threads())) if device.type == "cpu" else 128
-    return settled(rows) * ranks().count
+    return broadcast_measurement(rows) * ranks().count
 
 
 def precision(device: torch.device) -> torch.autocast:
@@ -66,4 +66,4 @@ def time_step(loss: Callable[[], torch.Tensor], device: torch.device) -> float:
             value.backward()
         value.item()  # waits for a GPU
         times.append(time.perf_counter() - began)
-    return settled(min(times))
+    return broadcast_measurement(min(times))

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from elman.graph.serial import to_json
-from elman.graph.trace import Cell
+from elman.compiler.serialize import to_json
+from elman.compiler.trace import Cell
 from elman.training.options import as_flag
 from elman.training.ranks import ranks
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from elman.bundle.file import Bundle
+from elman.runtime.model_file import Bundle
 from elman.training.budget import Budget
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     budget: Budget
     learning_rate: float
     weight_decay: float
@@ -36,7 +36,7 @@ class Trainable(Protocol):
     def network(self) -> nn.Module: ...
 
     @property
-    def plan(self) -> Plan: ...
+    def plan(self) -> TrainingPlan: ...
 
     def describe(self) -> list[str]:
         """Lines that say what was read and what will be trained."""

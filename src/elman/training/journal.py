@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
+from elman.runtime.serialize import Arrays
 from elman.training.checkpoint import Checkpoint, CheckpointFile
 
 log = logging.getLogger("elman")

@@ -18,7 +18,7 @@ Number = TypeVar("Number", int, float)
 _record: ContextVar[tuple[Iterator[float], list[float]] | None] = ContextVar("measured", default=None)
 
 
-def settled(value: Number) -> Number:
+def broadcast_measurement(value: Number) -> Number:
     """What rank 0 measured at this point, when the run first came to it."""
     value = ranks().first(value)
     if record := _record.get():
@@ -33,7 +33,7 @@ def settled(value: Number) -> Number:
 def check_unchanged(digests: Iterable[str], name: str) -> None:
     """For data that the run's files only point to, and that its identity therefore does not cover."""
     own = zlib.crc32(" ".join(digests).encode())
-    if settled(own) != own:
+    if broadcast_measurement(own) != own:
         raise ElmanError(
             f"The {name} are not those that this run began with, or that its other processes have. "
             "Put them back, or leave out --resume to start again."
@@ -42,7 +42,7 @@ def check_unchanged(digests: Iterable[str], name: str) -> None:
 
 @contextmanager
 def recording(values: list[float]) -> Iterator[None]:
-    """Inside, `settled` gives these values again in order, and adds any further ones to them."""
+    """Inside, `broadcast_measurement` gives these values again in order, and adds any further ones to them."""
     token = _record.set((iter(values.copy()), values))
     values.clear()
     try:

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from typing import Any, Self, overload
 
 from elman.errors import ElmanError
-from elman.models.rivals import Core, Rival, configured
+from elman.models.config import BaselineBackbone, Core, configured
 
 MAX_HIDDEN = 16_384
 MAX_SEED = 2**63 - 1
@@ -67,7 +67,7 @@ class Options:
         self.check_whole("window", 1, 1_000_000)
         # A rival carries its own options, so that tasks need only pass `cell` on.
         object.__setattr__(self, "cell", configured(self.cell, self.positions, self.window))
-        if self.window and not (self.has_window() or isinstance(self.cell, Rival)):
+        if self.window and not (self.has_window() or isinstance(self.cell, BaselineBackbone)):
             raise ElmanError(
                 "In this task a recurrent cell reads each sequence whole, so --window applies only to "
                 "--cell transformer and --cell feedforward."

@@ -8,10 +8,9 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from elman.models.rivals import Habits
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, BackboneDefaults
 from elman.training.budget import Budget, seconds_left
-from elman.training.job import Plan
+from elman.training.job import TrainingPlan
 from elman.training.options import Options
 
 log = logging.getLogger("elman")
@@ -63,18 +62,18 @@ class Workload:
     unit: str
     batch: int
     window: int
-    weights: Callable[[Shape], int]  # those that every token passes through
-    step_seconds: Callable[[Shape], float]  # measured, and so used only when the budget is a time
+    weights: Callable[[BackboneConfig], int]  # those that every token passes through
+    step_seconds: Callable[[BackboneConfig], float]  # measured, and so used only when the budget is a time
     rule: Rule = CHARACTERS
-    habits: Habits = field(default_factory=Habits)
+    habits: BackboneDefaults = field(default_factory=BackboneDefaults)
     unscored: int = 0  # rows of the output layer that training skips, and validation does not
     fine_tuning: bool = False
 
 
 @dataclass(frozen=True)
 class Recipe:
-    shape: Shape
-    plan: Plan
+    shape: BackboneConfig
+    plan: TrainingPlan
     scored_tokens: int  # the most that one check can afford
     input_dropout: float = 0.0
     embedding_dropout: float = 0.0
@@ -114,7 +113,7 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
 
     dropout = rule.dropout(epochs) if options.dropout is None else options.dropout
     noisy = options.dropout != 0  # --dropout 0 turns off the other kinds too
-    shape = Shape(shape.hidden, shape.layers, dropout, noisy * rule.weight_drop(epochs))
+    shape = BackboneConfig(shape.hidden, shape.layers, dropout, noisy * rule.weight_drop(epochs))
     # A high rate gets furthest in few epochs. Over many, a lower one with more decay generalises better.
     usual_rate = rule.rate * math.sqrt(min(1.0, 384 / shape.hidden) * min(1.0, max(0.25, 4 / epochs)))
     usual_rate *= work.habits.rate_scale * (_FINE_TUNING_RATE if work.fine_tuning else 1)
@@ -129,16 +128,20 @@ def choose(work: Workload, options: Options, deadline: float) -> Recipe:
     affordable = 0.09 * seen / (1 + work.unscored * shape.hidden / work.weights(shape))
     scored = max(round(affordable / 2), 20_000)
     checks = max(2, min(20, int(affordable / min(scored, work.valid_tokens))))
-    plan = Plan(Budget(steps, deadline), learning_rate, weight_decay, checks, work.unit, a_step, work.tokens)
+    plan = TrainingPlan(
+        Budget(steps, deadline), learning_rate, weight_decay, checks, work.unit, a_step, work.tokens
+    )
     return Recipe(shape, plan, scored, rule.input_dropout * dropout, noisy * rule.embedding_dropout(epochs))
 
 
-def _shape(work: Workload, options: Options, weights: float) -> Shape:
+def _shape(work: Workload, options: Options, weights: float) -> BackboneConfig:
     """The shape nearest to so many weights: one layer, and more only where it would be very wide."""
     weights = min(weights, work.rule.capacity * work.tokens**0.6)
 
     def width(layers: int) -> int:
-        place = bisect_left(_WIDTHS, weights, key=lambda hidden: work.weights(Shape(hidden + 16, layers)))
+        place = bisect_left(
+            _WIDTHS, weights, key=lambda hidden: work.weights(BackboneConfig(hidden + 16, layers))
+        )
         return options.hidden or _WIDTHS[min(place, len(_WIDTHS) - 1)]
 
     if options.layers or options.hidden:
@@ -146,4 +149,4 @@ def _shape(work: Workload, options: Options, weights: float) -> Shape:
     else:
         layers = next((layers for layers in (1, 2) if width(layers) <= _WIDE), 3)
     layers = options.layers or max(layers, work.habits.layers)
-    return Shape(width(layers), layers)
+    return BackboneConfig(width(layers), layers)

@@ -7,8 +7,8 @@ import os
 import shutil
 from pathlib import Path
 
-from elman.bundle.file import Bundle, read, write
 from elman.errors import ElmanError
+from elman.runtime.model_file import Bundle, read, write
 from elman.training.destination import spare_name, unused
 
 log = logging.getLogger("elman")

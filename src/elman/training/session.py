@@ -7,22 +7,22 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
-from elman.bundle.file import Bundle
 from elman.errors import ElmanError
+from elman.runtime.model_file import Bundle
 from elman.training.checkpoint import Checkpoint, CheckpointFile
 from elman.training.destination import Files
 from elman.training.device import find_device, seeded_session
+from elman.training.distributed import join
 from elman.training.folds import Foldable, fit_folds
-from elman.training.group import join
 from elman.training.identity import Identity, differences, identify
 from elman.training.job import Job
 from elman.training.journal import Journal
 from elman.training.loop import fit
 from elman.training.measured import recording
+from elman.training.memory_budget import within_memory
 from elman.training.options import Options
 from elman.training.progress import open_progress
 from elman.training.ranks import among, ranks
-from elman.training.room import within_memory
 
 
 @contextmanager

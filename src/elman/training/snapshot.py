@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elman.bundle.json_values import typed
-from elman.bundle.layout import Arrays
 from elman.errors import ElmanError
+from elman.runtime.json_values import typed
+from elman.runtime.serialize import Arrays
 from elman.training.ranks import ranks
 from elman.training.run import Run, Tally
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from elman.encoding.ragged import Places
+from elman.data.ragged import Places
 from elman.errors import ElmanError
 
 _MOST_HELD_OUT = 10_000  # by default; a tenth of a large set is more than validation needs

@@ -11,7 +11,7 @@ from linear_cells import LINEAR
 import elman
 from elman.cells import BUILT_IN
 from elman.nn import Recurrent
-from elman.nn.gpu import replay
+from elman.nn.gpu import stepped
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -89,7 +89,7 @@ def test_threads_and_streams(device):
 
 
 def test_training_after_inference_mode(device):
-    replay._arenas.clear()
+    stepped._arenas.clear()
     layer, x = Recurrent(BUILT_IN["gru"], 8, 256, device=device), torch.randn(4, 10, 8, device=device)
     with torch.inference_mode():
         ys = [layer(x)[0] for _ in range(3)]

@@ -7,8 +7,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import elman
 from elman.cells import BUILT_IN, projected_lstm
+from elman.compiler.triton import scan
 from elman.errors import BackendError, ShapeError
-from elman.kernels.triton import scan
 from elman.nn import Recurrent
 from elman.nn.gpu import loops, stepped
 from elman.nn.paths import why_only_torch

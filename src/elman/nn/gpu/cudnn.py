@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from elman import cells
-from elman.graph.sizing import size
-from elman.graph.trace import Cell
-from elman.kernels.sequences import Sequences
+from elman.compiler.sequences import Sequences
+from elman.compiler.shapes import size
+from elman.compiler.trace import Cell
 from elman.nn import torch_names
 from elman.nn.batch import Batch
 from elman.nn.gpu.launch import why_no_triton

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elman.kernels.triton.code import Kernel
+from elman.compiler.triton.builder import Kernel
 
 
 @cache

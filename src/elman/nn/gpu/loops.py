@@ -9,14 +9,14 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from elman.kernels.stages import Matrix, Plan
-from elman.kernels.triton import scan, whole
-from elman.kernels.triton.code import Kernel
-from elman.kernels.triton.maps import BULK_TILE, map_kernel
-from elman.kernels.triton.schedule import SUMS, Fused, Schedule, matrix_buffer
-from elman.kernels.triton.steps import Tile, choose_tile
+from elman.compiler.plan import Matrix, Plan
+from elman.compiler.triton import persistent, scan
+from elman.compiler.triton.builder import Kernel
+from elman.compiler.triton.maps import BULK_TILE, map_kernel
+from elman.compiler.triton.schedule import SUMS, Fused, Schedule, matrix_buffer
+from elman.compiler.triton.steps import Tile, choose_tile
 from elman.nn.gpu.launch import launch
-from elman.nn.gpu.memory import Layout, Memory
+from elman.nn.gpu.memory import Memory, RowOrder
 from elman.nn.gpu.stepped import Stepper
 
 Way = Literal["scan", "whole", "stepped"]
@@ -42,11 +42,11 @@ class Pass:
 
     @cached_property
     def whole(self) -> Kernel:
-        return whole.whole_kernel(self.schedule)
+        return persistent.whole_kernel(self.schedule)
 
     @cached_property
     def weights(self) -> int:
-        return whole.weight_floats(self.schedule)
+        return persistent.weight_floats(self.schedule)
 
     def way(self, batch: int, steps: int, device: torch.device) -> Way:
         if steps > scan.TILE and self.scans:
@@ -55,9 +55,9 @@ class Pass:
 
     def most_rows(self, device: torch.device) -> int:
         """The largest batch for the whole-loop kernel, if the loop has products."""
-        if self.weights > whole.MAX_WEIGHTS:
+        if self.weights > persistent.MAX_WEIGHTS:
             return 0
-        return int(_WAVES * processors(device) / max(self.weights / whole.REGISTER_WEIGHTS, 0.25))
+        return int(_WAVES * processors(device) / max(self.weights / persistent.REGISTER_WEIGHTS, 0.25))
 
     def run_maps(self, maps: Fused, memory: Memory) -> Tensor | None:
         """Run maps on all rows. This and `run_loop` return rows that add up to the vectors' gradient, if any."""
@@ -85,7 +85,7 @@ class Pass:
         for name, slot in carried.items():
             buffer = schedule.places[slot].buffer
             memory[buffer] = states[name].resolve_neg().contiguous()
-            memory[whole.final(buffer)] = finals[name] = memory.new(layout.batch, slot.width)
+            memory[persistent.final(buffer)] = finals[name] = memory.new(layout.batch, slot.width)
             if way == "scan":
                 memory[scan.summary(buffer)] = memory.new(layout.batch, spans, 3, slot.width)
         if way == "whole":
@@ -99,7 +99,7 @@ class Pass:
                 launch(kernel, memory, layout.batch, *layout.walk, span, spans=spans)
         return finals, sums
 
-    def _spans(self, layout: Layout, device: torch.device) -> int:
+    def _spans(self, layout: RowOrder, device: torch.device) -> int:
         """Cutting time costs a second reading of the inputs, so it waits until the chip would be mostly idle."""
         spare = 8 * processors(device) // (layout.batch * self.scans[-1].strips)
         spans = min(spare, layout.steps // (4 * scan.TILE), scan.MAX_SPANS)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elman.kernels.stages import Slot
-from elman.kernels.triton.schedule import Schedule
+from elman.compiler.plan import Slot
+from elman.compiler.triton.schedule import Schedule
 
 
-class Layout(NamedTuple):
+class RowOrder(NamedTuple):
     """How the rows of a buffer map to sequences and steps, and which way the pass goes."""
 
     batch: int
@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 class Memory(dict[str, Tensor]):
     """Buffers by name. One that was not bound is allocated when it is first used."""
 
-    def __init__(self, schedule: Schedule, layout: Layout, device: torch.device) -> None:
+    def __init__(self, schedule: Schedule, layout: RowOrder, device: torch.device) -> None:
         self.schedule, self.layout, self.device = schedule, layout, device
 
     def __missing__(self, name: str) -> Tensor:

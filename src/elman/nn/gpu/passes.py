@@ -10,16 +10,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from elman.compiler.plan import Matmul, Matrix, Outer, Plan, Slot
+from elman.compiler.planner import plan_forward, plan_training
+from elman.compiler.triton.schedule import REAL, VECTORS, Launch, operands, read, results
 from elman.errors import ShapeError
-from elman.kernels.planner import plan_forward, plan_training
-from elman.kernels.stages import Matrix, Outer, Plan, Product, Slot
-from elman.kernels.triton.schedule import REAL, VECTORS, Launch, operands, read, results
 from elman.nn.gpu.loops import Pass
-from elman.nn.gpu.memory import Layout, Memory
+from elman.nn.gpu.memory import Memory, RowOrder
 from elman.nn.gpu.precision import OPERANDS, multiply
-from elman.nn.native import Needs, sequences_of
-from elman.nn.step import Run, Step
-from elman.nn.tape import CHANGED
+from elman.nn.native import CHANGED, Needs, sequences_of
+from elman.nn.step import Step, StepCall
 
 _ALIGN = 8  # floats, so that every table on the tape starts where wide loads can
 
@@ -34,7 +33,7 @@ def passes(step: Step, needs: Needs | None) -> tuple[Pass, ...]:
     return tuple(Pass(plan, json.loads(step.text)["precision"]) for plan in plans)
 
 
-def forward(run: Run, needs: Needs | None, fixed_size: bool = True) -> tuple[list[Tensor], Tensor]:
+def forward(run: StepCall, needs: Needs | None, fixed_size: bool = True) -> tuple[list[Tensor], Tensor]:
     """The results, and the tape that `backward` needs. Its size always follows from the shapes alone."""
     step, x = run.step, run.inputs[0]
     if run.lengths is not None and (run.lengths.is_cpu or not torch.cuda.is_current_stream_capturing()):
@@ -46,7 +45,9 @@ def forward(run: Run, needs: Needs | None, fixed_size: bool = True) -> tuple[lis
     return [done.outputs[name] for name in step.outputs] + [done.finals[name] for name in step.states], tape
 
 
-def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+def backward(
+    run: StepCall, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None]
+) -> list[Tensor | None]:
     """The gradient of each of `run.tensors`, given each result's. Those that `needs` leaves out are None."""
     step, x = run.step, run.inputs[0]
     if tape.shape != (tape_floats(run, needs),) or tape.dtype != x.dtype or tape.device != x.device:
@@ -67,7 +68,7 @@ def backward(run: Run, needs: Needs, tape: Tensor, grads: Sequence[Tensor | None
     ]
 
 
-def tape_floats(run: Run, needs: Needs) -> int:
+def tape_floats(run: StepCall, needs: Needs) -> int:
     x = run.inputs[0]
     return x.shape[0] * x.shape[1] * sum(room for _, room in _taped(passes(run.step, needs)[0].plan))
 
@@ -76,7 +77,7 @@ def _taped(plan: Plan) -> Iterator[tuple[Slot, int]]:
     return ((slot, -(-max(slot.width, 1) // _ALIGN) * _ALIGN) for slot in plan.tape.values())
 
 
-def _weight_gradients(run: Run, found: Mapping[str, Tensor]) -> list[Tensor]:
+def _weight_gradients(run: StepCall, found: Mapping[str, Tensor]) -> list[Tensor]:
     step = run.step
     tensors = [
         (weight.new_empty if whole else weight.new_zeros)(weight.shape)
@@ -95,11 +96,11 @@ class _Done(NamedTuple):
 
 
 class _Call:
-    def __init__(self, kernels: Pass, run: Run, tape: Tensor) -> None:
+    def __init__(self, kernels: Pass, run: StepCall, tape: Tensor) -> None:
         self.kernels, self.schedule, self.plan = kernels, kernels.schedule, kernels.plan
         self.shape, self.ragged = run.inputs[0].shape[:2], run.lengths is not None
         B, T = self.shape[::-1] if run.time_major else self.shape
-        layout = Layout(B, T, run.time_major, run.reverse != self.plan.backward)
+        layout = RowOrder(B, T, run.time_major, run.reverse != self.plan.backward)
         self.memory = memory = Memory(self.schedule, layout, tape.device)
         self.weights, self.dtype = run.step.weights(run.weights), OPERANDS[kernels.precision]
         self.gradients: dict[str, Tensor] = {}
@@ -142,7 +143,7 @@ class _Call:
     def _outside_loop(self, launches: Sequence[Launch]) -> None:
         memory, precision = self.memory, self.kernels.precision
         for stage in launches:
-            if isinstance(stage, Product):
+            if isinstance(stage, Matmul):
                 matrix = self._matrix(stage.matrix).to(self.dtype)
                 out = memory.columns(results(stage))
                 multiply(

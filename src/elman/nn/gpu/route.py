@@ -10,10 +10,10 @@ from elman.nn.bridge import run_compiled
 from elman.nn.gpu.precision import wanted_precision, with_precision
 from elman.nn.native import sequences_of
 from elman.nn.reference import run_reference
-from elman.nn.step import Run
+from elman.nn.step import StepCall
 
 
-def run_on_gpu(run: Run, traced: bool) -> list[Tensor]:
+def run_on_gpu(run: StepCall, traced: bool) -> list[Tensor]:
     x = run.inputs[0]
     if not x.numel():
         if not traced:
@@ -25,7 +25,7 @@ def run_on_gpu(run: Run, traced: bool) -> list[Tensor]:
     return [y.to(x.dtype) for y in _run(run.with_tensors([tensor.float() for tensor in run.tensors]), traced)]
 
 
-def _run(run: Run, traced: bool) -> list[Tensor]:
+def _run(run: StepCall, traced: bool) -> list[Tensor]:
     if run.batch_sizes is None:
         return run_compiled(run, traced)
     if not traced:

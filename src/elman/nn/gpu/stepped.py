@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from elman.kernels.stages import Matrix, Product
-from elman.kernels.triton.copies import copy_kernel, outer
-from elman.kernels.triton.maps import low
-from elman.kernels.triton.schedule import (
+from elman.compiler.plan import Matmul, Matrix
+from elman.compiler.triton.maps import low
+from elman.compiler.triton.schedule import (
     SUMS,
     VECTORS,
     Schedule,
@@ -21,11 +23,80 @@ from elman.kernels.triton.schedule import (
     used,
     written,
 )
-from elman.kernels.triton.steps import Steps, Tile
+from elman.compiler.triton.steps import Steps, Tile, copy_kernel, outer
 from elman.nn.gpu.launch import launch
-from elman.nn.gpu.memory import Layout, Memory
+from elman.nn.gpu.memory import Memory, RowOrder
 from elman.nn.gpu.precision import OPERANDS, multiply, to_tf32
-from elman.nn.gpu.replay import arena
+
+# Replays launches as CUDA graphs. A graph holds addresses, so all of a stream's graphs work in one fixed arena.
+
+_SMALLEST = 32 << 20  # floats
+_KEPT_GRAPHS = 256
+_KEPT_ARENAS = 8
+
+
+class Arena:
+    """Scratch memory whose contents last for one call."""
+
+    def __init__(self, floats: int, device: torch.device, graphed: bool) -> None:
+        with torch.inference_mode(False):  # it outlives the mode
+            self.floats = torch.empty(floats, dtype=torch.float32, device=device)
+        self._graphs: OrderedDict[Hashable, torch.cuda.CUDAGraph | None] = OrderedDict()
+        self._capture = (torch.cuda.Stream(device), torch.cuda.graph_pool_handle()) if graphed else None
+        self._first: torch.cuda.CUDAGraph | None = None
+
+    def run(self, key: Hashable, launches: Callable[[], None]) -> None:
+        """Do `launches`, which touch only the arena and are the same for the same key.
+
+        The first time compiles the kernels, and a shape that never comes again is not worth a capture.
+        """
+        graph = self._graphs.get(key)
+        if graph is not None:
+            graph.replay()
+        else:
+            launches()
+            graph = self._record(launches) if key in self._graphs else None
+        self._graphs[key] = graph
+        self._graphs.move_to_end(key)
+        if len(self._graphs) > _KEPT_GRAPHS:
+            self._graphs.popitem(last=False)
+
+    def _record(self, launches: Callable[[], None]) -> torch.cuda.CUDAGraph | None:
+        if self._capture is None:
+            return None
+        # Not `torch.cuda.graph`, which waits for the device and empties the allocator's cache.
+        (stream, pool), graph = self._capture, torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            with torch.inference_mode(False):  # it makes tensors that every later capture changes
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                launches()
+            finally:
+                graph.capture_end()
+        self._first = self._first or graph  # the pool, and cuBLAS's workspace in it, ends with its last graph
+        return graph
+
+
+_arenas: OrderedDict[torch.cuda.Stream, Arena] = OrderedDict()
+_lock = threading.Lock()
+
+
+@contextmanager
+def arena(floats: int, device: torch.device) -> Iterator[Arena]:
+    """The current stream's arena, for this thread alone."""
+    if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        yield Arena(floats, device, graphed=False)  # the launches join the caller's own graph
+        return
+    with _lock:
+        stream = torch.cuda.current_stream(device)
+        found = _arenas.pop(stream, None)
+        if found is None or len(found.floats) < floats:
+            found = Arena(max(_SMALLEST, floats + floats // 4), device, graphed=True)
+        _arenas[stream] = found
+        if len(_arenas) > _KEPT_ARENAS:
+            _arenas.popitem(last=False)
+        yield found
+
 
 SEGMENT = 64  # steps
 _SEGMENT_FLOATS = 24 << 20
@@ -55,7 +126,7 @@ class Stepper:
         sizes = [-(-rows * width // _ALIGN) * _ALIGN for rows, width, _ in shapes.values()]
 
         with arena(sum(sizes), memory.device) as scratch:
-            inside = Memory(schedule, Layout(layout.batch, span, True, layout.descending), memory.device)
+            inside = Memory(schedule, RowOrder(layout.batch, span, True, layout.descending), memory.device)
             parts = scratch.floats[: sum(sizes)].split(sizes)
             for part, (name, (rows, width, dtype)) in zip(parts, shapes.items(), strict=True):
                 part = part if dtype == part.dtype else part.view(dtype)
@@ -92,12 +163,12 @@ class Stepper:
         B, descending = memory.layout.batch, memory.layout.descending
         for step, work in self.steps.launches(steps):
             first = B * (steps - 1 - step if descending else step)
-            if isinstance(work, Product):
+            if isinstance(work, Matmul):
                 self._multiply(work, memory, first)
             else:
                 launch(work, memory, -(-B // work.rows), B, first, -B if descending else B)
 
-    def _multiply(self, product: Product, memory: Memory, first: int) -> None:
+    def _multiply(self, product: Matmul, memory: Memory, first: int) -> None:
         schedule, now = self.schedule, slice(first, first + memory.layout.batch)
         (source, column), (target, _) = (schedule.places[side(product)[0]] for side in (operands, results))
         operand, result = memory.columns(operands(product))[now], memory.columns(results(product))

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import setting
-from elman.decoding.beam import Beam
+from elman.data.captions import picture_folders, read_captioned, read_pictures
+from elman.data.encoder_files import find_encoder
+from elman.data.table_writer import as_csv
 from elman.errors import ElmanError
-from elman.formats.captions import picture_folders, read_captioned, read_pictures
-from elman.formats.encoder_files import find_encoder
-from elman.formats.table_writer import as_csv
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle, setting
+from elman.runtime.search import Beam
 from elman.tasks.caption.options import CaptionOptions, Encoder
 from elman.training.job import Job
 from elman.training.splits import stratified_split
@@ -36,7 +35,7 @@ def prepare(data: Any, options: CaptionOptions, deadline: float) -> Job:
     if options.valid is not None:
         held_out = read_captioned(options.valid, options.encoding, picture_folders(data))
 
-    from elman.models.cell_choice import find_cell
+    from elman.models.config import find_cell
     from elman.tasks.caption.examples import Captioned
     from elman.tasks.caption.features import Features
     from elman.tasks.caption.job import CaptionJob

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from elman.encoding.ragged import Places
-from elman.encoding.side import Side
-from elman.formats.captions import Picture
+from elman.data.captions import Picture
+from elman.data.line_tokenizer import LineTokenizer
+from elman.data.ragged import Places
 from elman.tasks.caption.features import Features, Grids
 from elman.tasks.caption.wording import natural
-from elman.tasks.writing.examples import Examples
+from elman.tasks.seq2seq.examples import Examples
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,5 +33,5 @@ class Captioned:
     def take(self, rows: Places) -> Captioned:
         return Captioned(self.grids.take(rows), [self.captions[row] for row in rows])
 
-    def examples(self, side: Side) -> Examples:
+    def examples(self, side: LineTokenizer) -> Examples:
         return Examples.of(self.grids, self.captions, side)

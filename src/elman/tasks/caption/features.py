@@ -2,23 +2,70 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import os
 import time
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from elman.encoding.feature_cache import FeatureCache, content_key
-from elman.encoding.ragged import Places
+from elman.compiler.cache import cache_folder, store
+from elman.data.captions import Picture
+from elman.data.encoder_files import EncoderFiles
+from elman.data.images import square_pixels
+from elman.data.ragged import Places
 from elman.errors import ElmanError
-from elman.formats.captions import Picture
-from elman.formats.encoder_files import EncoderFiles
-from elman.formats.pictures import square_pixels
-from elman.models.picture_encoder import REGIONS, PictureEncoder
+from elman.models.image_encoder import REGIONS, ImageEncoder
 from elman.training.ranks import ranks
+
+# Pictures' features on disk: one small file for each picture's content, in a folder for each encoder.
+#
+# A file appears by a rename and carries a checksum, so a run may be killed, and two may share the cache.
+
+_VERSION = 1  # of how a picture becomes features
+
+
+def content_key(path: Path) -> str:
+    if not os.path.isfile(path):
+        raise ElmanError(f"There is no picture at {path}.")
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except OSError as error:
+        raise ElmanError(f"Cannot read the picture {path}: {error.strerror}.") from error
+
+
+class FeatureCache:
+    def __init__(self, fingerprint: str, regions: int) -> None:
+        self.folder = cache_folder() / "pictures" / f"{fingerprint[:32]}-{regions}-{_VERSION}"
+        self._regions = regions
+
+    def get(self, key: str) -> np.ndarray | None:
+        """[regions, D] float16, or nothing if the file is absent or damaged."""
+        with suppress(OSError):
+            stored = memoryview(self._path(key).read_bytes())
+            if stored[:4] == _checksum(key, stored[4:]):
+                return np.frombuffer(stored[4:], "<f2").reshape(self._regions, -1)
+        return None
+
+    def put(self, key: str, features: np.ndarray) -> None:
+        """Raises OSError if the cache cannot be written."""
+        data = features.astype("<f2").tobytes()
+        store(self._path(key), _checksum(key, data) + data)
+
+    def _path(self, key: str) -> Path:
+        return self.folder / key[:2] / f"{key[2:]}.f16"
+
+
+def _checksum(key: str, data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
+
 
 log = logging.getLogger("elman")
 _NAMED = 10  # pictures that cannot be read
@@ -84,7 +131,7 @@ class Features:
             if not pixels:
                 continue
             if encoder is None:
-                encoder, pace = PictureEncoder(self.files, self.device), _Pace(len(todo), self._cache.folder)
+                encoder, pace = ImageEncoder(self.files, self.device), _Pace(len(todo), self._cache.folder)
             for key, grid in zip(pixels, encoder(np.stack(list(pixels.values()))), strict=True):
                 self._put(key, grid)
             pace.show(start + size)

@@ -7,56 +7,53 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.decoding.beam import Beam
-from elman.encoding.side import Side
+from elman.data.line_tokenizer import LineTokenizer
 from elman.models.arrays import to_array
-from elman.models.cell_choice import find_cell
+from elman.models.config import BackboneConfig, backbone_defaults, find_cell
 from elman.models.decoder import Decoder
-from elman.models.picture_encoder import REGIONS
-from elman.models.picture_reader import PictureReader
-from elman.models.rivals import habits
-from elman.models.shape import Shape
+from elman.models.image_encoder import REGIONS, ImageProjection
+from elman.runtime.model_file import Bundle
+from elman.runtime.search import Beam
 from elman.tasks.caption.baseline import SimilarPictures
 from elman.tasks.caption.examples import Captioned
 from elman.tasks.caption.options import CaptionOptions
 from elman.tasks.caption.saved import Captioner
-from elman.tasks.writing.examples import MAX_TOKENS, evenly
-from elman.tasks.writing.job import Tuning, WritingJob
-from elman.tasks.writing.writer import Room, Writer
+from elman.tasks.seq2seq.examples import MAX_TOKENS, evenly
+from elman.tasks.seq2seq.job import Seq2SeqJob, Tuning
+from elman.tasks.seq2seq.network import LengthLimit, Seq2Seq
 from elman.training.measured import check_unchanged
 
 _CAPTIONS_A_BATCH = 64
 _TO_STANDARDISE, _TO_GROUP = 256, 8000  # pictures, at the most
 
 
-class CaptionJob(WritingJob):
+class CaptionJob(Seq2SeqJob):
     def __init__(self, train: Captioned, valid: Captioned, options: CaptionOptions, deadline: float) -> None:
         self.features = train.grids.features
         self.overlap = len(set(train.grids.keys) & set(valid.grids.keys))
         lines = [line for captions in train.captions for line in captions]
-        side = Side.learn(lines, options.tokens, options.vocab)
+        side = LineTokenizer.learn(lines, options.tokens, options.vocab)
         examples = train.examples(side)
 
         self.cell = find_cell(options.cell)
         hidden = 128 if len(lines) < 3000 else 256 if len(lines) < 200_000 else 512
         dropout = 0.3 if options.dropout is None else options.dropout
-        self.shape = shape = Shape(
-            options.hidden or hidden, options.layers or habits(self.cell).layers, dropout
+        self.shape = shape = BackboneConfig(
+            options.hidden or hidden, options.layers or backbone_defaults(self.cell).layers, dropout
         )
         sample = train.take(evenly(len(train), _TO_GROUP))
         means = sample.grids.means()
         regions = REGIONS if options.condition == "attend" else 1
-        self.reader = reader = PictureReader(means.shape[1], shape.hidden, regions, dropout)
+        self.reader = reader = ImageProjection(means.shape[1], shape.hidden, regions, dropout)
         reader.standardise(train.grids.take(evenly(len(train), _TO_STANDARDISE)))
         self.baseline = SimilarPictures.fit(means - to_array(reader.centre), sample.captions)
         counts = np.bincount(examples.targets.values, minlength=len(side))
         decoder = Decoder.build(self.cell, counts, shape.hidden, shape, options.condition)
-        network = Writer(reader, decoder, side, Room.fit(examples)).to(self.features.device)
+        network = Seq2Seq(reader, decoder, side, LengthLimit.fit(examples)).to(self.features.device)
 
         captions = _CAPTIONS_A_BATCH * (1 if self.features.device.type == "cpu" else 2)
         batch = math.ceil(min(captions * len(train) / len(lines), max(len(train) / 8, 4)))
-        rate = 0.003 * habits(self.cell).rate_scale
+        rate = 0.003 * backbone_defaults(self.cell).rate_scale
         tuning = Tuning(
             "pictures", batch, epochs=12, learning_rate=rate, weight_decay=0.1, average=options.average
         )

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from elman.encoding.tokenizers import check_kind
+from elman.data.encoder_files import DEFAULT_ENCODER
+from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
-from elman.formats.encoder_files import DEFAULT_ENCODER
-from elman.models.shape import CONDITIONS, MAX_DECODER_LAYERS
+from elman.models.config import CONDITIONS, MAX_DECODER_LAYERS
 from elman.training.options import MAX_VOCAB, Options
 
 Encoder = str | os.PathLike[str]  # a hub name or a folder

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.encoding.ragged import Ragged
-from elman.encoding.vocabulary import Vocabulary
-from elman.formats.captions import read_captioned
+from elman.data.captions import read_captioned
+from elman.data.ragged import Ragged
+from elman.data.vocabulary import Vocabulary
+from elman.runtime.model_file import Bundle
 from elman.tasks.caption.examples import Captioned
 from elman.tasks.caption.saved import Captioner
-from elman.tasks.subject import Cut, Subject
+from elman.tasks.subject import Subject, WindowBatch
 
 _MAX_PICTURES = 400  # each may have to pass through the encoder
 _PICTURE = "\N{WHITE SQUARE CONTAINING BLACK SMALL SQUARE}"
@@ -46,7 +46,7 @@ class Caption(Subject):
         tokens = Vocabulary([*side.vocabulary.tokens, _PICTURE], side.vocabulary.tokenizer)
         self.use_vocabulary(tokens, np.pad(bundle.stack.embedding, ((0, 1), (0, 0))), side.split)
 
-    def run(self, values: np.ndarray, cut: Cut) -> Tensor:
+    def run(self, values: np.ndarray, cut: WindowBatch) -> Tensor:
         context = self.context.take(torch.as_tensor(self.owners[self.sequence_of(cut.asked)]))
         words = self.decoder.embed(values % self.picture, context)
         x = torch.where(torch.as_tensor(values == self.picture)[..., None], context.start, words)
@@ -58,7 +58,7 @@ class Caption(Subject):
     def outputs(self, y: Tensor) -> Tensor:
         return self.decoder.head(self.decoder.norm(y))
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         return cross_entropy(
             self.outputs(cut.at_now(y)), torch.as_tensor(self.wanted[cut.asked]).long(), reduction="none"
         )

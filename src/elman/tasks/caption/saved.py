@@ -9,19 +9,17 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, setting
-from elman.decoding.beam import Beam
+from elman.data.encoder_files import find_recorded_encoder
 from elman.errors import ElmanError
-from elman.formats.encoder_files import find_recorded_encoder
 from elman.models.arrays import to_array
-from elman.models.picture_encoder import REGIONS
-from elman.models.picture_reader import PictureReader
+from elman.models.image_encoder import REGIONS, ImageProjection
+from elman.runtime.model_file import Bundle, array, expect, setting
+from elman.runtime.search import Beam
 from elman.tasks.caption.baseline import SimilarPictures
 from elman.tasks.caption.features import Features, Grids
 from elman.tasks.caption.wording import bare
-from elman.tasks.writing.examples import Examples
-from elman.tasks.writing.writer import Writer
+from elman.tasks.seq2seq.examples import Examples
+from elman.tasks.seq2seq.network import Seq2Seq
 from elman.training.device import find_device
 
 _READER = "reader."
@@ -29,7 +27,7 @@ _READER = "reader."
 
 @dataclass(frozen=True, eq=False)
 class Captioner:
-    writer: Writer
+    writer: Seq2Seq
     encoder: str
     fingerprint: str
     baseline: SimilarPictures
@@ -39,7 +37,7 @@ class Captioner:
         reader = _restore_reader(bundle)
         captions = setting(bundle, "baseline.captions", list[str], any_text=True)
         centres = array(bundle, "baseline.centres", len(captions), len(reader.centre))
-        writer = Writer.restore(bundle, reader, reader.projection.out_features)
+        writer = Seq2Seq.restore(bundle, reader, reader.projection.out_features)
         name = setting(bundle, "encoder.name", str, any_text=True)
         fingerprint = setting(bundle, "encoder.fingerprint", str)
         return cls(writer, name, fingerprint, SimilarPictures(centres, captions))
@@ -54,8 +52,8 @@ class Captioner:
         return self.writer.bundle("caption", settings, arrays | {"baseline.centres": self.baseline.centres})
 
     @property
-    def reader(self) -> PictureReader:
-        return cast(PictureReader, self.writer.reader)
+    def reader(self) -> ImageProjection:
+        return cast(ImageProjection, self.writer.reader)
 
     def features(self, encoder: str | os.PathLike[str] | None) -> Features:
         """`encoder` is the user's word on where the model's encoder is now."""
@@ -96,11 +94,11 @@ def deranged(count: int) -> np.ndarray:
     return others
 
 
-def _restore_reader(bundle: Bundle) -> PictureReader:
+def _restore_reader(bundle: Bundle) -> ImageProjection:
     weight, places = (array(bundle, _READER + name, None, None) for name in ("projection.weight", "places"))
     expect(bundle, len(places) in (1, REGIONS), f"it must see a picture as 1 or {REGIONS} regions")
     with torch.random.fork_rng([]):
-        reader = PictureReader(weight.shape[1], len(weight), len(places))
+        reader = ImageProjection(weight.shape[1], len(weight), len(places))
     for name, value in reader.state_dict().items():
         value.copy_(torch.tensor(array(bundle, _READER + name, *value.shape)))
     return reader

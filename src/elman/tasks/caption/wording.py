@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from elman.encoding.side import tidy
+from elman.data.line_tokenizer import tidy
 
 _QUOTED = re.compile(r'(?<!\S)" ([^"]+) "(?!\S)')
 _LOOSE = re.compile(r" (?=(?:[.,)]|'s|'re|n't)(?!\w))|(?<=\() ")

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.pieces import Pieces, plain
+from elman.data.features import Pieces, plain
+from elman.data.table import list_columns
+from elman.data.table_writer import as_csv
 from elman.errors import ElmanError
-from elman.formats.table import list_columns
-from elman.formats.table_writer import as_csv
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.classify.describe import confusion_rows
 from elman.tasks.classify.examples import Examples
 from elman.tasks.classify.options import ClassifyOptions

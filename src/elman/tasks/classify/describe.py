@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from elman.formats.table import list_columns
+from elman.data.table import list_columns
 from elman.tasks.classify.examples import Examples
 
 _LARGEST_MATRIX = 20  # classes

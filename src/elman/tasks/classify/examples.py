@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.table_numbers import LARGEST
 from elman.errors import ElmanError
-from elman.formats.table_numbers import LARGEST
 from elman.wording import counted
 
 

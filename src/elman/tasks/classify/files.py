@@ -5,13 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from elman.data.sources import suffix
+from elman.data.table import Table
+from elman.data.table_kinds import named_as_table
+from elman.data.table_reader import read_table
+from elman.data.text import read_records, read_text
+from elman.data.ts import read_ts
 from elman.errors import ElmanError
-from elman.formats.sources import suffix
-from elman.formats.table import Table
-from elman.formats.table_kinds import named_as_table
-from elman.formats.table_reader import read_table
-from elman.formats.text import read_records, read_text
-from elman.formats.ts import read_ts
 from elman.tasks.classify.examples import Columns, Examples, join
 from elman.tasks.classify.options import ClassifyOptions
 from elman.tasks.classify.roles import TIMES, match_columns

@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Stack
-from elman.encoding.channels import Channels
-from elman.encoding.pieces import Pieces, Steps
-from elman.encoding.ragged import Places, Ragged
+from elman.data.features import Channels, Pieces, Steps
+from elman.data.ragged import Places, Ragged
 from elman.errors import ElmanError
 from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.backbone import State
-from elman.models.cell_choice import find_cell
 from elman.models.classifier import Classifier
-from elman.models.rivals import habits
-from elman.models.shape import Shape
-from elman.tasks.baselines.logistic import Logistic
+from elman.models.config import BackboneConfig, backbone_defaults, find_cell
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Stack
+from elman.tasks.classify.baseline import Logistic
 from elman.tasks.classify.describe import describe_data
 from elman.tasks.classify.examples import Examples, join
 from elman.tasks.classify.options import ClassifyOptions
-from elman.tasks.classify.recipe import choose
 from elman.tasks.classify.saved import SavedClassifier
 from elman.training.batches import Batches
 from elman.training.device import find_device
 from elman.training.ranks import ranks
 from elman.training.splits import stratified_fold
+
+# A classifier's size and regularisation, by what it reads.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    hidden: int = 64
+    width: int = 64  # of a piece's vector
+    dropout: float = 0.3
+    piece_drop: float = 0.2  # the share of a step's pieces that is hidden
+    push: float = 0.15  # how far an input is moved towards the wrong answer, as a share of its size
+    epochs: float = 8
+    rate: float = 0.003
+    batch: int = 32
+
+
+def choose(encoder: Pieces | Channels) -> Recipe:
+    if isinstance(encoder, Channels):
+        return Recipe(width=encoder.width, epochs=30)
+    if encoder.tokens == "word":
+        return Recipe()
+    # One character can decide the class, so they bear less noise than words do.
+    return Recipe(dropout=0.2, piece_drop=0.1, push=0.09, epochs=10, rate=0.01, batch=64)
+
 
 _SMOOTHING = 0.1  # of the labels; calibration undoes it
 _SHORTEST_CROP = 0.8  # of a series
@@ -61,14 +81,14 @@ class ClassifyJob:
         recipe = self.recipe = choose(self.encoder)
         dropout = recipe.dropout if options.dropout is None else options.dropout
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
-        self.shape = Shape(
-            options.hidden or recipe.hidden, options.layers or habits(self.cell).layers, dropout
+        self.shape = BackboneConfig(
+            options.hidden or recipe.hidden, options.layers or backbone_defaults(self.cell).layers, dropout
         )
         pieces = len(self.encoder.pieces) if isinstance(self.encoder, Pieces) else 0
         self.network = Classifier(self.cell, pieces, recipe.width, len(self.classes), self.shape)
         self.network.to(self.device)
         self.batches = Batches(self.steps.sequences.lengths, options.batch or recipe.batch, options.seed)
-        rate = recipe.rate * habits(self.cell).rate_scale
+        rate = recipe.rate * backbone_defaults(self.cell).rate_scale
         self.plan = self.batches.plan(options, deadline, "examples", recipe.epochs, rate, len(known))
 
     def fold(self, number: int, deadline: float) -> ClassifyJob:

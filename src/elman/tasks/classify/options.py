@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from elman.encoding.tokenizers import TOKENIZERS, check_kind
+from elman.data.tokenizers import TOKENIZERS, check_kind
 from elman.errors import ElmanError
 from elman.training.folds import FoldOptions
 from elman.training.table_options import TableOptions

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.encoding.pieces import Pieces, plain, words_of
+from elman.data.features import Pieces, plain, words_of
 from elman.models.classifier import pooled
 from elman.models.restore import Chain
+from elman.runtime.model_file import Bundle
 from elman.tasks.classify.saved import SavedClassifier
-from elman.tasks.subject import Cut, Subject, Tokens
+from elman.tasks.subject import Subject, Tokens, WindowBatch
 
 
 class Classify(Subject):
@@ -57,7 +57,7 @@ class Classify(Subject):
             names = names or [f"channel {at + 1}" for at in range(count)]
             self.columns = {name: list(range(at, encoder.width, count)) for at, name in enumerate(names)}
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         scores = self.judge(pooled(self.head(y), torch.as_tensor(cut.lengths))[None])[0][0]
         wanted = torch.as_tensor(self.labels[self.sequence_of(cut.asked)])
         return cross_entropy(scores, wanted, reduction="none")

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.class_folders import check_not_parts, class_files
+from elman.data.sources import check_not_text, come_apart, is_file, is_folder, is_path, reopened, suffix
+from elman.data.table import Table, list_columns
+from elman.data.table_kinds import named_as_table
+from elman.data.table_layout import NO_DELIMITER, find_dialect
+from elman.data.table_reader import read_table
+from elman.data.text import read_records
+from elman.data.ts import read_ts
 from elman.errors import ElmanError
-from elman.formats.class_folders import check_not_parts, class_files
-from elman.formats.sources import check_not_text, come_apart, is_file, is_folder, is_path, reopened, suffix
-from elman.formats.table import Table, list_columns
-from elman.formats.table_kinds import named_as_table
-from elman.formats.table_layout import NO_DELIMITER, find_dialect
-from elman.formats.table_reader import read_table
-from elman.formats.text import read_records
-from elman.formats.ts import read_ts
 from elman.tasks.classify.examples import Columns, Examples, as_series, join
 from elman.tasks.classify.files import file_examples, has_tabs
 from elman.tasks.classify.options import ClassifyOptions

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from elman.data.table import Table, list_columns
+from elman.data.table_times import is_clock
 from elman.errors import ElmanError
-from elman.formats.table import Table, list_columns
-from elman.formats.table_times import is_clock
 from elman.tasks.classify.examples import Columns
 from elman.tasks.classify.options import ClassifyOptions
 

@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, network, setting
-from elman.bundle.stack import Array, Stack
-from elman.encoding.channels import Channels
-from elman.encoding.pieces import Pieces, Steps
+from elman.data.features import Channels, Pieces, Steps
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
-from elman.tasks.baselines.logistic import STATISTICS, Logistic
+from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.runtime.stack import Array, Stack
+from elman.tasks.classify.baseline import STATISTICS, Logistic
 from elman.tasks.classify.examples import Columns, Examples
 from elman.tasks.classify.options import ClassifyOptions
 from elman.tasks.classify.reading import Reader

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from elman.encoding.columns import respelled
-from elman.encoding.roles import group_rows
+from elman.data.columns import respelled
+from elman.data.roles import group_rows
+from elman.data.table import Table
+from elman.data.table_times import read_times
 from elman.errors import ElmanError
-from elman.formats.table import Table
-from elman.formats.table_times import read_times
 from elman.tasks.classify.examples import Columns, Examples, as_series
 
 log = logging.getLogger("elman")

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from elman.bundle.file import Bundle
+from elman.compiler.trace import Cell
+from elman.data.table_writer import as_csv
 from elman.errors import ElmanError
-from elman.formats.table_writer import as_csv
-from elman.graph.trace import Cell
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.forecast.forecaster import MAX_HORIZON, Forecaster
 from elman.tasks.forecast.forecaster import RANKED_BY as RANKED_BY
 from elman.tasks.forecast.origins import scoring_origins

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, network, setting
-from elman.encoding.series import Rows, Timeline, evenly_spaced, order_rows
-from elman.formats.table import Table
+from elman.data.series import Rows, Timeline, evenly_spaced, order_rows
+from elman.data.table import Table
 from elman.runtime import Runtime
-from elman.tasks.baselines.ridge import apply_ridge
-from elman.tasks.forecast.geometry import Geometry
-from elman.tasks.forecast.windows import Rowset, Windows, every_target
+from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.tasks.forecast.windows import Geometry, Rowset, Windows, every_target
 from elman.tasks.series.reading import empty_cells, note_gaps, read_for_model
 from elman.tasks.series.recorded import first_recorded, is_past
+from elman.tasks.series.ridge import apply_ridge
 from elman.tasks.series.schema import Schema, saved_schema
 from elman.tasks.series.scores import MODEL, Errors
 

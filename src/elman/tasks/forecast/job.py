@@ -15,27 +15,52 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Array, Stack
-from elman.encoding.series import Rows, thinned
+from elman.data.series import Rows, thinned
 from elman.models.backbone import State
-from elman.models.rivals import spanning
+from elman.models.config import spanning
 from elman.models.running import runtime_for
-from elman.tasks.baselines.ridge import fit_ridge
-from elman.tasks.forecast.calibration import fit_widths
+from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Array, Stack
 from elman.tasks.forecast.forecaster import Data
-from elman.tasks.forecast.split import Split
-from elman.tasks.forecast.windows import Windows
+from elman.tasks.forecast.split import ForecastSplit
+from elman.tasks.forecast.windows import Geometry, Windows
 from elman.tasks.series.folds import Fold, fold_in_time
 from elman.tasks.series.job import SeriesJob
 from elman.tasks.series.reading import Reading
 from elman.tasks.series.recorded import is_past
+from elman.tasks.series.ridge import fit_ridge
 from elman.training.budget import Budget
-from elman.training.job import Plan
+from elman.training.job import TrainingPlan
 from elman.training.ranks import ranks
 
 if TYPE_CHECKING:
     from elman.tasks.forecast import ForecastOptions
+
+
+# Fits the width of the intervals. Training leaves them too wide where dropout's noise was most of the error.
+
+_WIDEST = 4.0
+_HALF_TRUST = 30  # values held out; with so few, a width moves only halfway from 1
+
+
+def fit_widths(runtime: Runtime, geometry: Geometry, data: Data, origins: Rows) -> list[float]:
+    """For each level, the factor on its distance from the median that puts the right share of outcomes below it."""
+    misses, distances, middle = [], [], geometry.levels.index(0.5)
+    for windows in data.batches(geometry, origins):
+        forecasts, actual = windows.forecasts(runtime.run(windows.steps())), data.outcomes(windows)
+        real = ~np.isnan(actual)
+        misses.append((actual - forecasts[..., middle])[real])
+        distances.append((forecasts - forecasts[..., middle, None])[real])
+    miss, distance = np.concatenate(misses), np.concatenate(distances)
+    values = (len(origins) + geometry.horizon - 1) * data.actual.shape[1]  # windows overlap
+    widths = [1.0] * len(geometry.levels)
+    for at, level in enumerate(geometry.levels):
+        if (apart := distance[:, at] != 0).any():
+            fitted = np.quantile(miss[apart] / distance[apart, at], max(level, 1 - level))
+            widths[at] = float(np.clip(fitted, 1 / _WIDEST, _WIDEST) ** (values / (values + _HALF_TRUST)))
+    return widths
+
 
 _EPOCHS = 8
 # A pass has each value in `horizon` windows' futures. Far more showings than these memorise it.
@@ -48,7 +73,7 @@ _RIDGE_WINDOWS = 30_000
 class ForecastJob(SeriesJob):
     def __init__(self, reading: Reading, options: ForecastOptions, deadline: float) -> None:
         super().__init__(reading, options, deadline)
-        split = self.split = Split(reading, options)
+        split = self.split = ForecastSplit(reading, options)
         self.table_lines, self.split_lines = split.table_lines, split.lines
         geometry = self.geometry = split.forecaster.geometry
         targets = len(split.forecaster.columns.targets)
@@ -64,7 +89,7 @@ class ForecastJob(SeriesJob):
         self.cell = spanning(self.cell, T)
         inputs, outputs = D + 1, geometry.segment * len(geometry.levels)  # one more, for the mirror's mark
         self._build(inputs, outputs, widest=0.6 * math.sqrt(examples), dropout=0.25, steps=steps)
-        self.plan = Plan(
+        self.plan = TrainingPlan(
             Budget(steps, deadline),
             learning_rate=self._rate(0.003),
             weight_decay=0.1,

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from elman.encoding.ragged import places_between
-from elman.encoding.series import Rows, Timeline
+from elman.data.ragged import places_between
+from elman.data.series import Rows, Timeline
 from elman.errors import ElmanError
 from elman.tasks.forecast.forecaster import Data
-from elman.tasks.forecast.geometry import Geometry
-from elman.tasks.forecast.windows import Rowset
+from elman.tasks.forecast.windows import Geometry, Rowset
 from elman.tasks.series.recorded import first_recorded, has_target, recorded_until
 from elman.wording import counted
 

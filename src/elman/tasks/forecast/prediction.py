@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from elman.data.table import list_columns
 from elman.errors import ElmanError
-from elman.formats.table import list_columns
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import Data, Forecaster
 from elman.tasks.series.recorded import recorded_until

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.bundle.file import Bundle
-from elman.encoding.ragged import Ragged
-from elman.encoding.series import thinned
+from elman.data.ragged import Ragged
+from elman.data.series import thinned
+from elman.runtime.model_file import Bundle
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.origins import scoring_origins
 from elman.tasks.forecast.windows import Windows
-from elman.tasks.subject import Cut, Subject
+from elman.tasks.subject import Subject, WindowBatch
 
 _MAX_WINDOWS = 2048
 _MAX_CELLS = 1 << 22
@@ -57,7 +57,7 @@ class Forecast(Subject):
     def outputs(self, y: Tensor) -> Tensor:
         return y  # the head means nothing until the future's steps
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         geometry, windows, rows = self.forecaster.geometry, self.windows, self.sequence_of(cut.asked)
         future = y[np.arange(len(y))[:, None], cut.now[:, None] + 1 + np.arange(geometry.future_steps)]
         levels = self.head(future).reshape(len(y), -1, len(geometry.levels))[:, : geometry.horizon]
@@ -67,7 +67,7 @@ class Forecast(Subject):
         errors = (forecast - actual.nan_to_num()).abs() * actual.isfinite()
         return errors.sum(1) / actual.isfinite().sum(1) / scale
 
-    def keeping(self, cut: Cut, count: int) -> tuple[Subject, Cut]:
+    def keeping(self, cut: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
         """As a series that began so late would be forecast: padded, marked, and scaled by what is left."""
         geometry, short = self.forecaster.geometry, copy.copy(self)
         starts = np.maximum(self.windows.past[:, 0], self.origins - count * geometry.segment)

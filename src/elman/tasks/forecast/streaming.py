@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.series import filled
+from elman.data.series import filled
+from elman.data.table import list_columns
 from elman.errors import ShapeError
-from elman.formats.table import list_columns
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.prediction import as_outputs, output_names
 from elman.tasks.forecast.windows import every_target

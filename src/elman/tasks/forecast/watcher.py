@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.rows import BadRow
+from elman.data.table import TEXT, Table, list_columns
+from elman.data.table_times import Times, check_date_format, read_times
 from elman.errors import ElmanError
-from elman.formats.rows import BadRow
-from elman.formats.table import TEXT, Table, list_columns
-from elman.formats.table_times import Times, check_date_format, read_times
 from elman.runtime.watching import Progress
 from elman.tasks.forecast.streaming import ForecastStream
 from elman.tasks.series.line_reader import Cells

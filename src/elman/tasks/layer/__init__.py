@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from elman.bundle.file import Bundle
-from elman.bundle.stack import Array
+from elman.data.rows import RowReader
+from elman.data.table_writer import to_csv
 from elman.errors import ElmanError
-from elman.formats.rows import RowReader
-from elman.formats.table_writer import to_csv
 from elman.runtime import Runtime
 from elman.runtime.inputs import as_inputs
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import Array
 from elman.runtime.stream import Stream, Streams
 from elman.runtime.watching import RowWatcher
 from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence

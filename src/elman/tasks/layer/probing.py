@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.ragged import Ragged
+from elman.data.ragged import Ragged
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_inputs, check_tokens
+from elman.runtime.model_file import Bundle
 from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
 from elman.tasks.subject import Subject, Tokens
 

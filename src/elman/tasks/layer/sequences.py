@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.stack import Stack
-from elman.formats.rows import read_rows
-from elman.formats.sources import is_file
+from elman.data.rows import read_rows
+from elman.data.sources import is_file
 from elman.runtime.inputs import as_array
+from elman.runtime.stack import Stack
 
 
 def columns(stack: Stack) -> int:

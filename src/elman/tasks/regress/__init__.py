@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.formats.table_writer import as_csv
+from elman.data.table_writer import as_csv
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.regress.regressor import RANKED_BY as RANKED_BY
 from elman.tasks.regress.regressor import Regressor
 from elman.tasks.regress.streaming import RegressStream

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.bundle.file import Bundle
-from elman.encoding.ragged import Ragged
+from elman.data.ragged import Ragged
+from elman.runtime.model_file import Bundle
 from elman.tasks.regress.regressor import Regressor
 from elman.tasks.series.recorded import has_target
-from elman.tasks.subject import Cut, Subject
+from elman.tasks.subject import Subject, WindowBatch
 
 
 class Regress(Subject):
@@ -39,7 +39,7 @@ class Regress(Subject):
     def outputs(self, y: Tensor) -> Tensor:
         return self.head(y) / self.scale
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         actual = self.actual[cut.asked] / self.scale
         errors = self.outputs(cut.at_now(y)) - actual.nan_to_num()
         return (errors.square() * actual.isfinite()).sum(1) / actual.isfinite().sum(1)

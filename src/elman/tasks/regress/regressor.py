@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, network, setting
-from elman.bundle.stack import Array
-from elman.encoding.ragged import places_between
-from elman.encoding.series import Rows, Timeline, order_rows
-from elman.formats.table import Table
+from elman.data.ragged import places_between
+from elman.data.series import Rows, Timeline, order_rows
+from elman.data.table import Table
 from elman.runtime import Runtime
-from elman.tasks.baselines.ridge import apply_ridge
+from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.runtime.stack import Array
 from elman.tasks.series.reading import empty_cells, note_gaps, read_for_model
 from elman.tasks.series.recorded import has_target
+from elman.tasks.series.ridge import apply_ridge
 from elman.tasks.series.schema import Schema, saved_schema
 from elman.tasks.series.scores import MODEL, Errors
 

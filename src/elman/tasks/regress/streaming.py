@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.series import filled
+from elman.data.series import filled
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.regress.regressor import Regressor, typical_errors
 from elman.tasks.series.row_encoder import by_name
 from elman.tasks.series.stream import State, TableStream

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elman.encoding.ragged import places_between
-from elman.encoding.series import Rows, Timeline, order_rows
+from elman.data.ragged import places_between
+from elman.data.series import Rows, Timeline, order_rows
 from elman.tasks.series.reading import Reading
 from elman.tasks.series.recorded import after_marked, count_marked
 

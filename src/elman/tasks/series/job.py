@@ -11,23 +11,21 @@ from torch import Tensor
 
 from elman.errors import ElmanError
 from elman.models.backbone import State
-from elman.models.cell_choice import find_cell
-from elman.models.rivals import habits
+from elman.models.config import BackboneConfig, backbone_defaults, find_cell
 from elman.models.series import SeriesModel
-from elman.models.shape import Shape
 from elman.tasks.series.folds import Fold
 from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.reading import Reading
 from elman.training.budget import seconds_left
 from elman.training.device import find_device, time_step
-from elman.training.job import Plan
+from elman.training.job import TrainingPlan
 
 _WIDTHS = (256, 192, 128, 96, 64, 48, 32)
 _ENOUGH_STEPS = 3_000  # a network is made narrower only to fit this many into the time
 
 
 class SeriesJob(ABC):
-    plan: Plan
+    plan: TrainingPlan
     table_lines: list[str]  # what was read
     split_lines: list[str]  # and what is held out
 
@@ -76,11 +74,11 @@ class SeriesJob(ABC):
     def _build(self, inputs: int, outputs: int, *, widest: float, dropout: float, steps: int) -> None:
         """Makes the network as wide as the options say, or else as there is time for."""
         options = self.options
-        layers = options.layers or habits(self.cell).layers
+        layers = options.layers or backbone_defaults(self.cell).layers
         dropout = dropout if options.dropout is None else options.dropout
 
         def build(hidden: int) -> None:
-            self.shape = Shape(hidden, layers, dropout)
+            self.shape = BackboneConfig(hidden, layers, dropout)
             self.network = SeriesModel(self.cell, inputs, outputs, self.shape).to(self.device)
 
         widths = [width for width in _WIDTHS if width <= max(widest, _WIDTHS[-1])]
@@ -95,5 +93,5 @@ class SeriesJob(ABC):
         build(hidden)
 
     def _rate(self, at_64_units: float) -> float:
-        usual = at_64_units * math.sqrt(64 / self.shape.hidden) * habits(self.cell).rate_scale
+        usual = at_64_units * math.sqrt(64 / self.shape.hidden) * backbone_defaults(self.cell).rate_scale
         return self.options.learning_rate or usual

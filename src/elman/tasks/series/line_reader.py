@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from elman.encoding.columns import Columns
+from elman.data.columns import Columns
+from elman.data.rows import DELIMITERS, BadRow, note_skipped, plain_line
+from elman.data.table import list_columns
+from elman.data.table_json import parse, text_of
+from elman.data.table_layout import is_summary, split_line
+from elman.data.table_numbers import has_digits
 from elman.errors import ElmanError
-from elman.formats.rows import DELIMITERS, BadRow, note_skipped, plain_line
-from elman.formats.table import list_columns
-from elman.formats.table_json import parse, text_of
-from elman.formats.table_layout import is_summary, split_line
-from elman.formats.table_numbers import has_digits
 from elman.tasks.series.row_encoder import by_name
 
 Cells = dict[str, str]

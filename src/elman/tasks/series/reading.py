@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elman.encoding.columns import Columns
-from elman.encoding.roles import find_roles
-from elman.encoding.series import Timeline, order_rows, steps_between
-from elman.formats.table import Table, list_columns
-from elman.formats.table_reader import read_table
+from elman.data.columns import Columns
+from elman.data.roles import find_roles
+from elman.data.series import Timeline, order_rows, steps_between
+from elman.data.table import Table, list_columns
+from elman.data.table_reader import read_table
 from elman.training.table_options import TableOptions
 from elman.wording import counted
 

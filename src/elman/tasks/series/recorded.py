@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from elman.encoding.series import Rows, Timeline
+from elman.data.series import Rows, Timeline
 
 
 def has_target(actual: np.ndarray) -> np.ndarray:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from elman.encoding.columns import MAX_CATEGORIES, Columns, unseen_notice
+from elman.data.columns import MAX_CATEGORIES, Columns, unseen_notice
+from elman.data.table import list_columns
+from elman.data.table_numbers import LARGEST, MISSING, read_number
 from elman.errors import ShapeError
-from elman.formats.table import list_columns
-from elman.formats.table_numbers import LARGEST, MISSING, read_number
 
 log = logging.getLogger("elman")
 

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, setting
-from elman.bundle.stack import Array, Stack
-from elman.encoding.columns import Columns
-from elman.encoding.series import Rows, mean_and_scale
+from elman.data.columns import Columns
+from elman.data.frequency import Frequency
+from elman.data.series import Rows, mean_and_scale
+from elman.data.table import Table
 from elman.errors import ElmanError
-from elman.formats.frequency import Frequency
-from elman.formats.table import Table
+from elman.runtime.model_file import Bundle, array, expect, setting
+from elman.runtime.stack import Array, Stack
 from elman.tasks.series.seen_rows import Marks
 
 _MILLENNIUM = {"months": 12e3, "days": 366e3, "clock": 366e3 * 86_400e6}  # in each unit

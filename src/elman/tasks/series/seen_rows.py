@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from elman.encoding.series import Rows, Timeline
+from elman.data.series import Rows, Timeline
 from elman.tasks.series.recorded import recorded_until
 from elman.wording import counted
 

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.columns import Columns
+from elman.data.columns import Columns
 from elman.errors import ElmanError, ShapeError
 from elman.runtime import Runtime
 from elman.runtime.inputs import chosen_streams
+from elman.runtime.model_file import Bundle
 from elman.tasks.series.row_encoder import RowEncoder
 
 _MAX_STREAMS = 100_000

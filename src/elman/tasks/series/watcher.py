@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from elman.data.arriving import whole_lines
+from elman.data.rows import BadRow, read_cell
+from elman.data.table import list_columns
+from elman.data.table_numbers import check_decimal, shown_mark
 from elman.errors import ElmanError
-from elman.formats.arriving import whole_lines
-from elman.formats.rows import BadRow, read_cell
-from elman.formats.table import list_columns
-from elman.formats.table_numbers import check_decimal, shown_mark
 from elman.runtime.watching import Answer, Progress
 from elman.tasks.series.line_reader import Cells, LineReader
 from elman.tasks.series.stream import State, TableStream

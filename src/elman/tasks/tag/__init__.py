@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.formats.conll import BLANK, read_untagged
-from elman.formats.table import list_columns
-from elman.formats.table_writer import frame_to_csv
+from elman.data.conll import BLANK, read_untagged
+from elman.data.table import list_columns
+from elman.data.table_writer import frame_to_csv
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.sentences import is_table, tagged_sentences, untagged_sentences

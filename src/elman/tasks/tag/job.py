@@ -10,20 +10,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.encoding.lexicon import Lexicon, Words
-from elman.encoding.ragged import Ragged
-from elman.encoding.vocabulary import UNKNOWN
+from elman.data.conll import BLANK, Sentence
+from elman.data.lexicon import Lexicon, Words
+from elman.data.ragged import Ragged
+from elman.data.table import list_columns
+from elman.data.vocabulary import UNKNOWN
 from elman.errors import ElmanError
-from elman.formats.conll import BLANK, Sentence
-from elman.formats.table import list_columns
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import State
-from elman.models.cell_choice import find_cell
-from elman.models.rivals import habits
-from elman.models.shape import Shape
+from elman.models.config import BackboneConfig, backbone_defaults, find_cell
 from elman.models.tagger import Tagger
-from elman.tasks.baselines.frequent_tag import FrequentTag
+from elman.runtime.model_file import Bundle
+from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger
 from elman.training.batches import Batches
@@ -61,8 +59,8 @@ class TagJob:
         dropout = 0.3 if options.dropout is None else options.dropout
         hidden, layers = (128, 2) if size > 50_000 else (96, 1)
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
-        layers = options.layers or max(layers, habits(self.cell).layers)
-        self.shape = Shape(options.hidden or hidden, layers, dropout)
+        layers = options.layers or max(layers, backbone_defaults(self.cell).layers)
+        self.shape = BackboneConfig(options.hidden or hidden, layers, dropout)
         self.network = Tagger(self.cell, self.lexicon, len(self.tags), self.shape).to(self.device)
 
         self.batches = Batches(
@@ -71,7 +69,7 @@ class TagJob:
         self.words_a_batch = size / self.batches.count
         answers = len(self.valid_answers.values)
         deadline -= answers / _WORDS_A_SECOND
-        rate = 0.004 * habits(self.cell).rate_scale
+        rate = 0.004 * backbone_defaults(self.cell).rate_scale
         self.plan = self.batches.plan(options, deadline, "sentences", epochs=30, rate=rate, answers=answers)
 
     def fold(self, number: int, deadline: float) -> TagJob:

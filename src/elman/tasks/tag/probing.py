@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.formats.conll import split_words
-from elman.tasks.subject import Cut, Subject, Tokens
+from elman.data.conll import split_words
+from elman.runtime.model_file import Bundle
+from elman.tasks.subject import Subject, Tokens, WindowBatch
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.sentences import tagged_sentences
 
@@ -34,7 +34,7 @@ class Tag(Subject):
         self.tags = np.array([numbers.get(tag, -1) for one in sentences for tag in one.tags])
         self.asked = np.flatnonzero(self.tags >= 0)
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         return cross_entropy(
             self.head(cut.at_now(y)), torch.as_tensor(self.tags[cut.asked]), reduction="none"
         )

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, network, setting
-from elman.bundle.stack import Array, Stack
-from elman.encoding.lexicon import Lexicon, Words
-from elman.encoding.ragged import Ragged
-from elman.formats.conll import BLANK, Sentence
+from elman.data.conll import BLANK, Sentence
+from elman.data.lexicon import Lexicon, Words
+from elman.data.ragged import Ragged
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
-from elman.tasks.baselines.frequent_tag import FrequentTag
+from elman.runtime.model_file import Bundle, array, network, setting
+from elman.runtime.stack import Array, Stack
+from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.scores import marks_spans, score_tags
 
 

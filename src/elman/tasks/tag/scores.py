@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from elman.formats.conll import BLANK
+from elman.data.conll import BLANK
 
 Tags = Sequence[Sequence[str]]  # of each sentence
 _OPENS, _CLOSES = ("B-", "S-", "U-"), ("E-", "L-", "S-", "U-")

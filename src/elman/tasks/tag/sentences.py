@@ -6,13 +6,13 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from elman.data.conll import BLANK, Sentence, read_tagged, read_untagged, split_words
+from elman.data.sources import check_not_text, is_file, is_path, suffix
+from elman.data.table import Table
+from elman.data.table_kinds import is_converted, table_text
+from elman.data.table_layout import find_dialect
+from elman.data.table_reader import read_table
 from elman.errors import ElmanError
-from elman.formats.conll import BLANK, Sentence, read_tagged, read_untagged, split_words
-from elman.formats.sources import check_not_text, is_file, is_path, suffix
-from elman.formats.table import Table
-from elman.formats.table_kinds import is_converted, table_text
-from elman.formats.table_layout import find_dialect
-from elman.formats.table_reader import read_table
 
 log = logging.getLogger("elman")
 

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from elman.bundle.file import Bundle
-from elman.encoding.vocabulary import Vocabulary
+from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle
 from elman.runtime.text import TextStream, TextStreams
 from elman.runtime.watching import TextWatcher
 from elman.tasks.text.options import TextOptions

@@ -12,10 +12,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from elman.encoding.tokenizers import TOKENIZERS, Tokenizer
-from elman.encoding.vocabulary import UNKNOWN, Numbers, Vocabulary, whole_blocks
+from elman.data.text import read_in_pieces
+from elman.data.tokenizers import TOKENIZERS, Tokenizer
+from elman.data.vocabulary import UNKNOWN, Numbers, Vocabulary, whole_blocks
 from elman.errors import ElmanError
-from elman.formats.text import read_in_pieces
 from elman.tasks.text.options import TextOptions
 
 log = logging.getLogger("elman")

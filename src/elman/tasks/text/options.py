@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 
-from elman.encoding.tokenizers import check_kind
+from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
-from elman.models.rivals import Core
+from elman.models.config import Core
 from elman.training.options import MAX_VOCAB, Options
 
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.encoding.ragged import Ragged
-from elman.encoding.vocabulary import Vocabulary
-from elman.formats.text import read_in_pieces
-from elman.tasks.subject import Cut, Subject
+from elman.data.ragged import Ragged
+from elman.data.text import read_in_pieces
+from elman.data.vocabulary import Vocabulary
+from elman.runtime.model_file import Bundle
+from elman.tasks.subject import Subject, WindowBatch
 from elman.tasks.text.corpus import TokenFile
 
 _MAX_CHARACTERS = 5_000_000  # the probes sample far fewer
@@ -36,7 +36,7 @@ class Text(Subject):
         self.use_vocabulary(vocabulary, bundle.stack.embedding, vocabulary.tokenizer.split)
         self.asked = self.asked[:-1]
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         wanted = torch.as_tensor(self.steps.values[cut.asked + 1], dtype=torch.int64)
         return cross_entropy(self.head(cut.at_now(y)), wanted, reduction="none")
 

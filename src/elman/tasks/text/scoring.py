@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from elman.bundle.file import Bundle
-from elman.encoding.vocabulary import Vocabulary
+from elman.data.text import read_in_pieces
+from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
-from elman.formats.text import read_in_pieces
 from elman.models.running import runtime_for
-from elman.tasks.baselines.ngram import NGram
+from elman.runtime.model_file import Bundle
 from elman.tasks.text.corpus import TokenFile
+from elman.tasks.text.ngram import NGram
 
 _SCORES_AT_ONCE = 1 << 22  # tokens times vocabulary: bounds the memory that scoring takes
 

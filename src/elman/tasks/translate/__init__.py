@@ -8,13 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import network, setting
-from elman.decoding.beam import Beam
-from elman.encoding.side import tidy
+from elman.data.line_tokenizer import tidy
+from elman.data.pairs import read_sources
 from elman.errors import ElmanError
-from elman.formats.pairs import read_sources
 from elman.runtime import Runtime
+from elman.runtime.model_file import Bundle, network, setting
+from elman.runtime.search import Beam
 from elman.tasks.translate.corpus import as_trained, hold_out, whole_pairs
 from elman.tasks.translate.options import TranslateOptions
 from elman.training.job import Job

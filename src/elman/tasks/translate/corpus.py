@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from elman.encoding.ragged import Places
-from elman.encoding.side import tidy
+from elman.data.line_tokenizer import tidy
+from elman.data.pair_table import Columns
+from elman.data.pairs import Pairs, read_pairs
+from elman.data.ragged import Places
 from elman.errors import ElmanError
-from elman.formats.pair_table import Columns
-from elman.formats.pairs import Pairs, read_pairs
 from elman.training.splits import stratified_split
 
 log = logging.getLogger("elman")

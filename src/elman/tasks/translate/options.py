@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from elman.encoding.tokenizers import check_kind
+from elman.data.pair_table import Columns
+from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
-from elman.formats.pair_table import Columns
-from elman.models.shape import MAX_DECODER_LAYERS
+from elman.models.config import MAX_DECODER_LAYERS
 from elman.training.options import MAX_VOCAB, Options, as_flag
 
 ATTENTIONS = ("dot", "none")

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.bundle.file import Bundle
-from elman.models.reader import Reader
-from elman.tasks.subject import Cut, Subject
+from elman.models.encoder import TokenEncoder
+from elman.runtime.model_file import Bundle
+from elman.tasks.seq2seq.examples import MAX_TOKENS
+from elman.tasks.subject import Subject, WindowBatch
 from elman.tasks.translate.corpus import as_trained, whole_pairs
 from elman.tasks.translate.translator import Translator
-from elman.tasks.writing.examples import MAX_TOKENS
 
 
 class Translate(Subject):
@@ -36,9 +36,9 @@ class Translate(Subject):
             translator.source.vocabulary, encoder.embedding * encoder.input_size**0.5, translator.source.split
         )
 
-    def loss(self, y: Tensor, cut: Cut) -> Tensor:
+    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         reader, decoder = self.writer.reader, self.writer.decoder
-        assert isinstance(reader, Reader)
+        assert isinstance(reader, TokenEncoder)
         targets = self.targets.take(self.sequence_of(cut.asked))
         read = decoder(reader.memory(self.head(y), torch.as_tensor(cut.lengths)), targets)[0]
         nats = cross_entropy(decoder.head(read), torch.as_tensor(targets.values).long(), reduction="none")

@@ -13,17 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from elman.bundle.file import Bundle
-from elman.bundle.parts import array, expect, network, setting
-from elman.decoding.beam import Beam, Hypothesis
-from elman.encoding.ragged import Places, Ragged
-from elman.encoding.side import Side
-from elman.formats.pair_table import Columns
-from elman.models.reader import Reader
-from elman.tasks.baselines.token_for_token import NOTHING
+from elman.data.line_tokenizer import LineTokenizer
+from elman.data.pair_table import Columns
+from elman.data.ragged import Places, Ragged
+from elman.models.encoder import TokenEncoder
+from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.runtime.search import Beam, Hypothesis
+from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples
+from elman.tasks.seq2seq.network import Seq2Seq
+from elman.tasks.translate.baseline import NOTHING
 from elman.tasks.translate.corpus import list_lines
-from elman.tasks.writing.examples import MAX_TOKENS, Examples
-from elman.tasks.writing.writer import Writer
 
 log = logging.getLogger("elman")
 _SENTENCE_END = re.compile(r"(?<=[.!?]) |(?<=[\u3002\uff01\uff1f])")
@@ -46,8 +45,8 @@ class AttentionMap:
 
 @dataclass(frozen=True, eq=False)
 class Translator:
-    writer: Writer
-    source: Side
+    writer: Seq2Seq
+    source: LineTokenizer
     longest: int  # tokens in a source that it was trained on
     columns: Columns | None
     partners: Places  # the baseline's target token for each source token
@@ -55,10 +54,10 @@ class Translator:
     @classmethod
     def of(cls, bundle: Bundle) -> Translator:
         tokens = setting(bundle, "source.vocabulary", list[str], any_text=True)
-        source = Side.saved(tokens, bundle.settings["source"])
+        source = LineTokenizer.saved(tokens, bundle.settings["source"])
         longest = setting(bundle, "source.longest", int)
-        reader = Reader.restore(network(bundle, "encoder", tokens=len(source)))
-        writer = Writer.restore(bundle, reader, reader.output_size)
+        reader = TokenEncoder.restore(network(bundle, "encoder", tokens=len(source)))
+        writer = Seq2Seq.restore(bundle, reader, reader.output_size)
         partners = array(bundle, "partners", len(source), whole=True).astype(np.int64)
         expect(
             bundle,
@@ -73,7 +72,7 @@ class Translator:
             "longest": self.longest,
         }
         settings = {"source": source, "columns": self.columns and asdict(self.columns), "training": training}
-        assert isinstance(self.writer.reader, Reader)
+        assert isinstance(self.writer.reader, TokenEncoder)
         stacks = {"encoder": self.writer.reader.to_stack()}
         return self.writer.bundle("translate", settings, {"partners": self.partners}, stacks)
 

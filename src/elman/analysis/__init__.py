@@ -1,0 +1,1 @@
+"""Probes, trips, sizes and comparisons. Each returns plain data, which `report` draws."""

@@ -1,0 +1,60 @@
+"""Measures what a trained model remembers of its input. See docs/memory.md."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from elman.runtime.model_file import Bundle
+from elman.tasks import subject_of
+from elman.training.options import MAX_SEED, check_whole
+
+MAX_WINDOW = 4096
+
+
+def probe(
+    bundle: Bundle,
+    data: Any,
+    *,
+    window: int | None = None,
+    item: str | None = None,
+    at: int | None = None,
+    to: str | None = None,
+    seed: int = 0,
+    encoding: str = "utf-8",
+    **options: Any,
+) -> dict[str, Any]:
+    """Every probe's figures and the verdict, as plain data. `options` are those of the task's `evaluate`."""
+    window = check_whole("window", window, 2, MAX_WINDOW)
+    seed = check_whole("seed", seed, 0, MAX_SEED) or 0
+
+    import torch
+
+    from elman.analysis.probe.gates import measure_gates, measure_units
+    from elman.analysis.probe.gradient import measure_gradient
+    from elman.analysis.probe.item import choose_item, measure_item
+    from elman.analysis.probe.recall import measure_recall
+    from elman.analysis.probe.sampling import Sample
+    from elman.analysis.probe.use import measure_use
+    from elman.analysis.probe.verdict import verdict
+
+    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
+        subject = subject_of(bundle, data, encoding, **options)
+        sample = Sample(subject, seed, window, MAX_WINDOW)
+        change = choose_item(sample, item, at, to)  # first, since a user's choice can be refused
+        gradient = measure_gradient(sample)
+        if gradient["explodes"]:  # further back, all else would be lost in the overflow
+            sample.farthest = max(2, gradient["window"])
+        use = measure_use(sample, gradient["effective_context"] or gradient["window"])
+        reach = max(gradient["effective_context"] or 0, use["window"])
+        result = {
+            "task": bundle.task,
+            "unit": subject.unit,
+            "rows_a_step": subject.rows_a_step,
+            **gradient,
+            "use": use,
+            "recall": measure_recall(sample, reach),
+            "item": measure_item(sample, change, reach),
+            "gates": measure_gates(sample),
+            "units": measure_units(sample, change.place),
+        }
+    return {"verdict": "\n".join(verdict(result)), **result}

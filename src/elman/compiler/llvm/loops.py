@@ -1,0 +1,393 @@
+"""Emits a whole pass over time from a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from llvmlite import ir
+
+from elman.compiler.abi import Arg, Offsets, Work
+from elman.compiler.llvm.builder import I32, I64, VOID, Code, Int, Number, Pointer, Variable
+from elman.compiler.llvm.maps import clear, emit_map_row, read_row, write_row
+from elman.compiler.plan import Map, Matmul, Outer, Slot, Space, Stage, padded
+
+# What one thread of a compiled pass knows: its arguments, its place in the pool, and its buffers.
+
+
+class Worker:
+    """Threads either take a group of sequences each, or work on every group as one team.
+
+    `index` of `count` says which groups are this thread's; `member` of `members` says which part of each.
+    One of the two counts is 1.
+    """
+
+    def __init__(self, code: Code, layout: Offsets) -> None:
+        self.code, self.layout = code, layout
+        self.arguments = code.pointers[0]
+        self._header = [self.arguments[arg] for arg in Arg]
+        self.thread, self.threads = self._ask_pool(Arg.THREAD, 0), self._ask_pool(Arg.THREADS, 1)
+        team = self[Arg.TEAM] > 0
+        self.member, self.members = code.choose(team, self.thread, 0), code.choose(team, self.threads, 1)
+        self.index, self.count = code.choose(team, 0, self.thread), code.choose(team, 1, self.threads)
+
+        self.packed = self[Arg.PACKED].pointer()
+        step_floats, chunk_floats = (self[Arg.GROUP_ROWS] * row for row in layout.scratch_row_floats())
+        self.step_space = self[Arg.SCRATCH].pointer() + self.index * (
+            step_floats + chunk_floats * self[Arg.CHUNK_STEPS]
+        )
+        self.chunk_space = self.step_space + step_floats
+
+    def __getitem__(self, arg: Arg) -> Int:
+        return self._header[arg]
+
+    def field(self, kind: str, name: str, part: int = 0) -> Int:
+        return self.arguments[self.layout.fields[kind, name] + part]
+
+    def thread_sums(self, thread: Int) -> Pointer:
+        return self[Arg.SUMS].pointer() + thread * self.layout.thread_floats
+
+    def matrix_sums(self, index: Int) -> Pointer:
+        return self.thread_sums(self.threads) + index * self.layout.worker_floats
+
+    def share(self, total: int, unit: int = 1) -> tuple[Int, Int]:
+        """This member's part of `total`, cut at multiples of `unit`."""
+        units = -(-total // unit)
+        first, last = ((self.member + end) * units // self.members * unit for end in (0, 1))
+        return first, last.at_most(total)
+
+    def wait(self, among: Int | None = None) -> None:
+        """A barrier, if there is more than one thread in the team (or `among`)."""
+        with self.code.when((among or self.members) > 1):
+            self.code.call(self[Arg.BARRIER])
+
+    @contextmanager
+    def job(self, job: Work) -> Iterator[None]:
+        with self.code.when(((self[Arg.JOB] // int(job)) % 2).equals(1)):
+            yield
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Fading states and gradients become denormal, which is many times slower. The mode is the thread's own."""
+        code, builder = self.code, self.code.builder
+        if code.module.triple.startswith("x86_64"):
+            saved, wanted = code.reserve(I32), code.reserve(I32)
+            code.intrinsic("llvm.x86.sse.stmxcsr", VOID, saved)
+            builder.store(builder.or_(builder.load(saved, typ=I32), I32(0x8040)), wanted)
+            code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, wanted)
+            yield
+            code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, saved)
+        elif code.module.triple.startswith(("aarch64", "arm64")):
+            mode: ir.Value = code.intrinsic("llvm.aarch64.get.fpcr", I64)
+            code.intrinsic("llvm.aarch64.set.fpcr", VOID, builder.or_(mode, I64(1 << 24)))
+            yield
+            code.intrinsic("llvm.aarch64.set.fpcr", VOID, mode)
+        else:
+            yield
+
+    def _ask_pool(self, function: Arg, alone: int) -> Int:
+        answer = Variable(self.code, I64(alone))
+        with self.code.when(self[function] > 0):
+            answer.set(self.code.builder.sext(self.code.call(self[function], result=I32), I64))
+        return Int(self.code, answer.get())
+
+
+# Emits the work on weights that surrounds the time loop: packing them, and gathering their gradients.
+
+
+def emit_packing(worker: Worker) -> None:
+    code, layout = worker.code, worker.layout
+    widths = layout.plan.graph.widths("vector")
+    with code.when(worker.thread.equals(0)):
+        for name, offset in layout.vectors.items():
+            read_row(code, worker.field("weight", name).pointer(), worker.packed + offset, widths[name])
+    for stage, offset in layout.matrices.items():
+        (depth, panels), matrix, start = layout.extent(stage), stage.matrix, 0
+        for name, height in zip(matrix.names, matrix.heights, strict=True):
+            span = padded(height, code.lanes)
+            # Weights are [out, in], and a packed matrix [K, N]: so it is the forward product that transposes.
+            region = (start, span, 0) if stage.transposed else (0, depth, start // code.lanes)
+            shape = (height, matrix.width, int(not stage.transposed), depth, panels)
+            weight, target = worker.field("weight", name).pointer(), worker.packed + offset
+            code.call(worker[Arg.PACK], weight, target, *shape, *region, worker.thread, worker.threads)
+            start += span
+
+
+def emit_clearing(worker: Worker) -> None:
+    code, layout = worker.code, worker.layout
+    clear(code, worker.thread_sums(worker.thread), layout.outer_space)
+    first, last = worker.share(layout.worker_floats, code.lanes)
+    clear(code, worker.matrix_sums(worker.index) + first, last - first)
+
+
+def emit_collecting(worker: Worker) -> None:
+    """Add up the threads' sums, in a fixed order, into the caller's gradients."""
+    code, layout = worker.code, worker.layout
+    widths = layout.plan.graph.widths("vector")
+    with code.when(worker.thread.equals(0)):
+        for name, offset in layout.vector_sums.items():
+            source = worker.thread_sums(code.int(0)) + offset
+            total = partial(_total, code, source, worker.threads, layout.thread_floats)
+            write_row(code, total, worker.field("gradient", name).pointer(), widths[name])
+    for matrix, offset in layout.matrix_sums.items():
+        stride = padded(matrix.width, code.lanes)
+        for name, height in zip(matrix.names, matrix.heights, strict=True):
+            first, last = ((worker.thread + end) * height // worker.threads for end in (0, 1))
+            target = worker.field("gradient", name).pointer()
+            with code.loop(first, last) as row:
+                source = worker.matrix_sums(code.int(0)) + offset + row * stride
+                total = partial(_total, code, source, worker.count, layout.worker_floats)
+                write_row(code, total, target + row * matrix.width, matrix.width)
+            offset += padded(height, code.lanes) * stride
+
+
+def _total(code: Code, source: Pointer, copies: Int, stride: int, column: Int | int) -> ir.Value:
+    total = Variable(code, (source + column).load())
+    with code.loop(1, copies) as copy:
+        total.set(code.builder.fadd(total.get(), (source + copy * stride + column).load()))
+    return total.get()
+
+
+# Emits a whole pass over time from a plan.
+#
+# Sequences are sorted longest first, so the ones still running at a step are always the first few, and no work is
+# spent on padding. A reversed sequence starts from its own last step, which keeps that true.
+
+ENTRY = "run"
+_FEW_ROWS, _PANELS = 4, 8  # a single row's tile is this many panels wide
+Rows = dict[Space, Pointer]  # the first row to work on, in each space
+
+
+def emit_pass(module: ir.Module, layout: Offsets) -> None:
+    """The function `run(arguments)`, which every thread of the pool calls."""
+    code = Code(module, ENTRY, "p", layout.plan.lanes)
+    worker = Worker(code, layout)
+    with worker.flushing_denormals():
+        with worker.job(Work.PACK):
+            emit_packing(worker)
+        if layout.gradients:
+            with worker.job(Work.CLEAR):
+                emit_clearing(worker)
+        worker.wait(among=worker.threads)
+        with worker.job(Work.RUN), code.loop(worker.index, worker[Arg.GROUPS], worker.count) as group:
+            _Group(worker, group).emit()
+        if layout.gradients:
+            with worker.job(Work.COLLECT):
+                worker.wait(among=worker.threads)
+                emit_collecting(worker)
+    code.finish()
+
+
+class _Group:
+    """One group of sequences, from its initial states to its final ones."""
+
+    def __init__(self, worker: Worker, group: Int) -> None:
+        self.worker, self.group = worker, group
+        self.code, self.layout, self.plan = worker.code, worker.layout, worker.layout.plan
+        self.size = self._size(group)
+
+    def emit(self) -> None:
+        code, worker, plan = self.code, self.worker, self.plan
+        first, span = worker[Arg.FIRST], worker[Arg.CHUNK_STEPS]
+        last = self._entry(Arg.LENGTHS, 0).at_most(worker[Arg.LAST]).at_least(first)
+        chunks = (last - first + span - 1) // span
+        taped = self._sum(self.group, lambda group: self._count(first, worker[Arg.LAST], group))
+
+        self._move_states("initial")
+        with code.loop(0, chunks) as turn:
+            start = first + (chunks - 1 - turn if plan.backward else turn) * span
+            tape = worker[Arg.TAPE].pointer() + (taped + self._count(first, start)) * plan.row_floats["tape"]
+            self._chunk(start, (start + span).at_most(last), tape)
+        self._move_states("final")
+
+    def _chunk(self, start: Int, stop: Int, tape: Pointer) -> None:
+        code, worker, plan = self.code, self.worker, self.plan
+        rows: Rows = {"step": worker.step_space, "chunk": worker.chunk_space, "tape": tape}
+        total = self._count(start, stop)
+
+        for row, step, at_step in self._each_row(rows, start, stop):
+            for name, slot in plan.inputs.items():
+                table = worker.field("input", name, 3)
+                given = self._address("input", name, row, step, code.choose(table > 0, 2, 1))
+                source = Variable(code, given.value)
+                with code.when(table > 0):
+                    source.set((table.pointer() + given[0] * slot.width).value)
+                read_row(code, Pointer(code, source.get()), self._place(at_step, row, slot), slot.width)
+        self._stages(plan.before, rows, total)
+        for step, at_step, running in self._steps(rows, start, stop, plan.backward):
+            self._stages(plan.loop, at_step, running, step)
+        self._stages(plan.after, rows, total)
+        for row, step, at_step in self._each_row(rows, start, stop):
+            for name, slot in plan.outputs.items():
+                value = partial(_load, self._place(at_step, row, slot))
+                write_row(code, value, self._address("output", name, row, step), slot.width)
+        worker.wait()
+
+    def _steps(
+        self, rows: Rows, start: Int, stop: Int, backward: bool = False
+    ) -> Iterator[tuple[Int, Rows, Int]]:
+        """A loop over a chunk's steps, giving each step, its first row, and the sequences that it has."""
+        code = self.code
+        done = Variable(code, self._count(start, stop).value if backward else I64(0))
+        with code.loop(start, stop) as turn:
+            step = start + stop - 1 - turn if backward else turn
+            running = self._count(step, step + 1)
+            row = Int(code, done.get()) - running if backward else Int(code, done.get())
+            done.set((row if backward else row + running).value)
+            moved: Rows = {
+                space: at + row * self.plan.row_floats[space] for space, at in rows.items() if space != "step"
+            }
+            yield step, {**rows, **moved}, running
+
+    def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, step: Int | None = None) -> None:
+        """A team splits maps by row and products by column, so it waits wherever the two meet.
+
+        From one step to the next each member keeps its rows, so the loop needs no fence of its own.
+        """
+        previous: type | None = Map if step else None
+        maps = [stage for stage in stages if isinstance(stage, Map)]
+        busiest = max(maps, key=lambda stage: stage.width * len(stage.loads), default=None)
+        for stage in stages:
+            if not (type(stage) is previous and previous in (Map, Outer)):
+                self.worker.wait()
+            previous = type(stage)
+            if isinstance(stage, Map):
+                self._map(stage, rows, count, step if stage is busiest else None)
+            elif isinstance(stage, Matmul):
+                self._product(stage, rows, count, step)
+            else:
+                self._outer(stage, rows, count)
+        if not step or previous is not Map:
+            self.worker.wait()
+
+    def _map(self, stage: Map, rows: Rows, count: Int, step: Int | None) -> None:
+        worker, layout = self.worker, self.layout
+        graph = self.plan.graph
+        used = (graph.nodes[at] for at in sorted(graph.sources(stage.roots, stage.loads)))
+        vectors = {
+            node.name: worker.packed + layout.vectors[node.name] for node in used if node.op == "vector"
+        }
+        sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
+        with self.code.loop(worker.member, count, worker.members) as row:
+            ahead = self._ahead(rows, row, count, step) if step else []
+            emit_map_row(self.code, graph, stage, partial(self._place, rows, row), vectors, sums, ahead)
+
+    def _ahead(self, rows: Rows, row: Int, count: Int, step: Int) -> list[tuple[Pointer, int]]:
+        """What this sequence will next want from main memory: the tape of its next step, the inputs of its next
+        chunk, and the outputs of this one. The strides between them defeat the processor's own prefetcher.
+        """
+        plan, sign = self.plan, -1 if self.plan.backward else 1
+        later = (step + sign * self.worker[Arg.CHUNK_STEPS]).at_least(0)
+        later = later.at_most(self._entry(Arg.LENGTHS, row) - 1)
+        taped = plan.row_floats["tape"]
+        return [
+            *([(rows["tape"] + (row + sign * count) * taped, taped)] if taped else []),
+            *((self._address("input", name, row, later), slot.width) for name, slot in plan.inputs.items()),
+            *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
+        ]
+
+    def _product(self, stage: Matmul, rows: Rows, count: Int, step: Int | None) -> None:
+        worker = self.worker
+        source, target = (
+            (stage.stacked[0], stage.narrow) if stage.transposed else (stage.narrow, stage.stacked[0])
+        )
+        depth, panels = self.layout.extent(stage)
+        weights = worker.packed + self.layout.matrices[stage]
+        pointers = (self._place(rows, 0, source), weights, self._place(rows, 0, target))
+        strides = (self.plan.row_floats[slot.space] for slot in (source, target))
+        product = partial(self.code.call, worker[Arg.PRODUCT], *pointers, *strides, count, depth, panels)
+        first, last = worker.share(panels)
+        if not step or panels <= 2 * _PANELS:
+            product(first, last)
+            return
+        # With few rows the time goes in fetching weights. Odd steps take the columns from the other end, and so
+        # start with those that are still in cache. Each column's sum keeps its order.
+        span = self.code.choose(count < _FEW_ROWS, _PANELS, panels)
+        parts = (last - first + span - 1) // span
+        with self.code.loop(0, parts) as turn:
+            start = first + self.code.choose((step % 2).equals(0), turn, parts - 1 - turn) * span
+            product(start, (start + span).at_most(last))
+
+    def _outer(self, stage: Outer, rows: Rows, count: Int) -> None:
+        worker, layout, lanes = self.worker, self.layout, self.plan.lanes
+        slots = (stage.stacked[0], stage.narrow)
+        target = worker.matrix_sums(worker.index) + layout.matrix_sums[stage.matrix]
+        pointers = (*(self._place(rows, 0, slot) for slot in slots), target)
+        space = worker.thread_sums(worker.thread) + layout.outer_space
+        strides = (self.plan.row_floats[slot.space] for slot in slots)
+        panels = padded(stage.matrix.width, lanes) // lanes
+        part = worker.share(layout.height(stage.matrix), lanes)
+        self.code.call(worker[Arg.OUTER], *pointers, space, *strides, count, panels, *part)
+
+    def _each_row(self, rows: Rows, start: Int, stop: Int) -> Iterator[tuple[Int, Int, Rows]]:
+        """A loop over this member's rows in a chunk, giving each one's sequence and step, and that step's rows."""
+        for step, at_step, running in self._steps(rows, start, stop):
+            with self.code.loop(self.worker.member, running, self.worker.members) as row:
+                yield row, step, at_step
+
+    def _address(self, kind: str, name: str, row: Int, step: Int, floats: Number = 1) -> Pointer:
+        """Where a sequence's step lies in the caller's array, whose elements are `floats` long."""
+        worker = self.worker
+        address, row_stride, step_stride = (worker.field(kind, name, part) for part in range(3))
+        time = self.code.choose(worker[Arg.REVERSE] > 0, self._entry(Arg.LENGTHS, row) - 1 - step, step)
+        offset = self._entry(Arg.ORDER, row) * row_stride + worker[Arg.TIMES].pointer()[time] * step_stride
+        return address.pointer() + offset * floats
+
+    def _move_states(self, kind: str) -> None:
+        """Read the initial states, where an address of zero means zeros, or write the final ones."""
+        code, worker = self.code, self.worker
+        for name, slot in self.plan.carried.items():
+            address = worker.field(kind, name)
+            with code.loop(worker.member, self.size, worker.members) as row:
+                theirs = address.pointer() + self._entry(Arg.ORDER, row) * slot.width
+                ours = self._place({"step": worker.step_space}, row, slot)
+                if kind == "final":
+                    write_row(code, partial(_load, ours), theirs, slot.width)
+                    continue
+                with code.builder.if_else(address > 0) as (given, absent):
+                    with given:
+                        read_row(code, theirs, ours, slot.width)
+                    with absent:
+                        clear(code, ours, slot.width)
+
+    def _place(self, rows: Rows, row: Number, slot: Slot) -> Pointer:
+        return rows[slot.space] + row * self.plan.row_floats[slot.space] + slot.offset
+
+    def _size(self, group: Int) -> Int:
+        groups = self.worker[Arg.GROUPS]
+        return (self.worker[Arg.BATCH] - group + groups - 1) // groups
+
+    def _entry(self, array: Arg, row: Number, group: Int | None = None) -> Int:
+        return self.worker[array].pointer()[(group or self.group) + self.worker[Arg.GROUPS] * row]
+
+    def _count(self, start: Int, stop: Int, group: Int | None = None) -> Int:
+        """The rows that a group has from one step up to another."""
+        size = self._size(group) if group else self.size
+        return self._sum(
+            size, lambda row: (self._entry(Arg.LENGTHS, row, group).at_most(stop) - start).at_least(0)
+        )
+
+    def _sum(self, count: Int, term: Callable[[Int], Int]) -> Int:
+        total = Variable(self.code, I64(0))
+        with self.code.loop(0, count) as at:
+            total.set((term(at) + Int(self.code, total.get())).value)
+        return Int(self.code, total.get())
+
+
+def _load(row: Pointer, column: Number) -> ir.Value:
+    return (row + column).load()
+
+
+# One native function that runs several compiled passes in turn, so that Python pays for a single call.
+
+CHAIN = "chain"
+
+
+def emit_chain(module: ir.Module, lanes: int) -> None:
+    """`chain(table)`. The table is 64-bit integers: a count, then each pass's address and its arguments'."""
+    code = Code(module, CHAIN, "p", lanes)
+    table = code.pointers[0]
+    with code.loop(0, table[0]) as at:
+        code.call(table[2 * at + 1], table[2 * at + 2].pointer())
+    code.finish()

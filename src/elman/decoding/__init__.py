@@ -1,1 +1,0 @@
-"""Ways to turn a step function's scores into a sequence."""

@@ -1,1 +1,0 @@
-"""Records to arrays and back. Training and streaming share this code."""

@@ -1,0 +1,54 @@
+"""Models to ONNX and C, and from ONNX."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from elman.atomic import replace_file
+from elman.errors import ElmanError
+from elman.runtime.model_file import Bundle
+
+
+def export(
+    bundle: Bundle,
+    path: str | os.PathLike[str],
+    *,
+    prefix: str | None = None,
+    facts: Mapping[str, Any] | None = None,
+) -> str:
+    """Write the model in the form that the path's ending names, and return a line that describes it.
+
+    `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too.
+    """
+    names = {key: facts[key] for key in ("inputs", "targets") if facts and key in facts}
+    for stack in (bundle.stack, *bundle.stacks.values()):
+        if stack.rivals:
+            raise ElmanError(
+                f"A {stack.rivals[0].design.kind} cannot be exported: ONNX and C are written from a cell's "
+                "graph, and it has none. Run it with elman.load(), or train with a recurrent --cell."
+            )
+    if bundle.stacks:
+        raise ElmanError(
+            f"A {bundle.task} model joins several networks, and only a single one can be exported. "
+            "elman.load() and `elman predict` run it without torch."
+        )
+    suffix = Path(path).suffix.lower()
+    if suffix == ".onnx":
+        if prefix is not None:
+            raise ElmanError("A prefix names the symbols of a C file. Leave it out for ONNX.")
+        from elman.interop.onnx.exporter import to_onnx
+
+        data, summary = to_onnx(bundle, names)
+    elif suffix in (".c", ".h"):
+        from elman.interop.c.source import default_prefix, to_c
+
+        prefix = default_prefix(Path(path).stem) if prefix is None else prefix
+        data = to_c(bundle, prefix, Path(path).name, names).encode("ascii")
+        summary = f"C99 with {prefix}_state, {prefix}_reset and {prefix}_step"
+    else:
+        raise ElmanError(f"Expected a file name that ends in .onnx, .c or .h, but got {path}.")
+    replace_file(path, data)
+    return summary

@@ -1,0 +1,147 @@
+"""A model as an ONNX file, with batch and time free and every state as an input and an output."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from elman.errors import ElmanError
+from elman.interop.onnx import metadata, scan
+from elman.interop.onnx.builder import Draft, state_widths
+from elman.interop.onnx.check import check_export
+from elman.interop.onnx.match import Standard, match
+from elman.interop.onnx.walk import RECURRENT
+from elman.runtime.model_file import Bundle
+from elman.runtime.serialize import describe
+from elman.runtime.stack import LinearLayer, RecurrentLayer
+
+# Old enough for the runtimes that people have deployed.
+OPSET, IR_VERSION = 17, 8
+MAX_PARAMETERS = 500_000_000  # a protocol buffer holds 2 GiB
+
+
+def to_onnx(bundle: Bundle, names: dict[str, list[str]]) -> tuple[bytes, str]:
+    """The file's contents, checked in onnxruntime, and a line that describes them."""
+    if bundle.stack.parameter_count > MAX_PARAMETERS:
+        raise ElmanError(
+            f"An ONNX file holds up to {MAX_PARAMETERS:,} weights, and this model has "
+            f"{bundle.stack.parameter_count:,}."
+        )
+    model = build(bundle)
+    metadata.attach(model, names)
+    data = model.SerializeToString()
+    difference = check_export(data, bundle.stack)
+    operators = [node.op_type for node in model.graph.node if node.op_type in (*RECURRENT, "Scan")]
+    kinds = ", ".join(operators) or "no state"
+    return data, f"ONNX with {kinds}; largest difference from onnxruntime {difference:.1e}"
+
+
+def build(bundle: Bundle) -> ModelProto:
+    stack, draft = bundle.stack, Draft("model")
+    if stack.embedding is not None:
+        tokens = draft.input("x", "batch", "time", kind=TensorProto.INT64)
+        value = draft.add("Gather", draft.constant("embedding", stack.embedding), tokens)
+    else:
+        value = draft.input("x", "batch", "time", stack.input_size)
+    if stack.scaler is not None:
+        value = draft.add("Sub", value, draft.constant("scaler.mean", stack.scaler.mean))
+        value = draft.add("Div", value, draft.constant("scaler.scale", stack.scaler.scale))
+
+    value = draft.add("Transpose", value, perm=[1, 0, 2])  # onnxruntime's operators want time first
+    cells: dict[str, Any] = {}
+    for at, layer in enumerate(stack.layers):
+        if isinstance(layer, LinearLayer):
+            value = _linear(draft, f"layer{at}", layer, value)
+        else:
+            assert isinstance(layer, RecurrentLayer)  # `export` has refused a rival
+            value = _recurrent(draft, at, layer, value, cells)
+    value = draft.add("Transpose", value, perm=[1, 0, 2])
+    if stack.log_softmax:
+        value = draft.add("LogSoftmax", value, axis=-1)
+    draft.output("y", value, "batch", "time", stack.output_size)
+    draft.outputs.insert(0, draft.outputs.pop())
+
+    model = helper.make_model(
+        draft.finish(),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="elman",
+        producer_version=version("elman"),
+    )
+    metadata.attach(
+        model, metadata.entries_of(bundle) | {"cells": cells}
+    )  # so that an import can rebuild each Scan
+    return model
+
+
+def _linear(draft: Draft, name: str, layer: LinearLayer, value: str) -> str:
+    value = draft.add("MatMul", value, draft.constant(f"{name}.weight", layer.weight.T))
+    value = draft.add("Add", value, draft.constant(f"{name}.bias", layer.bias))
+    return draft.add(layer.activation.title(), value) if layer.activation else value
+
+
+def _recurrent(draft: Draft, at: int, layer: RecurrentLayer, value: str, cells: dict[str, Any]) -> str:
+    name = f"layer{at}"
+    states = state_widths(at, layer).items()
+    starts = [draft.input(f"state{label}", "batch", width) for label, width in states]
+    if matches := _matches(layer):
+        value, ends = _standard(draft, name, layer, matches, value, starts)
+    else:
+        value, ends = _scan(draft, name, layer, value, starts)
+        cells[name] = [describe(direction) for direction in layer.directions]
+    for (label, width), end in zip(states, ends, strict=True):
+        draft.output(f"next{label}", end, "batch", width)
+    return value
+
+
+def _matches(layer: RecurrentLayer) -> list[Standard]:
+    """Each direction as a standard operator, if one node can hold them all."""
+    found = [standard for direction in layer.directions if (standard := match(direction))]
+    kinds = [(standard.op, standard.attributes, standard.inputs["R"].shape) for standard in found]
+    return found if len(found) == len(layer.directions) and kinds[0] == kinds[-1] else []
+
+
+def _standard(
+    draft: Draft, name: str, layer: RecurrentLayer, matches: list[Standard], value: str, starts: list[str]
+) -> tuple[str, list[str]]:
+    first, sides = matches[0], len(matches)
+    count = len(starts) // sides
+    arrays = {key: np.stack([standard.inputs[key] for standard in matches]) for key in first.inputs}
+    if "P" in arrays and not arrays["P"].any():  # many runtimes have no peepholes
+        del arrays["P"]
+    W, R, B, *P = (draft.constant(f"{name}.{key}", array) for key, array in arrays.items())
+    rows = [draft.add("Unsqueeze", start, draft.integers(0)) for start in starts]
+    initial = rows if sides == 1 else [draft.add("Concat", *rows[k::count], axis=0) for k in range(count)]
+    y, *finals = (f"{name}.{key}" for key in ("Y", "Y_h", "Y_c")[: count + 1])
+    attributes = {key: v * sides if key == "activations" else v for key, v in first.attributes.items()}
+    direction = "bidirectional" if sides == 2 else "reverse" if layer.directions[0].reverse else "forward"
+    attributes |= {"direction": direction, "hidden_size": layer.directions[0].output_size}
+    draft.node(first.op, [value, W, R, B, "", *initial, *P], [y, *finals], name, **attributes)
+    if sides == 1:
+        y, *ends = (draft.add("Squeeze", key, draft.integers(-3)) for key in (y, *finals))
+        return y, ends
+    y = draft.add("Reshape", draft.add("Transpose", y, perm=[0, 2, 1, 3]), draft.integers(0, 0, -1))
+    indices = [draft.constant(f"direction{side}", np.array(side, np.int64)) for side in range(2)]
+    return y, [draft.add("Gather", final, index) for index in indices for final in finals]
+
+
+def _scan(
+    draft: Draft, name: str, layer: RecurrentLayer, value: str, starts: list[str]
+) -> tuple[str, list[str]]:
+    backwards = [int(direction.reverse) for direction in layer.directions]
+    ends = [f"{name}.{start}" for start in starts]
+    ys = [f"{name}.Y{side}" for side in range(len(backwards))]
+    draft.node(
+        "Scan",
+        [*starts, *[value] * len(ys)],
+        [*ends, *ys],
+        name,
+        body=scan.body(draft, name, layer),
+        num_scan_inputs=len(ys),
+        scan_input_directions=backwards,
+        scan_output_directions=backwards,
+    )
+    return ys[0] if len(ys) == 1 else draft.add("Concat", *ys, axis=2), ends

@@ -1,0 +1,201 @@
+"""An RNN, GRU or LSTM node as a layer: with a built-in cell where it is one, else with a cell made for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from elman import cells, ops
+from elman.compiler.graph import Value
+from elman.compiler.trace import Cell, cell
+from elman.errors import ElmanError
+from elman.ops import linear, named, vector
+from elman.runtime.stack import Array, Direction, RecurrentLayer
+
+# name: (function, the default of each parameter that it takes). None: runtimes differ, so it must be given.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float | None]]] = {
+    "sigmoid": (ops.sigmoid, {}),
+    "tanh": (ops.tanh, {}),
+    "relu": (ops.relu, {}),
+    "softplus": (ops.softplus, {}),
+    "softsign": (lambda v: v / (1 + abs(v)), {}),
+    "affine": (lambda v, alpha, beta: alpha * v + beta, {"alpha": None, "beta": None}),
+    "scaledtanh": (lambda v, alpha, beta: alpha * ops.tanh(beta * v), {"alpha": None, "beta": None}),
+    "hardsigmoid": (lambda v, alpha, beta: ops.clip(alpha * v + beta, 0, 1), {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (lambda v, alpha: ops.where(v < 0, alpha * v, v), {"alpha": 0.01}),
+    "thresholdedrelu": (lambda v, alpha: ops.where(v <= alpha, 0, v), {"alpha": None}),
+    "elu": (lambda v, alpha: ops.relu(v) + alpha * (ops.exp(ops.minimum(v, 0)) - 1), {"alpha": 1.0}),
+}
+_DEFAULTS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+_GATES = {"RNN": "h", "GRU": "zrn", "LSTM": "iofg"}  # in ONNX's order, by the built-in cells' names
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What sets one direction's equations apart."""
+
+    activations: list[Callable[[Value], Value]]
+    clip: float | None
+    reset_after: bool
+    peepholes: bool
+    coupled: bool
+    starts: bool  # from a state that is not zero
+
+    def squash(self, which: int, name: str, value: Value) -> Value:
+        clipped = value if self.clip is None else ops.clip(value, -self.clip, self.clip)
+        return named(name, self.activations[which](clipped))
+
+
+def to_layer(
+    op: str, options: dict[str, Any], arrays: dict[str, Array], starts: dict[str, Array]
+) -> RecurrentLayer:
+    """`arrays` has W, R and perhaps B and P. `starts` may have constant initial h and c, [directions, H]."""
+    reverses = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}.get(
+        options.get("direction", b"forward")
+    )
+    if reverses is None:
+        raise ElmanError(f"its direction is {options['direction']!r:.40}")
+    if arrays["W"].ndim != 3 or arrays["R"].ndim != 3:
+        raise ElmanError("its W and R must have three axes")
+    N, G, D = len(reverses), len(_GATES[op]), arrays["W"].shape[2]
+    H = int(options.get("hidden_size") or arrays["R"].shape[2])
+    shapes = {
+        "W": (N, G * H, D),
+        "R": (N, G * H, H),
+        "B": (N, 2 * G * H),
+        "P": (N, 3 * H),
+        "h": (N, H),
+        "c": (N, H),
+    }
+    for key, array in (arrays | starts).items():
+        if array.shape != shapes[key]:
+            raise ElmanError(
+                f"its {key} must have the shape {list(shapes[key])}, but has {list(array.shape)}"
+            )
+    if not options.get("clip", 1) > 0:
+        raise ElmanError(f"its clip must be above zero, but is {options['clip']}")
+    names, functions = _activations(op, options, N)
+    directions = []
+    for side, reverse in enumerate(reverses):
+        part = slice(side * len(_DEFAULTS[op]), (side + 1) * len(_DEFAULTS[op]))
+        form = _Form(
+            functions[part],
+            options.get("clip"),
+            reset_after=bool(options.get("linear_before_reset")),
+            peepholes="P" in arrays and bool(arrays["P"].any()),
+            coupled=bool(options.get("input_forget")),
+            starts=any(start.any() for start in starts.values()),
+        )
+        chosen = _built_in(op, names[part], form) or replace(_variant(op, form), name=f"onnx_{op.lower()}")
+        weights = _weights(op, H, {key: array[side] for key, array in (arrays | starts).items()})
+        used = {name: weights[name] for name in chosen.graph.shapes}
+        directions.append(Direction(chosen, D, H, used, reverse))
+    return RecurrentLayer(tuple(directions))
+
+
+def last_states(layer: RecurrentLayer) -> RecurrentLayer:
+    """A layer whose last output is the last state of each direction of this one.
+
+    A reverse direction ends at the first step, so its part of the first input is held from then on.
+    """
+
+    @cell
+    def last_states(x: Value, h: Value, started: Value) -> tuple[Value, float]:
+        return ops.where(started * vector("held"), h, x), 1
+
+    held = np.concatenate([np.full(one.output_size, one.reverse, np.float32) for one in layer.directions])
+    return RecurrentLayer((Direction(last_states, len(held), len(held), {"held": held}),))
+
+
+def _activations(
+    op: str, options: dict[str, Any], sides: int
+) -> tuple[list[str], list[Callable[[Value], Value]]]:
+    count = len(_DEFAULTS[op]) * sides
+    names = [name.decode(errors="replace").lower() for name in options.get("activations", [])]
+    names = names or _DEFAULTS[op] * sides
+    if op == "RNN" and len(names) == 2:  # the operator's own default lists two, even for one direction
+        names = names[:count]
+    if len(names) != count:
+        raise ElmanError(f"it needs {count} activations, but lists {len(names)}")
+    # Each activation takes the next alpha and beta if it has a use for them.
+    given = {key: iter(options.get(f"activation_{key}", [])) for key in ("alpha", "beta")}
+    functions: list[Callable[[Value], Value]] = []
+    for name in names:
+        if name not in _ACTIVATIONS:
+            raise ElmanError(f"its activation {name!r:.40} is not one of ONNX's")
+        function, defaults = _ACTIVATIONS[name]
+        values = {key: next(given[key], default) for key, default in defaults.items()}
+        if None in values.values():
+            raise ElmanError(f"its activation {name} lacks its {' or '.join(values)}")
+        functions.append(partial(function, **values))
+    return names, functions
+
+
+def _built_in(op: str, activations: list[str], form: _Form) -> Cell | None:
+    if form.clip is not None or form.coupled or form.starts:
+        return None
+    if op == "RNN":
+        return {"tanh": cells.BUILT_IN["rnn"], "relu": cells.BUILT_IN["relu_rnn"]}.get(activations[0])
+    if activations != _DEFAULTS[op] or (op == "GRU" and not form.reset_after):
+        return None
+    return cells.BUILT_IN["peephole" if form.peepholes else op.lower()]
+
+
+def _variant(op: str, form: _Form) -> Cell:
+    def rnn(x: Value, h: Value) -> tuple[Value, ...]:
+        return (form.squash(0, "a", linear("h", x, h)),)
+
+    def gru(x: Value, h: Value) -> tuple[Value, ...]:
+        r = form.squash(0, "r", linear("r", x, h))
+        z = form.squash(0, "z", linear("z", x, h))
+        inner = linear("nx", x) + r * linear("nh", h) if form.reset_after else linear("n", x, r * h)
+        return ((1 - z) * form.squash(1, "n", inner) + z * h,)
+
+    def lstm(x: Value, h: Value, c: Value) -> tuple[Value, ...]:
+        def gate(name: str, c: Value) -> Value:
+            value = linear(name, x, h)
+            return form.squash(0, name, value + vector(f"{name}_peep") * c if form.peepholes else value)
+
+        i = gate("i", c)
+        f = 1 - i if form.coupled else gate("f", c)
+        c = f * c + i * form.squash(1, "g", linear("g", x, h))
+        return gate("o", c) * form.activations[2](c), c  # onnxruntime does not clip c
+
+    # States start at zero, so one more state marks the first step, at which the stored start stands in.
+    def begun(name: str, state: Value, started: Value) -> Value:
+        return ops.where(started, state, vector(f"{name}_start"))
+
+    def from_start(x: Value, h: Value, started: Value) -> tuple[Value | float, ...]:
+        return *(rnn if op == "RNN" else gru)(x, begun("h", h, started)), 1
+
+    def lstm_from_start(x: Value, h: Value, c: Value, started: Value) -> tuple[Value | float, ...]:
+        return *lstm(x, begun("h", h, started), begun("c", c, started)), 1
+
+    if op == "LSTM":
+        return cell(lstm_from_start if form.starts else lstm)
+    return cell(from_start if form.starts else rnn if op == "RNN" else gru)
+
+
+def _weights(op: str, H: int, arrays: dict[str, Array]) -> dict[str, Array]:
+    """One direction's weights, under every name that one of its cells may ask for."""
+    G = len(_GATES[op])
+    sizes = {"B": 2 * G * H, "P": 3 * H, "h": H, "c": H}
+    arrays = {key: np.zeros(size, np.float32) for key, size in sizes.items()} | arrays
+    W, R = arrays["W"].reshape(G, H, -1), arrays["R"].reshape(G, H, H)
+    input_bias, hidden_bias = arrays["B"].reshape(2, G, H)
+    weights = {f"{state}_start": arrays[state] for state in "hc"}
+    weights |= zip(("i_peep", "o_peep", "f_peep"), arrays["P"].reshape(3, H), strict=True)
+    for k, gate in enumerate(_GATES[op]):
+        weights |= {f"{gate}_weight0": W[k], f"{gate}_weight1": R[k]}
+        weights[f"{gate}_bias"] = input_bias[k] + hidden_bias[k]
+    # A GRU that resets after the product keeps its last two biases apart.
+    return weights | {
+        "nx_weight0": W[-1],
+        "nx_bias": input_bias[-1],
+        "nh_weight0": R[-1],
+        "nh_bias": hidden_bias[-1],
+    }

@@ -1,1 +1,0 @@
-"""Compiles a graph into native code for its whole time loop."""

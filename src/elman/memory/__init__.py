@@ -1,1 +1,0 @@
-"""Measures of memory: sizes, probes and trips. Each returns plain data."""

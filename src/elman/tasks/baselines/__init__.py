@@ -1,1 +1,0 @@
-"""Cheap models that every result stands beside."""

@@ -1,0 +1,73 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from elman.data import vocabulary as module
+from elman.data.tokenizers import TOKENIZERS
+from elman.data.vocabulary import Vocabulary, whole_blocks
+from elman.errors import ElmanError
+
+CHAR, WORD = TOKENIZERS["char"], TOKENIZERS["word"]
+
+
+@given(st.text())
+@settings(derandomize=True, max_examples=50, deadline=None)
+def test_characters_come_back_as_they_went_in(text):
+    vocabulary = Vocabulary.of(text, CHAR)
+    assert "".join(vocabulary.decode(vocabulary.encode(text))) == text
+
+
+def test_words_split_at_blanks_and_a_line_end_is_a_token():
+    vocabulary = Vocabulary.of(" to be\tor  <unk>\n\nto be to", WORD)
+    assert vocabulary.tokens == ("<unk>", "to", "be", "\n", "or")
+    numbers = vocabulary.encode("to see <unk>\nbe")
+    assert numbers.tolist() == [1, 0, 0, 3, 2]
+    assert "".join(vocabulary.decode(numbers, after="or")) == " to <unk> <unk>\nbe"
+    assert vocabulary.unseen("to see <unk> see") == {"see": 2}
+
+
+def test_a_text_of_many_blocks_loses_nothing_between_them():
+    text = "alpha beta gamma\n" * 150_000 + "omega"
+    vocabulary = Vocabulary.of(text, WORD)
+    assert vocabulary.encode(text).tolist() == [1, 2, 3, 4] * 150_000 + [5]
+
+
+def test_the_rarest_tokens_go_when_there_are_too_many(monkeypatch):
+    monkeypatch.setattr(module, "MAX_TOKENS", 3)
+    assert Vocabulary.of("abbbcc", CHAR).encode("abc").tolist() == [0, 1, 2]
+
+
+def test_text_is_never_cut_inside_a_word():
+    assert [WORD.boundary("red fox ran", place) for place in (3, 5, 9)] == [3, 7, 11]
+
+
+def test_a_least_count_and_a_size():
+    lines = ["b a a", "c b a", "d"]
+    assert Vocabulary.of(lines, WORD, least=2).tokens == ("<unk>", "a", "b")
+    assert Vocabulary.of(lines, WORD, size=4).tokens == ("<unk>", "a", "b", "c")
+
+
+def test_characters_of_a_long_text_are_counted_as_those_of_a_short_one():
+    line = "zebra ☃\U0001f600 abba\n"
+    assert Vocabulary.of(line * 1000, CHAR).tokens == Vocabulary.of(line, CHAR).tokens
+
+
+def test_counting_forgets_only_rare_words(monkeypatch):
+    monkeypatch.setattr(module, "_MAX_COUNTED", 20)
+    tokens = Vocabulary.of([f"the the of name{n}" for n in range(1000)], WORD).tokens
+    assert tokens[:3] == ("<unk>", "the", "of")
+    assert len(tokens) <= 21
+
+
+@given(st.lists(st.text("ab \n\t\x1c\u2028", max_size=5)))
+@settings(derandomize=True, max_examples=100, deadline=None)
+def test_words_do_not_depend_on_how_the_text_arrives(pieces):
+    words = [word for block in whole_blocks(pieces, WORD) for word in WORD.split(block)]
+    assert words == re.findall(r"\S+|\n", "".join(pieces))
+
+
+def test_a_word_without_end_is_refused():
+    with pytest.raises(ElmanError, match=r"word of over 4,194,304 characters.*--tokens char"):
+        Vocabulary.of("x" * 5_000_000, WORD)

@@ -1,0 +1,212 @@
+import ctypes
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from random_cells import random_cell
+from random_stacks import CELLS, bare, dense, mixed_stack, normal, run_compiled, run_float64, text_stack
+
+import elman
+from elman.interop import export
+from elman.interop.c.source import to_c
+from elman.ops import linear, maximum, minimum, relu, tanh, where
+from elman.runtime.model_file import Bundle
+from elman.runtime.stack import ACTIVATIONS, Stack
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-O2"]
+
+
+def compile_in(folder, *arguments, compiler="cc", standard="c99"):
+    if not shutil.which(compiler):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the compiler {compiler}")
+    command = [compiler, f"-std={standard}", *STRICT, *arguments, "-lm"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def pointer(array):
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
+class Compiled:
+    def __init__(self, bundle, folder):
+        export(bundle, folder / "net.c")
+        compile_in(folder, "-shared", "-fPIC", "net.c", "-o", "net.so")
+        self.library, self.stack = ctypes.CDLL(str(folder / "net.so")), bundle.stack
+        self.state = np.full(1000, np.nan, np.float32)  # so that a state which reset misses shows
+
+    def run(self, xs):
+        ys = np.zeros((*xs.shape[:2], self.stack.output_size), np.float32)
+        for row, outputs in zip(xs, ys, strict=True):
+            self.library.net_reset(pointer(self.state))
+            for x, y in zip(row, outputs, strict=True):
+                self.library.net_step(pointer(self.state), pointer(x) if x.ndim else int(x), pointer(y))
+        return ys
+
+
+def assert_agrees(stack, xs, folder):
+    ys = Compiled(Bundle("layer", stack), folder).run(xs)
+    for oracle in (run_compiled, run_float64):
+        assert_allclose(ys, oracle(stack, xs), atol=1e-5, rtol=1e-5)
+    return ys
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_every_cell(name, tmp_path):
+    assert np.isfinite(assert_agrees(bare(CELLS[name], 3, 19), normal(2, 12, 3), tmp_path)).all()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_cells(seed, tmp_path):
+    assert_agrees(bare(random_cell(seed)), normal(2, 5, 3), tmp_path)
+
+
+@pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
+def test_scaler_and_linear_layers(activation, tmp_path):
+    assert_agrees(mixed_stack(activation), normal(2, 12, 3), tmp_path)
+
+
+@pytest.mark.parametrize("stack", [bare(CELLS["lnlstm"], 1, 1), Stack((dense(1, 2, "softmax"),))])
+def test_the_smallest_models(stack, tmp_path):
+    assert_agrees(stack, normal(1, 3, 1), tmp_path)
+
+
+def test_gates_saturate_and_nan_is_not_hidden(tmp_path):
+    xs = normal(3, 4, 3) * np.float32([90, 1e4, 1e30])[:, None, None]
+    xs[1, 2, 0] = np.nan
+    ys = assert_agrees(bare(CELLS["lstm"]), xs, tmp_path)
+    assert np.isnan(ys[1, 2:]).all()
+    assert np.isfinite(ys[[0, 2]]).all()
+
+
+def test_numbers_that_are_not_finite(tmp_path):
+    @elman.cell
+    def extremes(x, h):
+        a = minimum(maximum(linear("a", x, h), -np.inf), 1e300) + 1e-44 + 1e-60
+        return where(a > 1e9, np.nan, tanh(relu(a)))
+
+    stack = bare(extremes)
+    stack.directions[0].weights["a_bias"][:3] = [np.inf, -np.inf, np.nan]
+    ys = assert_agrees(stack, normal(1, 1, 3), tmp_path)
+    assert np.isnan(ys[0, 0]).tolist() == [True, False, True, False, False]
+
+
+def test_a_deep_expression_is_cut_into_statements(tmp_path):
+    @elman.cell
+    def deep(x, h):
+        value = linear("a", x, h)
+        for _ in range(600):
+            value = 0.5 - value
+        return tanh(value)
+
+    assert_agrees(bare(deep), normal(1, 3, 3), tmp_path)
+
+
+def test_subwords_that_are_bytes_print_as_bytes():
+    tokens = ("a", "<0xC3>", "<0xA9>")
+    sources = {
+        kind: to_c(Bundle("text", text_stack(3), tokens, {"tokens": kind}), "net") for kind in ("bpe", "word")
+    }
+    assert r'{"\303", 1}' in sources["bpe"]
+    assert '{"<0xC3>", 6}' in sources["word"]
+
+
+def test_tokens_stay_text(tmp_path):
+    vocabulary = (
+        "",
+        "??/",
+        "??)",
+        "*/",
+        '"',
+        "\\",
+        "\n",
+        "é1",
+        "\0a",
+        "😀",
+        "%s",
+        "@_x $_Y",
+        "\x7f7",
+        "é" * 3000,
+    )
+    stack = text_stack(len(vocabulary))
+    compiled = Compiled(Bundle("text", stack, vocabulary), tmp_path)
+    library = compiled.library
+    library.net_text.restype = ctypes.c_void_p
+    for at, token in enumerate(vocabulary):
+        length = ctypes.c_int()
+        text = library.net_text(at, ctypes.byref(length))
+        assert ctypes.string_at(text, length.value + 1) == token.encode() + b"\0"
+        assert library.net_token(token.encode(), length) == at
+    assert library.net_token(b"none", 4) == -1
+    assert library.net_text(len(vocabulary), None) is None
+
+    tokens = np.random.default_rng(0).integers(len(vocabulary), size=(2, 9))
+    assert_allclose(compiled.run(tokens), run_compiled(stack, tokens), atol=1e-5)
+    before = compiled.state.copy()
+    assert [library.net_step(pointer(compiled.state), token, None) for token in (-1, len(vocabulary))] == [
+        -1,
+        -1,
+    ]
+    np.testing.assert_array_equal(compiled.state, before)
+
+
+@pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])
+def test_three_models_link_into_one_program(compiler, standard, tmp_path):
+    stacks = {"first": bare(CELLS["gru"]), "second": bare(CELLS["odd_states"]), "third": bare(CELLS["lstm"])}
+    export(Bundle("layer", stacks["first"]), tmp_path / "first.c")
+    export(Bundle("layer", stacks["second"]), tmp_path / "2 (copy).h", prefix="second")
+    export(Bundle("layer", stacks["third"]), tmp_path / "third.c")
+    export(Bundle("text", text_stack(2), ("a", "b")), tmp_path / "unused.h")
+    calls = [
+        f'{{ {name}_state s; {name}_reset(&s); {name}_step(&s, x, y); printf("%.7f ", (double)y[4]); }}'
+        for name in stacks
+    ]
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#define FIRST_DECLARATIONS_ONLY\n#include "first.c"\n#include "2 (copy).h"\n'
+        '#include "2 (copy).h"\n#include "third.c"\n#include "unused.h"\n'
+        f"int main(void) {{ float x[FIRST_INPUTS] = {{1, 2, 3}}, y[5]; {' '.join(calls)} return 0; }}\n"
+    )
+    (tmp_path / "other.c").write_text('#include "2 (copy).h"\n')
+    compile_in(tmp_path, "-c", "first.c", "other.c")
+    compile_in(tmp_path, "main.c", "first.o", "other.o", "-o", "main", compiler=compiler, standard=standard)
+    printed = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.split()
+    expected = [run_float64(stack, np.float32([[[1, 2, 3]]]))[0, 0, 4] for stack in stacks.values()]
+    assert_allclose([float(number) for number in printed], expected, atol=1e-5)
+
+
+def test_the_comment_names_the_file_and_the_columns(tmp_path):
+    facts = {"inputs": ["flow (%)", "wind=NE", "*/ @ ??/"], "targets": ["pm2.5"]}
+    export(Bundle("layer", bare(CELLS["gru"], 3, 1)), tmp_path / "soft-sensor.c", facts=facts)
+    compile_in(tmp_path, "-c", "soft-sensor.c")
+    comment = (tmp_path / "soft-sensor.c").read_text().split("*/")[0]
+    for line in ("x[0]  flow (%)", "x[1]  wind=NE", "y[0]  pm2.5", '#include "soft-sensor.c"'):
+        assert line in comment
+
+
+def test_the_source_reads_like_the_cell(tmp_path):
+    cell = elman.Cell("*/ gru ??/", CELLS["gru"].graph)
+    Compiled(Bundle("layer", bare(cell)), tmp_path)
+    source = (tmp_path / "net.c").read_text()
+    assert "new_h[j] = (1.0f - v_z) * v_n + v_z * state->layer0_h[j];" in source
+    assert re.findall("^#include (.*)", source, re.MULTILINE) == ["<math.h>"]
+    assert not re.search(r"alloc\(", source)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "sides", "message"),
+    [
+        ("net.c", {}, (False, True), "inputs that have not arrived"),
+        ("net.c", {}, (True,), "inputs that have not arrived"),
+        ("net.c", {"prefix": "my-net"}, (False,), "A prefix is a letter"),
+        ("net.onnx", {"prefix": "net"}, (False,), "Leave it out"),
+        ("net.tflite", {}, (False,), r"\.onnx, \.c or \.h"),
+    ],
+)
+def test_refusals(name, options, sides, message, tmp_path):
+    with pytest.raises(elman.ElmanError, match=message):
+        export(Bundle("layer", bare(CELLS["gru"], sides=sides)), tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())

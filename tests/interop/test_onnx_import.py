@@ -1,0 +1,257 @@
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_allclose
+from onnx import TensorProto, helper, numpy_helper
+from onnx.helper import make_node
+from onnx_models import batch_first, make_model, one_node, run, saved, weights
+from random_stacks import normal, run_compiled
+
+from elman import ElmanError
+from elman.cells import BUILT_IN
+from elman.interop.onnx.importer import from_onnx
+
+XS = normal(2, 9, 3, seed=5)
+TIME_FIRST = XS.transpose(1, 0, 2)
+
+
+def assert_imports(model, folder, node=None):
+    imported = from_onnx(saved(model, folder), node)
+    expected = batch_first(run(model, X=TIME_FIRST)["Y"])
+    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5, rtol=1e-5)
+    return imported
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("op", "options", "name"),
+    [
+        ("RNN", {}, "rnn"),
+        ("GRU", {"linear_before_reset": 1}, "gru"),
+        ("GRU", {}, "onnx_gru"),
+        ("LSTM", {}, "lstm"),
+        ("LSTM", {"input_forget": 1}, "onnx_lstm"),
+        ("RNN", {"clip": 0.4}, "onnx_rnn"),
+        ("GRU", {"clip": 0.4, "linear_before_reset": 1}, "onnx_gru"),
+        ("LSTM", {"clip": 0.4}, "onnx_lstm"),
+    ],
+)
+def test_operators_and_directions(op, options, name, direction, tmp_path):
+    imported = assert_imports(one_node(op, direction=direction, **options), tmp_path)
+    cell = imported.bundle.stack.directions[0].cell
+    assert cell.name == name
+    assert cell is BUILT_IN.get(name, cell)
+
+
+@pytest.mark.parametrize("linear_before_reset", [0, 1])
+def test_a_gru_with_a_recurrent_bias(linear_before_reset, tmp_path):
+    bias = np.float32([[0] * 15 + [0.7] * 15])
+    assert_imports(one_node("GRU", {"B": bias}, linear_before_reset=linear_before_reset), tmp_path)
+
+
+@pytest.mark.parametrize("options", [{}, {"clip": 0.5}, {"input_forget": 1}])
+def test_peepholes(options, tmp_path):
+    assert_imports(one_node("LSTM", {"P": normal(2, 15)}, direction="bidirectional", **options), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("op", "names", "alphas", "betas"),
+    [
+        ("RNN", "Relu Sigmoid", [], []),
+        ("RNN", "LeakyRelu ScaledTanh", [0.1, 0.8], [0.0, 1.3]),
+        ("GRU", "HardSigmoid Softsign Sigmoid Elu", [], []),
+        ("GRU", "Sigmoid LeakyRelu HardSigmoid ScaledTanh", [0.1, 0.25, 0.8], [0.4, 1.3]),
+        ("LSTM", "HardSigmoid Tanh Relu Sigmoid Softplus Softsign", [], []),
+        ("LSTM", "Sigmoid ThresholdedRelu Affine Sigmoid Elu Tanh", [0.3, 0.5, 0.7], [0.1]),
+    ],
+)
+def test_activations(op, names, alphas, betas, tmp_path):
+    options = {"activations": names.split(), "activation_alpha": alphas, "activation_beta": betas}
+    assert_imports(
+        one_node(op, direction="bidirectional", **{k: v for k, v in options.items() if v}), tmp_path
+    )
+
+
+@pytest.mark.parametrize("node", [None, "rnn"])
+@pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
+def test_a_constant_initial_state_is_kept(op, node, tmp_path):
+    starts = {slot: normal(2, 1, 5, seed=k).repeat(2, 1) for k, slot in enumerate(["initial_h", "initial_c"])}
+    assert_imports(one_node(op, starts, batch=2, direction="bidirectional"), tmp_path, node)
+
+
+@pytest.mark.parametrize("node", [None, "rnn"])
+def test_batch_first_layout(node, tmp_path):
+    rnn = make_node(
+        "LSTM", ["X", "W", "R", "B", "", "h"], ["Y", "Y_h"], "rnn", layout=1, direction="bidirectional"
+    )
+    model = make_model([rnn], {"X": ["b", "t", 3], "h": ["b", 2, 5]}, ["Y", "Y_h"], weights("LSTM", 2))
+    rnn = model.graph.node[0]
+    rnn.attribute.append(helper.make_attribute("hidden_size", 5))
+    expected = batch_first(run(one_node("LSTM", direction="bidirectional"), X=TIME_FIRST)["Y"])
+    assert_allclose(
+        run_compiled(from_onnx(saved(model, tmp_path), node).bundle.stack, XS), expected, atol=1e-5
+    )
+
+
+def test_inputs_without_shapes_and_with_lengths(tmp_path):
+    rnn = make_node("GRU", ["X", "W", "R", "B", "lengths", "h"], ["Y"], hidden_size=5)
+    inputs = {"X": None, "lengths": (None, TensorProto.INT32), "h": [None, None, None]}
+    imported = from_onnx(saved(make_model([rnn], inputs, ["Y"], weights("GRU")), tmp_path))
+    expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
+    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5)
+    assert ["time first" in imported.notices[0], "lengths" in imported.notices[1]] == [True, True]
+
+
+@pytest.mark.parametrize("shape", [["t", 1, 3], [7, 1, 3], [1, 4, 3], ["t", "b", 3]], ids=str)
+def test_time_first_is_noticed_at_any_size(shape, tmp_path):
+    (notice,) = from_onnx(saved(around(shape=shape), tmp_path)).notices
+    assert "time first" in notice
+    turn = make_node("Transpose", ["X"], ["x"], perm=[1, 0, 2])
+    assert from_onnx(saved(around([turn], shape=shape), tmp_path)).notices == []
+
+
+def looped():
+    """A GRU inside an If inside a Loop, with weights that are computed from constants two graphs up."""
+    arrays = weights("GRU")
+    gru = make_node("GRU", ["X", "W", "R", "B", "", "h"], ["y"], "inner", hidden_size=5)
+
+    def graph(nodes, inputs, outputs):
+        infos = [[helper.make_empty_tensor_value_info(name) for name in side] for side in (inputs, outputs)]
+        return helper.make_graph(nodes, "sub", *infos)
+
+    branches = {
+        "then_branch": graph([make_node("Unsqueeze", ["flat", "zero"], ["R"]), gru], [], ["y"]),
+        "else_branch": graph([make_node("Identity", ["X"], ["other"])], [], ["other"]),
+    }
+    body = graph([make_node("If", ["go"], ["out"], **branches)], ["i", "go", "h"], ["go", "h", "out"])
+    nodes = [
+        make_node("Transpose", ["turned"], ["half"], perm=[0, 2, 1]),
+        make_node("Mul", ["half", "two"], ["W"]),
+        make_node("Constant", [], ["B"], value=numpy_helper.from_array(arrays["B"])),
+        make_node("Loop", ["", "", "h0"], ["h1", "Y"], "loop", body=body),
+    ]
+    constants = {"turned": arrays["W"].transpose(0, 2, 1) / 2, "two": np.float32(2), "flat": arrays["R"][0]}
+    return make_model(nodes, {"X": ["t", "b", 3], "h0": [1, "b", 5]}, ["Y"], constants | {"zero": [0]})
+
+
+def test_a_node_is_lifted_out_of_subgraphs(tmp_path):
+    path = saved(looped(), tmp_path)
+    with pytest.raises(ElmanError, match=r"(?s)'loop' \(Loop\).*nodes are 'inner' \(GRU\).*--node"):
+        from_onnx(path)
+    with pytest.raises(ElmanError, match=r"(?s)no recurrent node called 'loop'.*'inner'"):
+        from_onnx(path, "loop")
+    imported = from_onnx(path, "inner")
+    expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
+    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5)
+    assert "starts at zero" in imported.notices[0]
+
+
+def test_a_node_in_double_precision_is_lifted(tmp_path):
+    model = one_node("GRU", {name: array.astype(np.float64) for name, array in weights("GRU").items()})
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.DOUBLE
+    expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
+    assert_allclose(
+        run_compiled(from_onnx(saved(model, tmp_path), "rnn").bundle.stack, XS), expected, atol=1e-5
+    )
+
+
+def around(before=(), after=(), shape=("t", "b", 3), outputs=("out",), **constants):
+    """`before` makes "x" from the input X, and `after` makes "out" from the GRU's y [T, B, 5]."""
+    gru = make_node("GRU", ["x" if before else "X", "W", "R", "B"], ["Y", "Y_h"], "rnn", hidden_size=5)
+    nodes = [*before, gru, make_node("Squeeze", ["Y", "one"], ["y" if after else "out"]), *after]
+    return make_model(
+        nodes, {"X": list(shape)}, outputs, weights("GRU") | {"one": [1], "zero": [0]} | constants
+    )
+
+
+def culprit(op, inputs, output="out", **attributes):
+    return make_node(op, inputs, [output], "culprit", **attributes)
+
+
+BACKWARDS = {"end": [-1], "start": [-(2**62)]}
+REFUSED = {
+    "an unknown operator": around(after=[culprit("Erf", ["y"]), make_node("Sin", ["out"], ["dead"])]),
+    "a residual": around(after=[make_node("Tanh", ["y"], ["z"]), culprit("Add", ["y", "z"])]),
+    "a branch": around(after=[make_node("Tanh", ["y"], ["z"]), culprit("Relu", ["y"])], outputs=["z", "out"]),
+    "pooling": around(after=[culprit("ReduceMean", ["y"], axes=[0])]),
+    "softmax over time": around(after=[culprit("Softmax", ["y"], axis=0)]),
+    "the first step": around(after=[culprit("Gather", ["y", "zero"])]),
+    "the third step": around(after=[culprit("Gather", ["y", "two"])], two=[2]),
+    "some units": around(after=[culprit("Gather", ["y", "one"], axis=2)]),
+    "outputs in reverse": around(after=[culprit("Slice", ["y", "end", "start", "zero", "end"])], **BACKWARDS),
+    "a window": around([culprit("Slice", ["X", "start", "end"], "x")], start=[-100], end=[2**62]),
+    "a window in a large batch": around(
+        [culprit("Slice", ["X", "start", "end", "zero"], "x")], shape=["t", 20, 3], start=[-10], end=[2**62]
+    ),
+    "a position's own bias": around(after=[culprit("Add", ["y", "p"])], shape=[4, 1, 3], p=normal(4, 1, 5)),
+    "another domain": around(after=[culprit("Tanh", ["y"], domain="com.example")]),
+    "a terabyte of zeros": around(
+        after=[culprit("ConstantOfShape", ["n"], "z"), make_node("Add", ["y", "z"], ["out"])], n=[10**12]
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_refusals_name_the_node_and_the_way_out(case, tmp_path):
+    path = saved(REFUSED[case], tmp_path)
+    with pytest.raises(ElmanError, match=r"(?s)first unsupported node is 'culprit'.*nodes are 'rnn' \(GRU\)"):
+        from_onnx(path)
+    assert from_onnx(path, "rnn").bundle.stack.output_size == 5
+
+
+@pytest.mark.parametrize(
+    ("model", "reason"),
+    [
+        (around([make_node("Slice", ["X", "end", "start", "zero", "end"], ["x"])], **BACKWARDS), "reordered"),
+        (one_node("GRU", {"sequence_lens": np.int32([2, 1])}, batch=2), "sequence_lens"),
+        (one_node("GRU", {"initial_h": normal(1, 2, 5)}, batch=2), "same for the whole batch"),
+        (
+            one_node("GRU", {"R": normal(1, 15, 4)}),
+            r"R must have the shape \[1, 15, 5\], but has \[1, 15, 4\]",
+        ),
+        (one_node("GRU", activations=["Sigmoid", "Gelu"]), "gelu"),
+        (one_node("GRU", activations=["Sigmoid", "Affine"]), "lacks its alpha or beta"),
+        (one_node("GRU", direction="sideways"), "sideways"),
+    ],
+)
+def test_refusals_of_a_recurrent_node(model, reason, tmp_path):
+    with pytest.raises(ElmanError, match=rf"'rnn' \(GRU\): .*{reason}"):
+        from_onnx(saved(model, tmp_path))
+
+
+def test_weights_that_are_inputs_are_refused(tmp_path):
+    model = one_node("RNN")
+    model.graph.input.append(helper.make_tensor_value_info("W", TensorProto.FLOAT, [1, 5, 3]))
+    assert_imports(model, tmp_path)  # old exporters list every weight as an input too
+    del model.graph.initializer[0]
+    for node, reason in ((None, "weights must be constants"), ("rnn", "W depends on the model's inputs")):
+        with pytest.raises(ElmanError, match=reason):
+            from_onnx(saved(model, tmp_path), node)
+
+
+def test_weights_beside_the_model_are_read_and_no_others(tmp_path):
+    folder = tmp_path / "model"
+    folder.mkdir()
+    path = folder / "model.onnx"
+    onnx.save(one_node("GRU"), path, save_as_external_data=True, location="weights", size_threshold=0)
+    expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
+    assert_allclose(run_compiled(from_onnx(path).bundle.stack, XS), expected, atol=1e-5)
+
+    outside = (folder / "weights").rename(tmp_path / "weights")
+    with pytest.raises(ElmanError, match=r"'weights'.*Copy it"):
+        from_onnx(path)
+    (folder / "link").symlink_to(outside)
+    model = onnx.load(path, load_external_data=False)
+    for location in ("../weights", str(outside), "link"):
+        for tensor in model.graph.initializer:
+            tensor.external_data[0].value = location
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(ElmanError, match="outside the model's folder"):
+            from_onnx(path)
+
+
+@pytest.mark.parametrize("data", [b"", b"hello\n", one_node("GRU").SerializeToString()[:300]], ids=len)
+def test_what_is_not_a_model(data, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(data)
+    with pytest.raises(ElmanError, match="not an ONNX model, or it is a damaged file"):
+        from_onnx(tmp_path / "model.onnx")
