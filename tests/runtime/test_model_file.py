@@ -78,8 +78,6 @@ def test_a_tied_embedding_is_stored_and_counted_once(path):
     seal(path, description, arrays | {"stacks.main.layers.1.weight": table + 1})
     with pytest.raises(ElmanError, match="no weight of its own"):
         read(path)
-    write(path, TEXT)
-    assert "tied" not in opened(path)[0]["stacks"]["main"]  # which earlier releases would refuse
 
 
 @pytest.mark.parametrize(
@@ -117,6 +115,7 @@ def test_a_small_file_cannot_ask_for_a_huge_cache():
 
 def test_equal_models_are_equal_files(path, tmp_path):
     write(path, TEXT)
+    assert opened(path)[0]["format"] == 2
     write(tmp_path / "again.elman", read(path))
     assert path.read_bytes() == (tmp_path / "again.elman").read_bytes()
 
@@ -239,7 +238,7 @@ def first(description):
 
 BIAS = "stacks.main.layers.0.0.r_bias"
 FAULTS = {
-    "format 2, from a newer elman": lambda d, a: d.update(format=2),
+    "format 3, from a newer elman": lambda d, a: d.update(format=3),
     "lacks the weights 'stacks.main.layers.0.0.r_bias'": lambda d, a: a.pop(BIAS),
     r"shape \[6\], but has \[5\]": lambda d, a: a.update({BIAS: normal(5)}),
     "float32 array, but is float64": lambda d, a: a.update({BIAS: np.zeros(6)}),

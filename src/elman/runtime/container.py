@@ -16,6 +16,7 @@ from elman.errors import ElmanError
 from elman.runtime.json_values import entry, parse_json
 from elman.runtime.serialize import Arrays
 
+FORMAT = 2  # of models and checkpoints. Format 1 files also held data of their baselines, and are still read
 # An array, not a second metadata entry: those are written in any order, and equal models must be equal files.
 _CHECKSUM = "sha256"
 _MAX_HEADER = 100_000_000  # safetensors' own limit

@@ -14,13 +14,10 @@ from elman.runtime.json_values import entry, typed
 from elman.runtime.serialize import Arrays, pack, unpack
 from elman.runtime.stack import Stack, list_names
 
-# The `.elman` file: safetensors, with a JSON description and a checksum. See docs/file-format.md.
-
-FORMAT = 1
 _MODEL = container.Kind(
     "model",
     "elman",
-    FORMAT,
+    container.FORMAT,
     "Models come from `elman train`, `elman.save(layer, path)`, or `elman import` for an ONNX file.",
     {
         "elman-checkpoint": "the checkpoint of a run that has not finished, not a model. "
