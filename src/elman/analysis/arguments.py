@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from elman.errors import ElmanError
-from elman.training.options import check_whole
+from elman.options import check_whole
 
 _MULTIPLES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9}
 

@@ -7,7 +7,7 @@ from inspect import signature
 from typing import Any
 
 from elman.analysis.report.page import check_page
-from elman.training.options import check_keywords
+from elman.options import check_keywords
 
 Rows = list[dict[str, Any]]
 

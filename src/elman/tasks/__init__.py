@@ -26,9 +26,10 @@ from inspect import signature
 from typing import Any, Protocol, cast
 
 from elman.errors import ElmanError
+from elman.options import as_flag
 from elman.runtime.model_file import Bundle
 from elman.training.job import Job
-from elman.training.options import Options, as_flag
+from elman.training.options import Options
 from elman.wording import joined
 
 TASKS = {

@@ -14,7 +14,7 @@ import numpy as np
 
 from elman.compiler.serialize import to_json
 from elman.compiler.trace import Cell
-from elman.training.options import as_flag
+from elman.options import as_flag
 from elman.training.ranks import ranks
 
 Identity = dict[str, Any]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from difflib import get_close_matches
-from numbers import Integral, Real
-from typing import Any, Self, overload
+from numbers import Real
+from typing import Any, Self
 
 from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured
+from elman.options import as_flag, check_keywords, check_whole
 
 MAX_HIDDEN = 16_384
 MAX_SEED = 2**63 - 1
@@ -92,33 +91,3 @@ class Options:
         if not (isinstance(value, Real) and 0 <= float(value) < 1):
             raise ElmanError(f"{as_flag(name)} must be 0, or a number above 0 and below 1, not {value!r}.")
         object.__setattr__(self, name, float(value))
-
-
-def check_keywords(owner: str, keywords: Iterable[str], known: Sequence[str]) -> None:
-    """`owner` opens the message, as in "The text task"."""
-    for name in keywords:
-        if name not in known:
-            close = get_close_matches(name, known, 1, cutoff=0.65)
-            advice = (
-                f"Did you mean {as_flag(close[0])}?" if close else f"It has {', '.join(map(as_flag, known))}."
-            )
-            raise ElmanError(f"{owner} has no option {as_flag(name)}. {advice}")
-
-
-@overload
-def check_whole(name: str, value: int | str, lowest: int, highest: int) -> int: ...
-@overload
-def check_whole(name: str, value: None, lowest: int, highest: int) -> None: ...
-def check_whole(name: str, value: Any, lowest: int, highest: int) -> int | None:
-    """The value of the option `name`, such as "hidden", if it is in range. None, for one not given, passes."""
-    if value is None:
-        return None
-    if not (isinstance(value, Integral) and lowest <= int(value) <= highest):
-        raise ElmanError(
-            f"{as_flag(name)} must be a whole number from {lowest} to {highest:,}, not {value!r}."
-        )
-    return int(value)  # NumPy's numbers cannot be saved as JSON
-
-
-def as_flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

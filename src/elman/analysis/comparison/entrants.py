@@ -10,8 +10,9 @@ from elman.analysis.arguments import listed, weight_count, whole_numbers
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.models.config import RIVALS, BaselineBackbone, Core, find_cell
+from elman.options import check_whole
 from elman.tasks import find_task
-from elman.training.options import Options, check_whole
+from elman.training.options import Options
 
 LENGTHS = (64, 256, 1024, 4096)
 _LONGEST = 16_384

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from elman.options import check_whole
 from elman.runtime.model_file import Bundle
 from elman.tasks import subject_of
-from elman.training.options import MAX_SEED, check_whole
+from elman.training.options import MAX_SEED
 
 MAX_WINDOW = 4096
 

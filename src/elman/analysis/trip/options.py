@@ -12,9 +12,10 @@ from elman.analysis.arguments import listed, whole_number, whole_numbers
 from elman.analysis.trip.samples import Task, find_task
 from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured, find_cell
+from elman.options import check_keywords
 from elman.runtime.architectures import MAX_WINDOW
 from elman.training.budget import DEFAULT_MINUTES, deadline_for
-from elman.training.options import MAX_HIDDEN, MAX_SEED, Options, check_keywords
+from elman.training.options import MAX_HIDDEN, MAX_SEED, Options
 
 LADDER = (5, 10, 20, 50, 100, 200, 500, 1000)
 SCHEMES = ("chrono", "none", "forget_bias", "orthogonal", "identity")

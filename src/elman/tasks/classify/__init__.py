@@ -14,6 +14,7 @@ from elman.data.features import Pieces, plain
 from elman.data.table import list_columns
 from elman.data.table_writer import as_csv
 from elman.errors import ElmanError
+from elman.options import check_whole
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
 from elman.tasks.classify.describe import confusion_rows
@@ -22,7 +23,6 @@ from elman.tasks.classify.options import ClassifyOptions
 from elman.tasks.classify.reading import Reader
 from elman.tasks.classify.saved import SavedClassifier
 from elman.training.job import Job
-from elman.training.options import check_whole
 from elman.training.splits import stratified_split
 
 log = logging.getLogger("elman")

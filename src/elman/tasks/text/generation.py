@@ -14,9 +14,10 @@ import numpy as np
 from elman.data.text import plain_line_ends
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
+from elman.options import check_whole
 from elman.runtime import Runtime
 from elman.runtime.search import Beam, Sampler
-from elman.training.options import MAX_SEED, check_whole
+from elman.training.options import MAX_SEED
 
 log = logging.getLogger("elman")
 

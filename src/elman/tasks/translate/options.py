@@ -9,7 +9,8 @@ from elman.data.pair_table import Columns
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.config import MAX_DECODER_LAYERS
-from elman.training.options import MAX_VOCAB, Options, as_flag
+from elman.options import as_flag
+from elman.training.options import MAX_VOCAB, Options
 
 ATTENTIONS = ("dot", "none")
 
