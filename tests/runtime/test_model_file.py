@@ -68,6 +68,16 @@ def test_everything_else_comes_back_too(path):
         assert_array_equal(back.arrays[name], array)
 
 
+def test_the_private_part_is_never_written(path):
+    settings, arrays = (
+        {"private": {"ids": ["patient-7"]}, "shown": 1},
+        {"private.counts": normal(3), "mean": normal(3)},
+    )
+    write(path, Bundle("layer", TEXT.stack, None, settings, arrays))
+    assert (read(path).settings, [*read(path).arrays]) == ({"shown": 1}, ["mean"])
+    assert b"patient-7" not in path.read_bytes()
+
+
 def test_a_tied_embedding_is_stored_and_counted_once(path):
     table = normal(3, 6)
     stack = Stack((recurrent(CELLS["gru"], 6, 6), LinearLayer(table.copy(), normal(3))), table)

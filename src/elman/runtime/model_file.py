@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from elman.errors import ElmanError
-from elman.runtime import container
+from elman.runtime import container, format1
 from elman.runtime.json_values import entry, typed
 from elman.runtime.serialize import Arrays, pack, unpack
 from elman.runtime.stack import Stack, list_names
@@ -31,7 +31,11 @@ _EXTRA = "arrays."
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """All that a model file holds."""
+    """All that a model file holds, and a private part that is never written.
+
+    Whatever is made of the training data, such as a baseline's counts, belongs in `settings["private"]` or in an
+    array whose name starts with "private.".
+    """
 
     task: str  # "layer" for a bare or imported stack
     stack: Stack
@@ -59,9 +63,16 @@ class Bundle:
                 f"The vocabulary has {tokens} tokens, but the head scores {self.stack.output_size}."
             )
 
+    def public(self) -> Bundle:
+        """The bundle without its private part: all that a file or an export may hold."""
+        settings = {name: value for name, value in self.settings.items() if name != "private"}
+        arrays = {name: array for name, array in self.arrays.items() if not name.startswith("private.")}
+        return replace(self, settings=settings, arrays=arrays)
+
 
 def write(path: str | os.PathLike[str], bundle: Bundle) -> None:
-    """Save the bundle. If this fails or is cut short, any earlier file at `path` is left as it was."""
+    """Save the bundle's public part. If this fails or is cut short, any earlier file at `path` is left as it was."""
+    bundle = bundle.public()
     stacks: dict[str, Any] = {}
     arrays: Arrays = {}
     for name, stack in (bundle.stacks | {"main": bundle.stack}).items():
@@ -94,6 +105,8 @@ def read(path: str | os.PathLike[str]) -> Bundle:
         vocabulary = tuple(entry(description, "vocabulary", list)) if has_tokens else None
         extra = {name.removeprefix(_EXTRA): arrays[name] for name in sorted(arrays)}
         task, settings = entry(description, "task", str), entry(description, "settings", dict)
+        if description["format"] == 1:
+            settings, extra = format1.upgrade(task, settings, extra)
         return Bundle(task, stacks.pop("main"), vocabulary, settings, extra, stacks)
     except ElmanError as error:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error
