@@ -30,7 +30,7 @@ from elman.data.workbook import as_csv
 from elman.runtime.architectures import TransformerDesign, check_windows
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, RecurrentLayer, Stack
-from elman.tasks import ask, find_task
+from elman.tasks import find_task
 
 PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
 STATED = {
@@ -53,7 +53,7 @@ def transformer(**sizes):
 
 
 def option(task, name, **others):
-    return lambda n: find_task(task).OPTIONS(**{name: n}, **others)
+    return lambda n: find_task(task).training_options(**{name: n}, **others)
 
 
 def networks(count):
@@ -116,7 +116,7 @@ def watch(name, lines):
     def run(count):
         seal(Path("a.elman"), *originals()[name][:2])
         model = elman.load("a.elman")
-        watcher = ask(model.task, "watcher", model.bundle, model.runtime)
+        watcher = model.watcher()
         earlier = {str(10**6 + at): {} for at in range(count - 1)}
         series = {"a": watcher.fresh | {"plan": earlier}} if name == "forecast_known" else earlier
         watcher.progress.state["series"] = series

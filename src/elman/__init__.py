@@ -17,28 +17,44 @@ if TYPE_CHECKING:
     from elman.errors import ElmanError as ElmanError
     from elman.nn import accelerate as accelerate
     from elman.nn import backend as backend
+    from elman.tasks import import_onnx as import_onnx
+    from elman.tasks import load as load
+    from elman.tasks import probe as probe
+    from elman.tasks import save as save
+    from elman.tasks.caption.model import CaptionModel as CaptionModel
+    from elman.tasks.classify.model import ClassifyModel as ClassifyModel
+    from elman.tasks.forecast.model import ForecastModel as ForecastModel
+    from elman.tasks.layer.model import LayerModel as LayerModel
     from elman.tasks.model import Model as Model
-    from elman.tasks.model import import_onnx as import_onnx
-    from elman.tasks.model import load as load
-    from elman.tasks.model import probe as probe
-    from elman.tasks.model import save as save
-    from elman.tasks.model import train as train
+    from elman.tasks.regress.model import RegressModel as RegressModel
+    from elman.tasks.tag.model import TagModel as TagModel
+    from elman.tasks.text.model import TextModel as TextModel
+    from elman.tasks.train import train as train
+    from elman.tasks.translate.model import TranslateModel as TranslateModel
 
 # Names resolve on first use, so that `elman --help` imports nothing heavy and streaming imports no torch.
 _HOMES = {
     "Cell": "elman.compiler.trace",
     "ElmanError": "elman.errors",
     "Model": "elman.tasks.model",
+    "TextModel": "elman.tasks.text.model",
+    "ClassifyModel": "elman.tasks.classify.model",
+    "TagModel": "elman.tasks.tag.model",
+    "RegressModel": "elman.tasks.regress.model",
+    "ForecastModel": "elman.tasks.forecast.model",
+    "TranslateModel": "elman.tasks.translate.model",
+    "CaptionModel": "elman.tasks.caption.model",
+    "LayerModel": "elman.tasks.layer.model",
     "accelerate": "elman.nn",
     "backend": "elman.nn",
     "cell": "elman.compiler.trace",
     "compare": "elman.analysis.comparison",
-    "import_onnx": "elman.tasks.model",
-    "load": "elman.tasks.model",
-    "probe": "elman.tasks.model",
-    "save": "elman.tasks.model",
+    "import_onnx": "elman.tasks",
+    "load": "elman.tasks",
+    "probe": "elman.tasks",
+    "save": "elman.tasks",
     "size": "elman.analysis.experiments",
-    "train": "elman.tasks.model",
+    "train": "elman.tasks.train",
     "trip": "elman.analysis.experiments",
 }
 _MODULES = ("cells", "errors", "nn", "ops", "testing")

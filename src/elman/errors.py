@@ -19,3 +19,7 @@ class BackendError(ElmanError, RuntimeError):
 
 class DivergedError(ElmanError):
     """A network's numbers have blown up, so that there is nothing to keep or to give."""
+
+
+class OptionError(ElmanError, TypeError):
+    """A method was given an option that the model's task does not have."""

@@ -17,12 +17,12 @@ from elman.models.backbone import build_backbone, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import LinearLayer, Stack
-from elman.tasks import subject_of
+from elman.tasks import as_model
 
 
 def gradient_of(bundle, data):
     with torch.no_grad():
-        return measure_gradient(Sample(subject_of(bundle, data, "utf-8"), 0, None, 4096))
+        return measure_gradient(Sample(as_model(bundle).subject(data), 0, None, 4096))
 
 
 def by_distance(curve, name):
@@ -179,9 +179,7 @@ def test_every_state_of_every_layer_gets_the_gradient_that_torch_gives(tmp_path)
     last = LinearLayer(head.weight.detach().numpy(), head.bias.detach().numpy())
     stack = Stack((*to_layers(lstm), last), table.numpy(), log_softmax=True)
     (tmp_path / "a.txt").write_text("abbabaabba")
-    subject = subject_of(
-        Bundle("text", stack, ("?", "a", "b"), {"tokens": "char"}), tmp_path / "a.txt", "utf-8"
-    )
+    subject = as_model(Bundle("text", stack, ("?", "a", "b"), {"tokens": "char"})).subject(tmp_path / "a.txt")
     subject.asked = subject.asked[-1:]
     with torch.no_grad():
         ours = measure_gradient(Sample(subject, 0, None, 4096))["gradient"]

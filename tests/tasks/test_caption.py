@@ -16,7 +16,6 @@ from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
 import elman
 from elman.errors import ElmanError
-from elman.tasks import caption
 from elman.tasks.caption.saved import deranged
 from elman.tasks.caption.wording import bare, natural
 from elman.training.ranks import Ranks, among
@@ -113,8 +112,12 @@ def test_no_picture_is_its_own_wrong_picture(count):
 
 
 def prepared(root, data, **options):
-    return caption.prepare(
-        data, caption.OPTIONS(encoder=root / "encoder", steps=1, dropout=0, hidden=8, **options), np.inf
+    return elman.CaptionModel.prepare(
+        data,
+        elman.CaptionModel.training_options(
+            encoder=root / "encoder", steps=1, dropout=0, hidden=8, **options
+        ),
+        np.inf,
     )
 
 

@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline
 import elman
 from elman.data.features import Channels
 from elman.runtime import Runtime
-from elman.tasks import classify
 from elman.tasks.classify.saved import SavedClassifier
 
 QUICK = {"hidden": 16, "threads": 1, "progress": False}
@@ -127,7 +126,9 @@ def test_predicting_and_scoring_import_no_torch(saved):
     ("make", "options"), [(texts, {}), (texts, {"tokens": "char"}), (waves, {"layers": 2})]
 )
 def test_the_model_file_computes_what_torch_did(make, options):
-    job = classify.prepare(list(make(60, 0)), classify.OPTIONS(hidden=16, **options), np.inf)
+    job = elman.ClassifyModel.prepare(
+        list(make(60, 0)), elman.ClassifyModel.training_options(hidden=16, **options), np.inf
+    )
     stored = SavedClassifier.of(job.bundle())
     factor = stored.head.layers[0].bias[0] / job.network.head.bias[0].item()
     with torch.no_grad(), elman.backend("reference"):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import elman
 from elman.cells import BUILT_IN
 from elman.errors import ElmanError
-from elman.tasks.forecast import OPTIONS, prepare
+from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.forecast.split import find_season
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
@@ -150,7 +150,9 @@ def test_an_empty_cell_and_an_absent_day(caplog):
 def test_a_missing_target_is_left_out_of_the_loss():
     values = np.tile([0.0, 5.0], 300)
     values[np.random.default_rng(0).random(600) < 0.1] = np.nan
-    job = prepare(values, OPTIONS(horizon=4, hidden=8, steps=1, dropout=0), np.inf)
+    job = elman.ForecastModel.prepare(
+        values, ForecastOptions(horizon=4, hidden=8, steps=1, dropout=0), np.inf
+    )
     origin = np.flatnonzero(np.isnan(values[50:]))[:1] + 50
     job.split.origins = origin
     before = job.loss(0, None)[0].item()
@@ -162,11 +164,13 @@ def test_a_missing_target_is_left_out_of_the_loss():
 
 def test_a_mirrored_window_is_the_negated_table_s_and_its_mark_stays_out_of_the_model():
     frame = daily(200).drop(columns="offer")
-    options = OPTIONS(horizon=4, target="sold", hidden=8, dropout=0)
-    job, negated = (prepare(rows, options, np.inf) for rows in (frame, frame.set_index("day") * -1))
+    options = ForecastOptions(horizon=4, target="sold", hidden=8, dropout=0)
+    job, negated = (
+        elman.ForecastModel.prepare(rows, options, np.inf) for rows in (frame, frame.set_index("day") * -1)
+    )
     assert job.mirrors
     assert f"({job.bundle().stack.parameter_count:,} parameters)" in job.describe()[-1]
-    assert not prepare(daily(200), options, np.inf).mirrors
+    assert not elman.ForecastModel.prepare(daily(200), options, np.inf).mirrors
     assert job.validate() == pytest.approx(
         job.bundle().settings["training"]["figures"]["scaled_mae"], rel=1e-4
     )

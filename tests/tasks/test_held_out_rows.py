@@ -18,7 +18,7 @@ def table(rows, seed=0):
 
 def folds(task, frame, **options):
     module = find_task(task)
-    job = module.prepare(frame, module.OPTIONS(hidden=8, steps=1, **options), np.inf)
+    job = module.prepare(frame, module.training_options(hidden=8, steps=1, **options), np.inf)
     return [job.fold(number, np.inf) for number in range(options["folds"])]
 
 

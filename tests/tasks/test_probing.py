@@ -10,7 +10,6 @@ import torch
 from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
 import elman
-from elman.tasks import subject_of
 
 WORDS = ["the", "red", "fox", "Ran", "to", "12", "hens", "."]
 
@@ -31,7 +30,7 @@ def trained(task, data, **options):
 
 def losses(model, data, **options):
     """The loss of every answer, each with all of its past; and the whole probe's result."""
-    subject = subject_of(model.bundle, data(), "utf-8", **options)
+    subject = model.subject(data(), **options)
     cut = subject.cut(subject.asked, 1000)
     with torch.no_grad():
         each = subject.loss(subject.run(subject.steps.values[cut.places], cut), cut).numpy()
@@ -65,7 +64,7 @@ def test_forecast_also_with_a_short_history():
     )
     each, _ = losses(model, lambda: data)
     assert each.mean() == pytest.approx(model.evaluate(data)["scaled_mae"], rel=1e-4)
-    subject = subject_of(model.bundle, data, "utf-8")
+    subject = model.subject(data)
     short, cut = subject.keeping(subject.cut(subject.asked[:1], 1000), 2)
     loss = short.loss(short.run(short.steps.values[cut.places], cut), cut).item()
     forecast = model.predict(data[-3 - 2 * subject.rows_a_step : -3])["y"].to_numpy()

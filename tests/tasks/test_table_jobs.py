@@ -27,7 +27,7 @@ def job_for(task, tmp_path):
         options |= {"horizon": 4, "steps": 5000} if task == "forecast" else {"window": 8}
     module = find_task(task)
     torch.manual_seed(0)
-    return module.prepare(data, module.OPTIONS(**options), np.inf)
+    return module.prepare(data, module.training_options(**options), np.inf)
 
 
 def losses(job, steps, rank=0, count=1):
@@ -60,7 +60,7 @@ def test_the_shares_add_up_to_the_batch_and_a_step_needs_none_before_it(task, tm
 def test_a_regress_job_starts_afresh_from_a_state_of_other_rows(tmp_path):
     path, options = tiny("regress", tmp_path)
     task = find_task("regress")
-    job = task.prepare(path, task.OPTIONS(**options, steps=2, dropout=0), math.inf)
+    job = task.prepare(path, task.training_options(**options, steps=2, dropout=0), math.inf)
     fresh, state = job.loss(1, None)
     assert job.loss(1, state)[0] != fresh
     assert job.loss(1, {name: one[:, :2] for name, one in state.items()})[0] == fresh

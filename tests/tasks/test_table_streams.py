@@ -14,7 +14,6 @@ import elman
 from elman.data.rows import BadRow
 from elman.errors import ElmanError
 from elman.runtime.progress_file import resume_from, save_progress
-from elman.tasks import ask
 
 QUICK = {"steps": 2, "hidden": 8, "threads": 1, "progress": False}
 KNOWN = {"target": "sold", "known": "price,holiday", "horizon": 3}
@@ -23,7 +22,7 @@ LINES = (FOLDER / "series.csv").read_text().splitlines(keepends=True)
 
 
 def watcher(model, **options):
-    return ask(model.task, "watcher", model.bundle, model.runtime, **options)
+    return model.watcher(**options)
 
 
 def answers(watcher, lines):

@@ -14,7 +14,6 @@ from commands import command
 
 import elman
 from elman.ops import sigmoid, vector
-from elman.tasks import tag
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.scores import marks_spans, score_tags, spans
 from elman.tasks.tag.sentences import tagged_sentences
@@ -96,7 +95,9 @@ def leaky(x, h):
 
 @pytest.mark.parametrize("cell", ["lstm", leaky])
 def test_the_model_file_computes_what_torch_did(cell):
-    job = tag.prepare(list(sentences(30, 0)), tag.OPTIONS(cell=cell, hidden=16, layers=2), np.inf)
+    job = elman.TagModel.prepare(
+        list(sentences(30, 0)), elman.TagModel.training_options(cell=cell, hidden=16, layers=2), np.inf
+    )
     with torch.no_grad(), elman.backend("reference"):
         wanted = job.network.eval()(job.valid_words).log_softmax(-1)
     got = SavedTagger.of(job.bundle()).log_probabilities([one.words for one in job.valid])

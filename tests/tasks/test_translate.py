@@ -14,7 +14,6 @@ from elman.errors import ElmanError
 from elman.ops import linear, tanh
 from elman.runtime.model_file import Bundle
 from elman.tasks import translate
-from elman.tasks.model import Model
 from elman.training.ranks import Ranks, among
 
 SMALL = {"hidden": 32, "layers": 1, "progress": False}
@@ -158,9 +157,11 @@ def skip(x, h):
 
 @pytest.mark.parametrize("cell", ["lstm", skip, "transformer", "feedforward"], ids=str)
 def test_the_file_alone_gives_what_the_network_in_training_did(cell, tmp_path):
-    options = translate.OPTIONS(cell=cell, hidden=32, layers=1, steps=1, target_tokens="bpe", valid=TEST[:8])
-    job = translate.prepare(TRAIN[:100], options, np.inf)
-    Model(bundle := job.bundle()).save(tmp_path / "m.elman")
+    options = elman.TranslateModel.training_options(
+        cell=cell, hidden=32, layers=1, steps=1, target_tokens="bpe", valid=TEST[:8]
+    )
+    job = elman.TranslateModel.prepare(TRAIN[:100], options, np.inf)
+    elman.TranslateModel(bundle := job.bundle()).save(tmp_path / "m.elman")
     loaded = elman.load(tmp_path / "m.elman")
     figures, wanted = loaded.evaluate(TEST[:8]), bundle.settings["training"]["figures"]
     assert figures["loss"] == pytest.approx(wanted["loss"], rel=1e-4)
@@ -169,8 +170,8 @@ def test_the_file_alone_gives_what_the_network_in_training_did(cell, tmp_path):
 
 
 def test_the_losses_of_several_processes_add_up():
-    options = translate.OPTIONS(hidden=32, layers=1, steps=1, batch=3, dropout=0)
-    job, shares = translate.prepare(TRAIN[:50], options, np.inf), []
+    options = elman.TranslateModel.training_options(hidden=32, layers=1, steps=1, batch=3, dropout=0)
+    job, shares = elman.TranslateModel.prepare(TRAIN[:50], options, np.inf), []
     for rank in range(6):
         with among(Ranks(rank, 6)):
             shares.append(job.loss(0, None)[0])
@@ -178,8 +179,10 @@ def test_the_losses_of_several_processes_add_up():
 
 
 def test_the_check_is_of_whole_outputs():
-    job = translate.prepare(TRAIN[:50], translate.OPTIONS(hidden=32, layers=1, steps=1, valid=TEST), np.inf)
-    outputs = Model(job.bundle()).predict(SOURCES, beam=1)
+    job = elman.TranslateModel.prepare(
+        TRAIN[:50], elman.TranslateModel.training_options(hidden=32, layers=1, steps=1, valid=TEST), np.inf
+    )
+    outputs = elman.TranslateModel(job.bundle()).predict(SOURCES, beam=1)
     assert job.validate() == pytest.approx(
         1 - sacrebleu.corpus_chrf(outputs, [TARGETS]).score / 100, abs=1e-4
     )
@@ -187,7 +190,9 @@ def test_the_check_is_of_whole_outputs():
 
 def test_a_source_is_held_out_with_all_its_targets():
     pairs = [(f"w{number}", target) for number in range(200) for target in "ab"]
-    job = translate.prepare(pairs, translate.OPTIONS(hidden=32, layers=1, steps=1), np.inf)
+    job = elman.TranslateModel.prepare(
+        pairs, elman.TranslateModel.training_options(hidden=32, layers=1, steps=1), np.inf
+    )
     assert len(job.valid) == 40
     assert not set(job.train_pairs.sources) & set(job.valid_pairs.sources)
 

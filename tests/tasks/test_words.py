@@ -13,7 +13,6 @@ import torch
 import elman
 from elman.errors import ElmanError
 from elman.models import head
-from elman.tasks import ask, text
 from elman.tasks.text import corpus
 from elman.training.ranks import Ranks, among
 
@@ -28,7 +27,9 @@ def train(data, **options):
 
 def job_for(data, **options):
     torch.manual_seed(0)
-    return text.prepare(io.StringIO(data), text.OPTIONS(**{"hidden": 16, "steps": 5} | options), math.inf)
+    return elman.TextModel.prepare(
+        io.StringIO(data), elman.TextModel.training_options(**{"hidden": 16, "steps": 5} | options), math.inf
+    )
 
 
 def loss_on(model, data):
@@ -90,8 +91,10 @@ def test_a_prompt_is_one_string(subwords):
 
 
 def test_fine_tuning_says_where_it_starts_from(origin):
-    job = text.prepare(
-        io.StringIO(FOX * 20), text.OPTIONS(init=origin, valid=io.StringIO(FOX), steps=1), math.inf
+    job = elman.TextModel.prepare(
+        io.StringIO(FOX * 20),
+        elman.TextModel.training_options(init=origin, valid=io.StringIO(FOX), steps=1),
+        math.inf,
     )
     assert (
         f"loss is {loss_on(elman.load(origin), FOX):.3f}. Its vocabulary gains 0 tokens" in job.describe()[1]
@@ -114,7 +117,7 @@ def test_a_wide_beam_finds_the_likeliest_text(origin):
 
 
 def test_a_stream_of_subwords_waits_for_each_word_to_end(subwords):
-    watcher = ask("text", "watcher", subwords.bundle, subwords.runtime)
+    watcher = subwords.watcher()
     items = list(watcher.items("the fox\n é"))  # a character at a time
     assert items == [(1, "the"), (1, " fox"), (1, "\n"), (2, " "), (2, "<0xC3>"), (2, "<0xA9>")]
     assert all(watcher.answer(token, line)["known"] for line, token in items)
@@ -179,7 +182,9 @@ def test_a_corpus_on_disk_in_small_blocks_has_the_tokens_of_the_whole(monkeypatc
     monkeypatch.setattr(corpus, "_IN_MEMORY", 100)
     monkeypatch.setattr(corpus, "_BLOCK", 7)
     data = "".join(f"word{n % 300}  {chr(0x4E00 + n % 300)}é\n" for n in range(700))
-    train, valid = corpus.read_corpus(io.StringIO(data), text.OPTIONS(tokens=tokens), None)
+    train, valid = corpus.read_corpus(
+        io.StringIO(data), elman.TextModel.training_options(tokens=tokens), None
+    )
     vocabulary = train.vocabulary
     assert len(vocabulary) > 256
     cut = (

@@ -7,7 +7,7 @@ import typer
 
 from elman.analysis.comparison import compare
 from elman.analysis.report.compare import cost_table, quality_table
-from elman.cli.flags import Encoding, Json
+from elman.cli.flags import Json
 from elman.cli.output import notice, print_json
 from elman.cli.tables import print_table
 from elman.cli.task_options import Command as Command
@@ -41,12 +41,11 @@ def command(
     ] = None,
     keep: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each model there.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
-    encoding: Encoding = "utf-8",
     json: Json = False,
     **options: Any,
 ) -> None:
     """Train several backbones at equal parameters and equal time, and compare quality, speed and memory."""
-    options = {name: value for name, value in options.items() if value is not None} | {"encoding": encoding}
+    options = {name: value for name, value in options.items() if value is not None}
     result = compare(
         task,
         data,

@@ -13,7 +13,7 @@ from elman.cli.generate import print_as_made
 from elman.cli.output import notice
 from elman.cli.probe import print_verdict
 from elman.cli.train import exit_as_ended, print_outcome
-from elman.tasks.model import train
+from elman.tasks.train import train
 
 EXAMPLE = "--minutes 1"
 _PROMPTS = ("A function ", "The class ", "If the ")

@@ -1,49 +1,55 @@
 """`elman eval`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from elman.cli.figures import print_figures
 from elman.cli.flags import (
     BeamWidth,
-    DateFormat,
-    Decimal,
-    Encoding,
+    ImageEncoder,
     Json,
     LengthPenalty,
     ModelFile,
-    PictureEncoder,
+    with_reading,
 )
 from elman.cli.output import notice, print_json
-from elman.tasks import baseline_wins
-from elman.tasks.model import load
+from elman.tasks import load
 
 EXAMPLE = "plays.elman held-out.txt"
 
 
+@with_reading()
 def command(
     model: ModelFile,
     data: Annotated[
         list[Path],
         typer.Argument(metavar="DATA", help="Files or folders; for translate, source then target."),
     ],
+    train: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE...", help="The training data, to fit the baselines on.", show_default=False
+        ),
+    ] = None,
     beam: BeamWidth = None,
     length_penalty: LengthPenalty = None,
-    encoder: PictureEncoder = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8",
+    encoder: ImageEncoder = None,
     json: Json = False,
+    **reading: Any,
 ) -> None:
     """Score a model on data, beside a baseline. For text, the loss is in nats a token."""
     loaded = load(model)
-    options = {"beam": beam, "length_penalty": length_penalty, "encoder": encoder}
-    figures = loaded.evaluate(data, encoding=encoding, decimal=decimal, date_format=date_format, **options)
+    options: dict[str, Any] = {"beam": beam, "length_penalty": length_penalty, "encoder": encoder}
+    figures = loaded.evaluate(data, train=train or None, **options, **reading)
     if json:
         print_json(figures)
     else:
-        print_figures(loaded.task, figures)
-    if baseline_wins(loaded.task, figures):
+        if seen := figures.get("trained_on"):
+            print(f"Not a test: the model was trained on {seen:,} of these {figures['unit']}.")
+        else:
+            print("On the test data:")
+        print_figures(loaded, figures)
+    if loaded.baseline_wins(figures):
         notice(f"The {figures['baseline']['name']} baseline beats the model on this data.")

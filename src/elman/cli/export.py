@@ -7,7 +7,7 @@ import typer
 
 from elman.cli.flags import ModelFile
 from elman.cli.output import notice
-from elman.tasks.model import load
+from elman.tasks import load
 from elman.training.destination import check_destination
 
 EXAMPLE = "plays.elman -o plays.onnx"

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from elman.analysis.report.summary import shown_score
+from elman.analysis.report.summary import score_rows, shown_score
 from elman.cli.output import print_rows
-from elman.tasks import offered, score_rows
+from elman.tasks.model import Model
 
 
-def print_figures(task: str, figures: dict[str, Any]) -> None:
+def print_figures(model: Model, figures: dict[str, Any]) -> None:
     _print_table(score_rows(figures))
-    describe = offered(task, "details")
-    if details := describe and describe(figures):
+    if details := model.detail_rows(figures):
         print()
         _print_table(details)
 

@@ -7,7 +7,7 @@ import typer
 
 from elman.cli.flags import ModelFile
 from elman.cli.output import print_result
-from elman.tasks.model import load
+from elman.tasks import load
 
 EXAMPLE = "plays.elman --prompt ROMEO"
 
@@ -17,8 +17,9 @@ def command(
     prompt: Annotated[str, typer.Option(metavar="TEXT", help="The text to go on from.")] = "",
     length: Annotated[int, typer.Option(metavar="N", help="Tokens to write.")] = 500,
     temperature: Annotated[
-        float, typer.Option(metavar="T", help="1 draws as the model believes; 0 takes its likeliest token.")
-    ] = 0.8,
+        float | None,
+        typer.Option(metavar="T", help="1 samples from the model's distribution; 0 is greedy. Default: 0.8."),
+    ] = None,
     top_k: Annotated[int | None, typer.Option(metavar="K", help="Draw from the K likeliest tokens.")] = None,
     top_p: Annotated[
         float | None, typer.Option(metavar="P", help="Draw from the fewest tokens that hold probability P.")

@@ -3,7 +3,7 @@
 from elman.analysis.report.summary import summary_rows
 from elman.cli.flags import Json, ModelFile
 from elman.cli.output import print_json, print_rows
-from elman.tasks.model import load
+from elman.tasks import load
 
 EXAMPLE = "plays.elman"
 

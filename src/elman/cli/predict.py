@@ -1,22 +1,27 @@
 """`elman predict`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from elman.analysis.report.outputs import with_writers
 from elman.atomic import replace_file
-from elman.cli.flags import BeamWidth, DateFormat, Decimal, Encoding, LengthPenalty, ModelFile, PictureEncoder
+from elman.cli.flags import (
+    BeamWidth,
+    ImageEncoder,
+    LengthPenalty,
+    ModelFile,
+    with_reading,
+)
 from elman.cli.output import notice, print_result
 from elman.errors import ElmanError
-from elman.tasks import ask, offered
-from elman.tasks.model import load
+from elman.tasks import load
 from elman.training.destination import check_destination
 
 EXAMPLE = "load.elman load.csv --plot load.png"
 
 
+@with_reading()
 def command(
     model: ModelFile,
     data: Annotated[
@@ -47,25 +52,22 @@ def command(
         typer.Option(metavar="N", help="Print the N best outputs or labels for each input, with scores."),
     ] = None,
     length_penalty: LengthPenalty = None,
-    encoder: PictureEncoder = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8",
+    encoder: ImageEncoder = None,
+    **reading: Any,
 ) -> None:
     """Print a model's predictions for a file."""
     loaded = load(model)
     task = loaded.task
-    if len(data) > 1 and not offered(task, "PREDICTS_SEVERAL"):
+    if len(data) > 1 and not loaded.predicts_several_files:
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
     for flag, path in {"-o": output, "--plot": plot, "--report": report}.items():
         if path:
             check_destination(path, model, data, flag=flag)
-    options = with_writers(task, {"plot": plot, "report": report})
-    options |= {"beam": beam, "n_best": n_best, "length_penalty": length_penalty, "encoder": encoder}
-    options |= {"decimal": decimal, "date_format": date_format}
+    options = {"plot": plot, "report": report, "beam": beam, "n_best": n_best}
+    reading |= options | {"length_penalty": length_penalty, "encoder": encoder}
     paths = [Path("/dev/stdin") if path == Path("-") and not path.exists() else path for path in data]
     given = paths if len(paths) > 1 else paths[0]
-    text = ask(task, "predict_text", loaded.bundle, loaded.runtime, given, encoding, **options)
+    text = loaded.format_predictions(given, **reading)
     if output:
         replace_file(output, text.encode(errors="backslashreplace"))
     else:

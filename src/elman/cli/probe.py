@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from elman.cli.flags import DateFormat, Decimal, Encoding, Json, ModelFile, PictureEncoder
+from elman.cli.flags import ImageEncoder, Json, ModelFile, with_reading
 from elman.cli.output import notice, print_json, spelled
-from elman.tasks.model import load
+from elman.tasks import load
 
 EXAMPLE = "plays.elman held-out.txt --report memory.html"
 
 
+@with_reading()
 def command(
     model: ModelFile,
     data: Annotated[
@@ -39,18 +40,21 @@ def command(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For the steps that are sampled.")] = 0,
-    encoder: PictureEncoder = None,
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8",
+    encoder: ImageEncoder = None,
     json: Json = False,
+    **reading: Any,
 ) -> None:
     """Measure what a model remembers of its input, and what it drops."""
-    chosen = {"item": item, "to": to, "at": at, "window": window, "seed": seed, "encoder": encoder}
+    chosen: dict[str, Any] = {
+        "item": item,
+        "to": to,
+        "at": at,
+        "window": window,
+        "seed": seed,
+        "encoder": encoder,
+    }
     with Console(stderr=True).status("Probing"):
-        result = load(model).probe(
-            data, report=report, encoding=encoding, decimal=decimal, date_format=date_format, **chosen
-        )
+        result = load(model).probe(data, report=report, **chosen, **reading)
     if json:
         print_json(result)
     else:

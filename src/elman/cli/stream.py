@@ -11,15 +11,14 @@ from typing import Annotated, Any, cast
 import typer
 
 from elman.cli import usage
-from elman.cli.flags import DateFormat, Encoding, ModelFile
+from elman.cli.flags import ModelFile, with_reading
 from elman.cli.output import notice
 from elman.data.arriving import read_pieces
 from elman.data.rows import BadRow
 from elman.errors import ElmanError
 from elman.runtime.progress_file import resume_from, save_progress
 from elman.runtime.watching import Answer, Watcher
-from elman.tasks import ask
-from elman.tasks.model import load
+from elman.tasks import load
 from elman.wording import counted
 
 EXAMPLE = "load.elman < load.csv"
@@ -40,6 +39,7 @@ class Command(usage.Command):
         return []
 
 
+@with_reading("encoding", "decimal", "date_format", "missing")
 def command(
     model: ModelFile,
     state: Annotated[
@@ -51,22 +51,12 @@ def command(
     inputs: Annotated[
         str | None, typer.Option(metavar="A,B", help="The columns to read, by name or by number from 1.")
     ] = None,
-    decimal: Annotated[
-        str | None,
-        typer.Option(metavar="MARK", help="The decimal mark, . or , where rows leave it in doubt."),
-    ] = None,
-    date_format: DateFormat = None,
-    encoding: Encoding = "utf-8",
+    **reading: Any,
 ) -> None:
     """Read characters, words or CSV rows from standard input, and write a JSON line for each as it arrives."""
     loaded = load(model)
-    options = {
-        "predicts_next": predicts_next,
-        "inputs": inputs,
-        "decimal": decimal,
-        "date_format": date_format,
-    }
-    watcher = ask(loaded.task, "watcher", loaded.bundle, loaded.runtime, **options)
+    options: dict[str, Any] = {"predicts_next": predicts_next or None, "inputs": inputs}
+    watcher, encoding = loaded.watcher(**options, **reading), reading["encoding"] or "utf-8"
     if sys.stdin is None or sys.stdout is None:
         raise ElmanError("elman stream needs a standard input and a standard output, but one is closed.")
     if state:

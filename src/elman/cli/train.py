@@ -8,12 +8,12 @@ import typer
 
 from elman.analysis.report.summary import training_rows
 from elman.cli.figures import print_figures
-from elman.cli.flags import Encoding, Json
+from elman.cli.flags import Json
 from elman.cli.output import notice, print_json, print_rows
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
-from elman.tasks import baseline_wins, find_task
-from elman.tasks.model import Model, train
+from elman.tasks.model import Model
+from elman.tasks.train import train
 from elman.training.ranks import launched
 
 EXAMPLE = "text input.txt -o plays.elman"
@@ -39,12 +39,11 @@ def command(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Draw the learning curve on a page.")
     ] = None,
-    encoding: Encoding = "utf-8",
     json: Json = False,
     **options: Any,
 ) -> None:
     """Train a model on your data and save it. Ctrl-C keeps the best model so far."""
-    options = {name: value for name, value in options.items() if value is not None} | {"encoding": encoding}
+    options = {name: value for name, value in options.items() if value is not None}
     began = monotonic()
     output = output or Path(f"{data[0].resolve().stem}.elman")
     model = train(task, data, output=output, resume=resume, log=log, report=report, **options)
@@ -63,13 +62,13 @@ def print_outcome(model: Model) -> None:
     print_rows(training_rows(model.training) + ([("saved", str(model.path))] if model.path else []))
     if figures := model.training.get("figures"):
         if folds := model.training.get("folds"):
-            figures, name = folds, find_task(model.task).RANKED_BY[0]
+            figures, name = folds, model.ranked_by[0]
             each = ", ".join(f"{fold[name]:.4f}" for fold in folds["each"])
             print(f"\nThe mean of {len(folds['each'])} folds ({name} {each}):")
         else:
             print("\nOn the validation data:")
-        print_figures(model.task, figures)
-        baseline, beaten = figures.get("baseline"), baseline_wins(model.task, figures)
+        print_figures(model, figures)
+        baseline, beaten = figures.get("baseline"), model.baseline_wins(figures)
     else:
         baseline = model.training["baseline"]
         beaten = baseline["valid_loss"] < model.training["valid_loss"]

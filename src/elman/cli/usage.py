@@ -20,6 +20,25 @@ class Command(TyperCommand):
         hide_types(self.get_params(ctx))
         super().format_help(ctx, formatter)
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Reads `--valid a b` as `--valid a --valid b`, for any flag of several files. `b` would join the data."""
+        several = {name for one in self.params if (one.metavar or "").endswith("...") for name in one.opts}
+        repeated: list[str] = []
+        flag = greedy = ""
+        for argument in args:
+            if argument.startswith("-"):
+                flag = argument.partition("=")[0]
+            elif flag in several and repeated[-1] != flag:
+                repeated.append(greedy := flag)
+            repeated.append(argument)
+        if greedy and not isinstance(
+            self.make_parser(ctx).parse_args(list(repeated))[0]["data"], tuple | list
+        ):
+            raise ElmanError(
+                f"{greedy} takes every file after it, which leaves none for DATA. Put the data first."
+            )
+        return super().parse_args(ctx, repeated)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)

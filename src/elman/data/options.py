@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from elman.options import option
 
@@ -38,3 +38,16 @@ class ReadOptions:
         """
         kept = (one.name for one in fields(ReadOptions) if one.name not in ("encoding", "header"))
         return {name: getattr(self, name) for name in kept if getattr(self, name) is not None}
+
+
+class ReadKeywords(TypedDict, total=False):
+    """`ReadOptions` as the keywords of a method, for type checkers and editors."""
+
+    encoding: str | None
+    header: bool | None
+    decimal: str | None
+    date_format: str | None
+    missing: Any
+    sheet: str | None
+    resample: str | None
+    aggregate: str | None

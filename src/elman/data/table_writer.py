@@ -5,8 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -33,8 +32,3 @@ def _cell(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value is None or value != value else str(value)
     return "'" + value if _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value) else value
-
-
-def as_csv(make_frame: Callable[..., Any]) -> Callable[..., str]:
-    """The function with its DataFrame written as CSV. It keeps its signature, which says what options it takes."""
-    return wraps(make_frame)(lambda *arguments, **options: frame_to_csv(make_frame(*arguments, **options)))

@@ -1,119 +1,102 @@
-"""A task is one package and one line in `TASKS`. Importing it imports no torch.
+"""The tasks, and the functions that make a `Model` of a file. Importing a task imports no torch.
 
-Its docstring, which says what DATA is, shows in `elman train TASK --help`. Beside what `Task` lists, a module
-holds whichever of these it can offer:
-
-    predict(bundle, runtime, data, encoding)         what `Model.predict` returns
-    predict_text(bundle, runtime, data, encoding)    what `elman predict` prints
-    stream(bundle, runtime)                          what `Model.stream` returns
-    streams(bundle, runtime, count)                  and `Model.streams`
-    watcher(bundle, runtime)                         answers the lines of `elman stream`
-    details(figures) -> rows                         printed under the scores, as a confusion matrix is
-    facts(bundle) -> dict                            adds to what `Model.info` says
-    NOT_EXPORTED                                     why the network is of no use on its own
-    PREDICTS_SEVERAL                                 true if `elman predict` takes several files
-
-Any of them, and `evaluate`, may take options of its own as keyword-only arguments. The package's module `probing`
-shows the model to `elman probe`.
+A task is a package with its options, its training job and a `Model` subclass, and one line in `TASKS`. The first
+two paragraphs of the package's docstring show in `elman train TASK --help`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import fields
+import logging
 from importlib import import_module
-from inspect import signature
-from typing import Any, Protocol, cast
+from pathlib import Path
+from typing import Any
 
 from elman.errors import ElmanError
-from elman.options import as_flag
-from elman.runtime.model_file import Bundle
-from elman.training.job import Job
-from elman.training.options import Options
-from elman.wording import joined
+from elman.runtime.model_file import Bundle, read
+from elman.tasks.model import Model, PathLike
 
 TASKS = {
-    "text": "elman.tasks.text",
-    "regress": "elman.tasks.regress",
-    "forecast": "elman.tasks.forecast",
-    "classify": "elman.tasks.classify",
-    "tag": "elman.tasks.tag",
-    "translate": "elman.tasks.translate",
-    "caption": "elman.tasks.caption",
+    "text": "TextModel",
+    "regress": "RegressModel",
+    "forecast": "ForecastModel",
+    "classify": "ClassifyModel",
+    "tag": "TagModel",
+    "translate": "TranslateModel",
+    "caption": "CaptionModel",
 }
-_UNTRAINED = "elman.tasks.layer"  # serves a bare or imported stack
+_log = logging.getLogger("elman")
 
 
-class Task(Protocol):
-    """What a task's module holds."""
-
-    OPTIONS: type[Options]
-    RANKED_BY: tuple[str, Callable[..., Any]]  # the figure that says who wins, and `min` or `max`
-
-    def prepare(self, data: Any, options: Any, deadline: float) -> Job:
-        """Reads the data, and builds a network that suits it and the time left.
-
-        The job's bundle may hold, in settings["training"]["figures"], what `evaluate` would give on the
-        validation data. `elman train` then prints that in place of the baseline's loss.
-        """
-
-    def evaluate(self, bundle: Bundle, data: Any, encoding: str) -> dict[str, Any]:
-        """The model's figures on the data: its scores as floats, and the "count" of "unit"s scored.
-
-        The best baseline's scores are under "baseline", with its "name", and any others in "other_baselines".
-        """
-
-
-def find_task(name: str) -> Task:
+def find_task(name: str) -> type[Model]:
+    """The `Model` subclass of the task that `elman train` knows by this name."""
     if not isinstance(name, str) or name not in TASKS:
         raise ElmanError(f"The task comes first, and must be one of: {', '.join(TASKS)}. It is {name!r:.60}.")
-    return cast(Task, import_module(TASKS[name]))
+    return getattr(import_module(f"elman.tasks.{name}.model"), TASKS[name])
 
 
-def offered(task: str, name: str) -> Any:
-    """One of the things that a task's module may hold, or None."""
-    return getattr(import_module(TASKS.get(task, _UNTRAINED)), name, None)
+def as_model(bundle: Bundle, path: Path | None = None) -> Model:
+    """The bundle as a model of its task. One that no task trained is a bare network."""
+    if bundle.task in TASKS:
+        return find_task(bundle.task)(bundle, path)
+    from elman.tasks.layer.model import LayerModel
+
+    return LayerModel(bundle, path)
 
 
-def ask(task: str, function: str, *arguments: Any, **options: Any) -> Any:
-    """Calls one of a task's functions with those options that are set, or says what the task lacks."""
-    found = offered(task, function)
-    if not found:
-        able = [name for name in ("predict", "evaluate", "stream") if offered(task, name)]
-        wanted = {"watcher": "stream", "streams": "stream", "predict_text": "predict"}.get(function, function)
-        raise ElmanError(f"A {task} model cannot {wanted}. It can {joined(able)}.")
-    return _call(task, found, arguments, options)
+def load(path: PathLike) -> Model:
+    """Read a `.elman` file. This imports no torch, and runs nothing from the file.
+
+        model = elman.load("load.elman")
+        assert isinstance(model, elman.ForecastModel)  # now an editor knows its options
+
+    Args:
+        path: The model file.
+    """
+    return as_model(read(path), Path(path))
 
 
-def subject_of(bundle: Bundle, data: Any, encoding: str, **options: Any) -> Any:
-    """What the probes study, from the task's module `probing`, which imports torch."""
-    module = import_module(TASKS.get(bundle.task, _UNTRAINED) + ".probing")
-    return _call(bundle.task, module.subject, (bundle, data, encoding), options)
+def import_onnx(path: PathLike, node: str | None = None) -> Model:
+    """Make a model from an ONNX file.
+
+        stream = elman.import_onnx("net.onnx").stream()
+
+    Args:
+        path: An ONNX file that holds a chain of layers.
+        node: The name of one RNN, GRU or LSTM node, to import it alone.
+    """
+    from elman.interop.onnx.importer import from_onnx
+
+    imported = from_onnx(path, node)
+    for line in imported.notices:
+        _log.warning(line)
+    return as_model(imported.bundle)
 
 
-def _call(
-    task: str, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
-    for name in given.keys() - signature(function).parameters.keys():
-        flag = as_flag(name)
-        if task in TASKS and name in {field.name for field in fields(find_task(task).OPTIONS)}:
-            raise ElmanError(f"{flag} does not apply to a trained {task} model. Give it in training.")
-        raise ElmanError(f"{flag} does not apply to a {task} model.")
-    return function(*arguments, **given)
+def save(layer: Any, path: PathLike) -> None:
+    """Save a recurrent layer, to be loaded and streamed without torch.
+
+        elman.save(net.rnn, "layer.elman")
+        elman.save([net.rnn, net.head], "net.elman")
+
+    Args:
+        layer: A layer of `elman.nn` or `torch.nn`, a list of modules to apply in order, or a `Model`.
+        path: The model file to write.
+    """
+    if not isinstance(layer, Model):
+        from elman.nn.saving import to_stack
+
+        layer = as_model(Bundle("layer", to_stack(layer)))
+    layer.save(path)
 
 
-def baseline_wins(task: str, figures: dict[str, Any]) -> bool:
-    if not figures.get("baseline"):
-        return False
-    name, best = find_task(task).RANKED_BY
-    return bool(best(figures[name], figures["baseline"][name]) != figures[name])
+def probe(model: Model | PathLike, data: Any, **options: Any) -> dict[str, Any]:
+    """Measure what a model's state remembers of some data.
 
+        elman.probe("plays.elman", "held-out.txt")["effective_context"]
 
-def score_rows(figures: dict[str, Any]) -> list[list[Any]]:
-    """What `evaluate` gives, as a header and then a row for the model and for each baseline."""
-    names = [name for name, value in figures.items() if isinstance(value, float)]
-    baselines = [*filter(None, [figures.get("baseline")]), *figures.get("other_baselines", ())]
-    labelled = [("model", figures), *((baseline["name"], baseline) for baseline in baselines)]
-    rows = [[label, *map(scores.get, names)] for label, scores in labelled]
-    return [[f"{figures['count']:,} {figures['unit']}", *names], *rows]
+    Args:
+        model: A model, or its file.
+        data: As for `Model.probe`.
+        options: Those of `Model.probe`.
+    """
+    return (model if isinstance(model, Model) else load(model)).probe(data, **options)

@@ -1,130 +1,86 @@
-"""`train`, `load` and the `Model` that users hold. Only training imports torch."""
+"""`Model`: what the models of all tasks share."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property, partial
-from importlib import import_module
+from dataclasses import fields
+from functools import cached_property
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, Unpack
 
-from elman.analysis.report.outputs import with_writers
-from elman.analysis.report.summary import as_html, backbone_line, summary_rows
-from elman.data.vocabulary import Vocabulary
-from elman.errors import ElmanError
-from elman.runtime.model_file import Bundle, read, write
-from elman.tasks import ask, find_task, offered
-from elman.training.budget import deadline_for
-from elman.training.destination import Files, note_if_export
-from elman.training.ranks import launched
-from elman.training.saving import save_trained
+from elman.data.options import ReadKeywords, ReadOptions
+from elman.data.table_writer import frame_to_csv
+from elman.errors import ElmanError, OptionError
+from elman.options import as_flag
+from elman.runtime.model_file import Bundle, setting, write
+from elman.training.destination import note_if_export
 
 if TYPE_CHECKING:
     from elman.runtime import Runtime
+    from elman.runtime.watching import Watcher
+    from elman.tasks.subject import Subject
+    from elman.training.job import Job
+    from elman.training.options import Options
 
 PathLike = str | os.PathLike[str]
+Figures = dict[str, Any]
+Method = TypeVar("Method", bound=Callable[..., Any])
 _log = logging.getLogger("elman")
 
 
-def train(
-    task: str,
-    data: Any,
-    *,
-    output: PathLike | None = None,
-    resume: bool = False,
-    log: PathLike | None = None,
-    report: PathLike | None = None,
-    progress: bool = True,
-    **options: Any,
-) -> Model:
-    """Train a model, and save it at `output` if that is given.
-
-        model = elman.train("text", "plays.txt", minutes=3, cell="gru")
-
-    The options are those of `elman train`, as keywords. Ctrl-C ends the run early and returns the best
-    model so far; `model.training["ended"]` says how it ended. With an `output`, the run keeps a checkpoint
-    beside it, from which the same call with `resume=True` carries on.
-    """
-    module = find_task(task)
-    settings = module.OPTIONS.from_keywords(task, options)
-    deadline = deadline_for(settings)
-    first = launched().rank == 0
-    files = Files.of(output, log, report, resume)
-    if first:
-        files.check(data, settings.valid)
-    write_report = (
-        import_module("elman.analysis.report.training").writing(report, data) if report and first else None
-    )
-
-    from elman.training.session import open_session, run_stages
-
-    with open_session(task, data, options, settings, files) as journal:
-        prepare = partial(module.prepare, data, settings)
-        bundle, outcome = run_stages(prepare, settings, deadline, progress, journal)
-    record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
-    model = Model(replace(bundle, settings=bundle.settings | {"training": record}))
-    model.curve = journal.record.curve
-    if files.output and first:
-        model.path = save_trained(model.bundle, files.output, resume, options.get("init"))
-        if record["ended"] != "interrupted":
-            journal.discard(finished=record["ended"] == "finished")
-    if write_report:
-        write_report(model.info(), model.curve, model.path)
-    return model
+def reads_data(method: Method) -> Method:
+    """Spells out a method's `**reading` in its signature, for `help` and notebooks."""
+    declared = signature(method)
+    *own, _ = declared.parameters.values()
+    reading = [
+        Parameter(one.name, Parameter.KEYWORD_ONLY, default=None, annotation=one.type)
+        for one in fields(ReadOptions)
+    ]
+    vars(method)["__signature__"] = declared.replace(parameters=[*own, *reading])
+    return method
 
 
-def load(path: PathLike) -> Model:
-    """Read a `.elman` file. This imports no torch, and runs nothing from the file."""
-    return Model(read(path), Path(path))
-
-
-def import_onnx(path: PathLike, node: str | None = None) -> Model:
-    """Make a model from an ONNX chain of layers, or from the RNN, GRU or LSTM node of this name."""
-    from elman.interop.onnx.importer import from_onnx
-
-    imported = from_onnx(path, node)
-    for line in imported.notices:
-        _log.warning(line)
-    return Model(imported.bundle)
-
-
-def save(layer: Any, path: PathLike) -> None:
-    """Save a recurrent layer of elman.nn or torch.nn, to be loaded and streamed without torch.
-
-    elman.save(net.rnn, "layer.elman")
-    elman.save([net.rnn, net.head], "net.elman")  # modules to apply in order
-    """
-    if isinstance(layer, Model):
-        return layer.save(path)
-    from elman.nn.saving import to_stack
-
-    write(path, Bundle("layer", to_stack(layer)))
-
-
-def probe(model: Model | PathLike, data: Any, **options: Any) -> dict[str, Any]:
-    """`Model.probe`, for a model or its file."""
-    return (model if isinstance(model, Model) else load(model)).probe(data, **options)
+def check_path(name: str, path: PathLike) -> PathLike:
+    """Refuses `plot=True` and the like."""
+    if not isinstance(path, str | os.PathLike):
+        raise ElmanError(f"{name} takes the path of the file to write, not {path!r:.40}.")
+    return path
 
 
 class Model:
-    """A trained network with all that it needs to run.
+    """A trained network with all that it needs to run. Each task has a subclass.
 
     model = elman.load("plays.elman")
     model.generate("ROMEO:", length=200)
     model.evaluate("other.txt")["loss"]
     """
 
+    training_options: ClassVar[type[Options]]
+    ranked_by: ClassVar[tuple[str, Callable[..., Any]]]  # the score that ranks models, and `min` or `max`
+    why_not_exported: ClassVar[str] = ""
+    predicts_several_files: ClassVar[bool] = False
+
     def __init__(self, bundle: Bundle, path: Path | None = None) -> None:
         self.bundle = bundle
         self.path = path  # where it was last saved or loaded
         self.curve: list[dict[str, Any]] = []  # the rows of `--log`, if it was trained in this process
 
+    @classmethod
+    def prepare(cls, data: Any, options: Any, deadline: float) -> Job:
+        """Read the data, and build a network that suits it and the time left. `options` are `training_options`.
+
+        The job's bundle may hold, in settings["training"]["figures"], what `evaluate` would give on the
+        validation data. `elman train` then prints that in place of the baseline's loss.
+        """
+        raise NotImplementedError
+
     @property
     def task(self) -> str:
+        """The task's name, or "layer" for a network that was saved or imported."""
         return self.bundle.task
 
     @property
@@ -138,71 +94,111 @@ class Model:
         record = self.bundle.settings.get("training")
         return record if isinstance(record, dict) else {}
 
+    @cached_property
+    def runtime(self) -> Runtime:
+        """The network alone, compiled: it takes and gives numbers, whatever the task."""
+        from elman.models.running import runtime_for
+
+        return runtime_for(self.bundle.stack)
+
     def save(self, path: PathLike) -> None:
+        """Write the model file. It holds none of the training data, and so no baseline that was fitted to it.
+
+            model.save("load.elman")
+
+        Args:
+            path: The file to write.
+        """
         note_if_export(Path(path))
         write(path, self.bundle)
         self.path = Path(path)
 
     def export(self, path: PathLike, *, prefix: str | None = None) -> str:
-        """Write FILE.onnx, FILE.c or FILE.h, and say what it holds. `prefix` starts every name in C."""
+        """Write the network as ONNX or C, and return a line that says what the file holds.
+
+            model.export("load.onnx")
+
+        Args:
+            path: FILE.onnx, FILE.c or FILE.h.
+            prefix: What every name in the C file starts with. Default: the file's name.
+        """
         from elman.interop import export
 
-        if reason := offered(self.task, "NOT_EXPORTED"):
+        if reason := self.why_not_exported:
             raise ElmanError(f"A {self.task} model cannot be exported: {reason}. Run it with elman.load().")
         facts = None
         with suppress(ElmanError):  # a file may lack its task's arrays, and still hold a whole network
             facts = self.info()
         return export(self.bundle, path, prefix=prefix, facts=facts)
 
+    @reads_data
+    def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
+        """Return the task's predictions. Each subclass documents its result and its further options.
+
+            model.predict("new.csv")
+
+        Args:
+            data: A path, a DataFrame or a list.
+            reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
+        """
+        raise NotImplementedError
+
+    @reads_data
+    def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> Figures:
+        """Score the model on labelled data, beside its baselines.
+
+            figures = model.evaluate("test.csv", train="train.csv")
+
+        The result has each score as a float, and the "count" of "unit"s scored. The best baseline's scores are under
+        "baseline", with its "name", and any others in "other_baselines".
+
+        Args:
+            data: The data to score, in any form that training takes.
+            train: The training data, to fit the baselines on. A model fresh from `train` has them already.
+            reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
+        """
+        raise NotImplementedError
+
     def stream(self) -> Any:
-        """A new stream, with an empty state. A text model's takes strings, and a table's takes rows."""
-        return ask(self.task, "stream", self.bundle, self.runtime)
+        """Return a new stream, with an empty state. A text model's takes strings, and a table's takes rows.
+
+        y = model.stream().step(x)
+        """
+        self._refuse_streaming()
 
     def streams(self, count: int) -> Any:
-        """New streams that advance together as a batch, and can be reset one by one."""
-        return ask(self.task, "streams", self.bundle, self.runtime, count)
+        """Return new streams that advance together as a batch, and can be reset one by one.
 
-    def predict(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> Any:
-        """The task's predictions for a path, a DataFrame or a list. The options are those of `elman predict`.
+            ys = model.streams(100).step(xs)
 
-        A bare layer gives its output at every step of a CSV file, of [T, D], or of [B, T, D] with `lengths`.
+        Args:
+            count: The number of streams.
         """
-        options = with_writers(self.task, options)
-        return ask(self.task, "predict", self.bundle, self.runtime, data, encoding, **options)
-
-    def evaluate(self, data: Any, *, encoding: str = "utf-8", **options: Any) -> dict[str, Any]:
-        """The model's figures on the data, with a baseline's under "baseline"."""
-        return ask(self.task, "evaluate", self.bundle, data, encoding, **options)
-
-    def probe(self, data: Any, *, report: PathLike | None = None, **options: Any) -> dict[str, Any]:
-        """What the state remembers of this data, and for how long. The options are those of `elman probe`.
-
-        model.probe("plays.txt", report="memory.html")["effective_context"]
-        """
-        from elman.analysis.report.page import check_page
-
-        if report:
-            check_page(report, data)
-        result = import_module("elman.analysis.probe").probe(self.bundle, data, **options)
-        if report:
-            name = f"{self.path.name}, " if self.path else ""
-            import_module("elman.analysis.report.probe").write(report, result, name + self._summary())
-        return result
+        self._refuse_streaming()
 
     def generate(
         self,
         prompt: str = "",
         length: int = 500,
         *,
-        temperature: float = 0.8,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
         beam: int | None = None,
     ) -> str:
-        """The text of `length` tokens that follow the prompt. The prompt is not part of the result.
+        """Continue a prompt with a text model. The prompt is not part of the result.
 
-        With `beam`, it is the likeliest that a search of that width finds, and nothing is drawn.
+            model.generate("ROMEO:", length=200, seed=1)
+
+        Args:
+            prompt: The text to continue.
+            length: The number of tokens to generate.
+            temperature: 1 samples from the model's distribution, and 0 is greedy. Default: 0.8.
+            top_k: Sample from the `top_k` likeliest tokens.
+            top_p: Sample from the fewest tokens that hold this much probability (nucleus sampling).
+            seed: The same seed gives the same text.
+            beam: Run a beam search of this width in place of sampling.
         """
         return "".join(
             self.generate_pieces(
@@ -215,22 +211,71 @@ class Model:
         prompt: str = "",
         length: int = 500,
         *,
-        temperature: float = 0.8,
+        temperature: float | None = None,
         top_k: int | None = None,
         top_p: float | None = None,
         seed: int | None = None,
         beam: int | None = None,
     ) -> Iterator[str]:
-        """As `generate`, but gives each token's text as soon as it is drawn."""
-        from elman.tasks.text import generation
+        """Yield each token's text as soon as it is sampled. The arguments are those of `generate`.
 
-        given = self._text_vocabulary, self.runtime, prompt, length
-        return generation.write(
-            *given, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, beam=beam
+        for piece in model.generate_pieces("ROMEO:"):
+            print(piece, end="")
+        """
+        raise ElmanError(f"Only a text model writes text, and this one's task is {self.task}.")
+
+    @reads_data
+    def probe(
+        self,
+        data: Any,
+        *,
+        report: PathLike | None = None,
+        window: int | None = None,
+        item: str | None = None,
+        to: str | None = None,
+        at: int | None = None,
+        seed: int = 0,
+        **reading: Unpack[ReadKeywords],
+    ) -> dict[str, Any]:
+        """Measure what the state remembers of some data, and for how long.
+
+            model.probe("plays.txt", report="memory.html")["effective_context"]
+
+        Args:
+            data: As for `evaluate`; for a bare network, a table or an array of numbers.
+            report: Where to write an HTML page of charts.
+            window: The steps that a gradient reaches back. Default: as far as the memory reaches.
+            item: The input to change: a piece of the text, or a column.
+            to: The text that replaces the item.
+            at: The step to change, from 1; or where to start looking for the text.
+            seed: For the steps that are sampled.
+            reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
+        """
+        from elman.analysis.probe import probe
+        from elman.analysis.report.page import check_page
+
+        if report:
+            check_page(check_path("report", report), data)
+        result = probe(
+            self.task,
+            lambda: self.subject(data, **reading),
+            window=window,
+            item=item,
+            to=to,
+            at=at,
+            seed=seed,
         )
+        if report:
+            from elman.analysis.report.probe import write
+
+            write(report, result, (f"{self.path.name}, " if self.path else "") + self._summary())
+        return result
 
     def info(self) -> dict[str, Any]:
-        """What the model is, as plain data."""
+        """Return what the model is, as `elman info --json` prints it.
+
+        model.info()["parameters"]
+        """
         stack = self.bundle.stack
         facts = {
             "task": self.task,
@@ -241,28 +286,78 @@ class Model:
         }
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
-        if task_facts := offered(self.task, "facts"):
-            facts |= task_facts(self.bundle)
-        return facts | ({"training": self.training} if self.training else {})
+        return facts | self._facts() | ({"training": self.training} if self.training else {})
 
     def __repr__(self) -> str:
-        return f"<elman.Model {self._summary()}>"
-
-    def _summary(self) -> str:
-        return f"{self.task}: {backbone_line(self.info())}"
+        return f"<elman.{type(self).__name__} {self._summary()}>"
 
     def _repr_html_(self) -> str:
+        from elman.analysis.report.summary import as_html, summary_rows
+
         return as_html(summary_rows(self.info()))
 
-    @cached_property
-    def runtime(self) -> Runtime:
-        """The network alone, compiled: it takes and gives numbers, whatever the task."""
-        from elman.models.running import runtime_for
+    # What the commands and the probes ask of a task.
 
-        return runtime_for(self.bundle.stack)
+    def format_predictions(self, data: Any, **options: Any) -> str:
+        """What `elman predict` prints. The options are those of `predict`."""
+        return frame_to_csv(self.predict(data, **options))
 
-    @cached_property
-    def _text_vocabulary(self) -> Vocabulary:
-        if self.task != "text":
-            raise ElmanError(f"Only a text model writes text, and this one's task is {self.task}.")
-        return Vocabulary.saved(self.vocabulary or (), self.bundle.settings)
+    def watcher(self, **reading: Unpack[ReadKeywords]) -> Watcher:
+        """What answers the lines of `elman stream`."""
+        self._refuse_streaming()
+
+    def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
+        """The network and the data as the probes see them. This imports torch."""
+        raise NotImplementedError
+
+    @classmethod
+    def detail_rows(cls, figures: Figures) -> list[Any]:
+        """A table to print under the scores, such as a confusion matrix."""
+        return []
+
+    @classmethod
+    def baseline_wins(cls, figures: Figures) -> bool:
+        """Whether the best baseline in a result of `evaluate` beats the model."""
+        if not figures.get("baseline"):
+            return False
+        name, best = cls.ranked_by
+        return bool(best(figures[name], figures["baseline"][name]) != figures[name])
+
+    # For subclasses.
+
+    def _facts(self) -> dict[str, Any]:
+        """What the task adds to `info`."""
+        return {}
+
+    def _read_options(self, given: Mapping[str, Any]) -> ReadOptions:
+        """The options of training, with those given in their place.
+
+        A keyword that a method lacks arrives here too, and is refused.
+        """
+        given = {name: value for name, value in given.items() if value is not None}
+        options, known = self._option_names(), {one.name for one in fields(ReadOptions)}
+        for name in given.keys() - (options & known):
+            if name in options:
+                raise OptionError(
+                    f"{as_flag(name)} does not apply to a trained {self.task} model. Give it in training."
+                )
+            raise OptionError(f"{as_flag(name)} does not apply to a {self.task} model.")
+        saved = setting(self.bundle, "reading", ReadOptions) if "reading" in self.bundle.settings else None
+        return (saved or ReadOptions()).updated(**given)
+
+    def _option_names(self) -> set[str]:
+        return {one.name for one in fields(self.training_options)}
+
+    def _note_missing_baselines(self) -> None:
+        _log.warning(
+            "A model file holds no training data, so baselines that need it are left out. "
+            "To fit them again, add --train DATA (train= in Python)."
+        )
+
+    def _refuse_streaming(self) -> NoReturn:
+        raise ElmanError(f"A {self.task} model cannot stream. It can predict and evaluate.")
+
+    def _summary(self) -> str:
+        from elman.analysis.report.summary import backbone_line
+
+        return f"{self.task}: {backbone_line(self.info())}"

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from elman.errors import ElmanError
+from elman.options import option
 from elman.training.job import Job
 from elman.training.journal import Journal
 from elman.training.measured import recording
@@ -20,7 +21,9 @@ from elman.training.options import Options
 class FoldOptions(Options):
     """A task whose options include these prepares a `Foldable` job."""
 
-    folds: int | None = None
+    folds: int | None = option(
+        "Validation", "K", "Cross-validate on K folds first (classify, tag, regress, forecast)."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

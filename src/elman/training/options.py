@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, Self
 
+from elman.data.options import ReadOptions
 from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured
-from elman.options import as_flag, check_keywords, check_whole
+from elman.options import as_flag, check_keywords, check_whole, option
 
 MAX_HIDDEN = 16_384
 MAX_SEED = 2**63 - 1
@@ -20,28 +21,43 @@ MAX_VOCAB = 1_000_000
 class Options:
     """None leaves a choice to the task, which makes it from the data and the budget."""
 
-    cell: str | Core = "lstm"
-    hidden: int | None = None
-    layers: int | None = None
-    minutes: float | None = None
-    epochs: float | None = None
-    steps: int | None = None
-    valid: Any = None
-    valid_fraction: float | None = None
-    batch: int | None = None
-    dropout: float | None = None
-    learning_rate: float | None = None
-    seed: int = 0
-    threads: int | None = None
-    device: str = "auto"
+    cell: str | Core = option(
+        "Model",
+        "NAME",
+        "lstm, gru, rnn, another built-in cell, yours as FILE.py:NAME, transformer or feedforward. Default: by task.",
+        "lstm",
+    )
+    hidden: int | None = option("Model", "N", "Units a layer. Default: fits data and budget.")
+    layers: int | None = option("Model", "N", "Layers. Default: likewise.")
+    minutes: float | None = option("Budget", "M", "Time for the whole run. Default: 3.")
+    epochs: float | None = option("Budget", "N", "Or: passes over the data.")
+    steps: int | None = option("Budget", "N", "Or: updates of the weights.")
+    valid: Any = option("Validation", "FILE...", "Files or folders to validate on.")
+    valid_fraction: float | None = option(
+        "Validation", "F", "Or: the share of the data to hold out. Default: by task, mostly 0.1."
+    )
+    batch: int | None = option("Tuning", "N", "Rows in a batch, over all processes.")
+    dropout: float | None = option("Tuning", "P", "Share of each layer's outputs to drop.")
+    learning_rate: float | None = option("Tuning", "R", "AdamW's rate at its peak.")
+    seed: int = option("Machine", "N", "For the weights and dropout. Default: 0.", 0)
+    threads: int | None = option("Machine", "N", "CPU threads. Default: torch's choice.")
+    device: str = option("Machine", "NAME", "auto (default), cpu, cuda or mps.", "auto")
     encoding: str = "utf-8"
-    positions: str | None = None
-    window: int | None = None  # how far a rival sees. A task that has a use for it too declares it again
+    positions: str | None = option("Model", "KIND", "A transformer's: rotary, sinusoidal or learned.")
+    window: int | None = option(
+        "Tuning", "N", "Steps that a gradient reaches back, or that a transformer or feedforward sees."
+    )
 
     @classmethod
     def from_keywords(cls, task: str, keywords: dict[str, Any]) -> Self:
         check_keywords(f"The {task} task", keywords, [field.name for field in fields(cls)])
         return cls(**{name: value for name, value in keywords.items() if value is not None})
+
+    @property
+    def reading(self) -> ReadOptions:
+        """Those of the options that say how to read the data."""
+        names = (one.name for one in fields(ReadOptions))
+        return ReadOptions(**{name: getattr(self, name) for name in names if hasattr(self, name)})
 
     @classmethod
     def has_window(cls) -> bool:

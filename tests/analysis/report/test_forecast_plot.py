@@ -5,7 +5,6 @@ from PIL import Image
 
 import elman
 from elman.analysis.report.forecast import _draw, drawing
-from elman.tasks import ask
 from elman.tasks.forecast.prediction import Chart
 
 
@@ -35,8 +34,9 @@ def test_a_name_that_the_font_lacks_gets_one_notice(tmp_path, caplog, recwarn):
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
 
-def test_a_long_season_does_not_crowd_out_the_forecast():
+def test_a_long_season_does_not_crowd_out_the_forecast(monkeypatch):
     frame, charts = pd.DataFrame({"y": np.sin(np.arange(900) / 16)}), []
     model = elman.train("forecast", frame, horizon=7, season=100, steps=1, hidden=8, progress=False)
-    ask("forecast", "predict", model.bundle, model.runtime, frame, "utf-8", plot=charts.extend)
+    monkeypatch.setattr("elman.analysis.report.forecast.drawing", lambda path: charts.extend)
+    model.predict(frame, plot="a.png")
     assert len(charts[0].history) == 70

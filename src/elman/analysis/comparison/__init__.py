@@ -17,7 +17,8 @@ from elman.analysis.report.page import check_page
 from elman.errors import DivergedError, ElmanError
 from elman.models.config import Core
 from elman.tasks import find_task
-from elman.tasks.model import Model, train
+from elman.tasks.model import Model
+from elman.tasks.train import train
 from elman.training.budget import DEFAULT_MINUTES
 from elman.training.destination import check_destination, check_rereadable, spare_name
 from elman.training.job import Job
@@ -83,7 +84,7 @@ def compare(
         return model
 
     figures = _fill_in(rows, run, job, timed=bool(each))
-    name, best = find_task(task).RANKED_BY
+    name, best = find_task(task).ranked_by
     baseline = figures.get("baseline")
     result = {
         "task": task,

@@ -28,11 +28,11 @@ class Entrant:
     options: dict[str, Any]  # for `train`, the cell among them
 
     def settings(self, **changes: Any) -> Options:
-        return find_task(self.task).OPTIONS.from_keywords(self.task, self.options | changes)
+        return find_task(self.task).training_options.from_keywords(self.task, self.options | changes)
 
 
 def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
-    kind = find_task(task).OPTIONS
+    kind = find_task(task).training_options
     if choices is None:
         choices = [kind.cell or Options.cell, *RIVALS]
     cells = list(dict.fromkeys(map(find_cell, listed("cell", choices))))

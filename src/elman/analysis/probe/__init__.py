@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from elman.options import check_whole
-from elman.runtime.model_file import Bundle
-from elman.tasks import subject_of
 from elman.training.options import MAX_SEED
+
+if TYPE_CHECKING:
+    from elman.tasks.subject import Subject
 
 MAX_WINDOW = 4096
 
 
 def probe(
-    bundle: Bundle,
-    data: Any,
+    task: str,
+    make_subject: Callable[[], Subject],
     *,
     window: int | None = None,
     item: str | None = None,
     at: int | None = None,
     to: str | None = None,
     seed: int = 0,
-    encoding: str = "utf-8",
-    **options: Any,
 ) -> dict[str, Any]:
-    """Every probe's figures and the verdict, as plain data. `options` are those of the task's `evaluate`."""
+    """Every probe's figures and the verdict, as plain data."""
     window = check_whole("window", window, 2, MAX_WINDOW)
     seed = check_whole("seed", seed, 0, MAX_SEED) or 0
 
@@ -39,7 +39,7 @@ def probe(
     from elman.analysis.probe.verdict import verdict
 
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
-        subject = subject_of(bundle, data, encoding, **options)
+        subject = make_subject()
         sample = Sample(subject, seed, window, MAX_WINDOW)
         change = choose_item(sample, item, at, to)  # first, since a user's choice can be refused
         gradient = measure_gradient(sample)
@@ -48,7 +48,7 @@ def probe(
         use = measure_use(sample, gradient["effective_context"] or gradient["window"])
         reach = max(gradient["effective_context"] or 0, use["window"])
         result = {
-            "task": bundle.task,
+            "task": task,
             "unit": subject.unit,
             "rows_a_step": subject.rows_a_step,
             **gradient,

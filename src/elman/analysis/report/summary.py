@@ -38,6 +38,15 @@ def training_rows(training: dict[str, Any]) -> Rows:
     return rows
 
 
+def score_rows(figures: dict[str, Any]) -> list[list[Any]]:
+    """What `evaluate` gives, as a header and then a row for the model and for each baseline."""
+    names = [name for name, value in figures.items() if isinstance(value, float)]
+    baselines = [*filter(None, [figures.get("baseline")]), *figures.get("other_baselines", ())]
+    labelled = [("model", figures), *((baseline["name"], baseline) for baseline in baselines)]
+    rows = [[label, *map(scores.get, names)] for label, scores in labelled]
+    return [[f"{figures['count']:,} {figures['unit']}", *names], *rows]
+
+
 def shown_score(value: Any) -> str:
     """A cell of a table of scores. Four decimals keep a column in line."""
     if isinstance(value, float):

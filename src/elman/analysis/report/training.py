@@ -10,9 +10,9 @@ from typing import Any
 
 from elman.analysis.report.charts import Line, line_chart
 from elman.analysis.report.page import Block, Section, Table, check_page, write_page
-from elman.analysis.report.summary import backbone_line, shown_score
+from elman.analysis.report.summary import backbone_line, score_rows, shown_score
 from elman.data.sources import each_source, is_path
-from elman.tasks import baseline_wins, find_task, score_rows
+from elman.tasks import find_task
 from elman.wording import joined
 
 Rows = list[dict[str, Any]]
@@ -61,7 +61,7 @@ def _against_baseline(task: str, training: dict[str, Any]) -> list[str]:
     if figures := training.get("folds") or training.get("figures"):
         if not (baseline := figures.get("baseline")):
             return []
-        key, beaten = find_task(task).RANKED_BY[0], baseline_wins(task, figures)
+        key, beaten = find_task(task).ranked_by[0], find_task(task).baseline_wins(figures)
         name, ours, theirs = key.replace("_", " "), figures[key], baseline[key]
     else:
         baseline = training["baseline"]

@@ -9,6 +9,7 @@ from elman.data.encoder_files import DEFAULT_ENCODER
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.config import CONDITIONS, MAX_DECODER_LAYERS
+from elman.options import option
 from elman.training.options import MAX_VOCAB, Options
 
 Encoder = str | os.PathLike[str]  # a hub name or a folder
@@ -16,8 +17,15 @@ Encoder = str | os.PathLike[str]  # a hub name or a folder
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionOptions(Options):
-    condition: str = "attend"
-    encoder: Encoder = DEFAULT_ENCODER
+    condition: str = option(
+        "Translate and caption", "HOW", "How the image enters the decoder: init, step or attend.", "attend"
+    )
+    encoder: Encoder = option(
+        "Translate and caption",
+        "NAME",
+        "The pretrained image encoder: a hub name or a folder.",
+        DEFAULT_ENCODER,
+    )
     tokens: str | None = None
     vocab: int | None = None
     average: float = 0.0

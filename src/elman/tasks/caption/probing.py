@@ -62,6 +62,3 @@ class Caption(Subject):
         return cross_entropy(
             self.outputs(cut.at_now(y)), torch.as_tensor(self.wanted[cut.asked]).long(), reduction="none"
         )
-
-
-subject = Caption

@@ -61,6 +61,3 @@ class Classify(Subject):
         scores = self.judge(pooled(self.head(y), torch.as_tensor(cut.lengths))[None])[0][0]
         wanted = torch.as_tensor(self.labels[self.sequence_of(cut.asked)])
         return cross_entropy(scores, wanted, reduction="none")
-
-
-subject = Classify

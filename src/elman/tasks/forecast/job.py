@@ -35,7 +35,7 @@ from elman.training.job import TrainingPlan
 from elman.training.ranks import ranks
 
 if TYPE_CHECKING:
-    from elman.tasks.forecast import ForecastOptions
+    from elman.tasks.forecast.options import ForecastOptions
 
 
 # Fits the width of the intervals. Training leaves them too wide where dropout's noise was most of the error.

@@ -79,6 +79,3 @@ class Forecast(Subject):
 def _sequences(windows: Windows) -> Ragged:
     steps = windows.steps()
     return Ragged(steps.reshape(-1, steps.shape[2]), np.full(len(steps), steps.shape[1]))
-
-
-subject = Forecast

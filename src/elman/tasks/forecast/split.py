@@ -21,7 +21,7 @@ from elman.tasks.series.seen_rows import Marks, first_to_validate, mark
 from elman.wording import counted
 
 if TYPE_CHECKING:
-    from elman.tasks.forecast import ForecastOptions
+    from elman.tasks.forecast.options import ForecastOptions
 
 
 # Finds the season of the training rows.

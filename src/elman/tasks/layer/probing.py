@@ -42,6 +42,3 @@ class Layer(Subject):
         else:
             tokens = bundle.vocabulary or list(map(str, range(len(stack.embedding))))
             self.tokens = Tokens(tokens, stack.embedding, str.split, " ")
-
-
-subject = Layer

@@ -34,7 +34,7 @@ from elman.training.ranks import ranks
 from elman.wording import counted
 
 if TYPE_CHECKING:
-    from elman.tasks.regress import RegressOptions
+    from elman.tasks.regress.options import RegressOptions
 
 
 # Fits the baseline: ridge regression on the inputs of the last few rows.

@@ -43,6 +43,3 @@ class Regress(Subject):
         actual = self.actual[cut.asked] / self.scale
         errors = self.outputs(cut.at_now(y)) - actual.nan_to_num()
         return (errors.square() * actual.isfinite()).sum(1) / actual.isfinite().sum(1)
-
-
-subject = Regress

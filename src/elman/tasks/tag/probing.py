@@ -38,6 +38,3 @@ class Tag(Subject):
         return cross_entropy(
             self.head(cut.at_now(y)), torch.as_tensor(self.tags[cut.asked]), reduction="none"
         )
-
-
-subject = Tag

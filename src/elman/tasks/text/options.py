@@ -8,20 +8,23 @@ from dataclasses import dataclass
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.config import Core
+from elman.options import option
 from elman.training.options import MAX_VOCAB, Options
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
     cell: str | Core | None = None  # type: ignore[assignment]  # lstm, or that of `init`
-    tokens: str | None = None  # char, or those of `init`
+    tokens: str | None = option(
+        "Text", "KIND", "char, word or bpe. Default: char for text; other tasks choose."
+    )
     window: int | None = None
-    vocab: int | None = None
-    tie: bool | None = None
-    embedding_dropout: float | None = None
-    weight_drop: float | None = None
-    average: float | None = None
-    init: str | os.PathLike[str] | None = None
+    vocab: int | None = option("Text", "N", "The most tokens in a vocabulary.")
+    tie: bool | None = option("Text", "", "One table for the embedding and the output. Default: for words.")
+    embedding_dropout: float | None = option("Tuning", "P", "Share of the vocabulary to drop at each step.")
+    weight_drop: float | None = option("Tuning", "P", "Share of the recurrent weights to drop.")
+    average: float | None = option("Tuning", "F", "Share of the run over which to average the weights.")
+    init: str | os.PathLike[str] | None = option("Text", "MODEL", "Fine-tune this text model.")
 
     def __post_init__(self) -> None:
         if self.init is None:

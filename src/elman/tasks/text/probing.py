@@ -39,6 +39,3 @@ class Text(Subject):
     def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
         wanted = torch.as_tensor(self.steps.values[cut.asked + 1], dtype=torch.int64)
         return cross_entropy(self.head(cut.at_now(y)), wanted, reduction="none")
-
-
-subject = Text

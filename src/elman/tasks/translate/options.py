@@ -9,7 +9,7 @@ from elman.data.pair_table import Columns
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.config import MAX_DECODER_LAYERS
-from elman.options import as_flag
+from elman.options import as_flag, option
 from elman.training.options import MAX_VOCAB, Options
 
 ATTENTIONS = ("dot", "none")
@@ -18,10 +18,12 @@ ATTENTIONS = ("dot", "none")
 @dataclass(frozen=True, kw_only=True)
 class TranslateOptions(Options):
     tokens: str | None = None  # for both sides
-    source_tokens: str | None = None
-    target_tokens: str | None = None
+    source_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the source alone.")
+    target_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the target alone.")
     vocab: int | None = None
-    attention: str = "dot"
+    attention: str = option(
+        "Translate and caption", "KIND", "none makes one state carry the whole source.", "dot"
+    )
     average: float | None = None
     inputs: Any = None
     target: Any = None

@@ -44,6 +44,3 @@ class Translate(Subject):
         nats = cross_entropy(decoder.head(read), torch.as_tensor(targets.values).long(), reduction="none")
         owners = torch.as_tensor(np.arange(len(targets)).repeat(targets.lengths))
         return torch.zeros(len(targets)).index_add(0, owners, nats) / torch.as_tensor(targets.lengths)
-
-
-subject = Translate

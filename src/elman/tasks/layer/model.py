@@ -1,0 +1,82 @@
+"""A network that was saved or imported."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+
+from elman.data.options import ReadKeywords
+from elman.data.rows import RowReader
+from elman.data.table_writer import to_csv
+from elman.errors import ElmanError
+from elman.runtime.inputs import as_inputs
+from elman.runtime.stack import Array
+from elman.runtime.stream import Stream, Streams
+from elman.runtime.watching import RowWatcher
+from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
+from elman.tasks.model import Model, reads_data
+
+if TYPE_CHECKING:
+    from elman.tasks.subject import Subject
+
+
+class LayerModel(Model):
+    """A bare network, from `elman.save` or `elman.import_onnx`. It takes and gives numbers.
+
+    elman.save(net.rnn, "layer.elman")
+    y = elman.load("layer.elman").predict(x)
+    """
+
+    @reads_data
+    def predict(self, data: Any, *, lengths: Any = None, **reading: Unpack[ReadKeywords]) -> Array:
+        """Return the output at every step: [T, O] for one sequence, or [B, T, O] for a batch.
+
+            y = model.predict(x, lengths=[5, 3])
+
+        Args:
+            data: A table of numbers, an array [T, D], or a batch [B, T, D].
+            lengths: The number of real steps in each row of a batch.
+            reading: How to read the data, such as `encoding`.
+        """
+        options = self._read_options(reading)
+        stack = self.bundle.stack
+        if is_table(data):
+            data, _ = read_sequence(stack, data, options.encoding, options.decimal)
+        xs = as_sequences(data)
+        if lengths is not None or is_batch(stack, xs):
+            return self.runtime.run(xs, lengths)
+        return self.runtime.run(as_inputs(stack, xs, ("T",), "A batch has one more axis, in front.")[None])[0]
+
+    @reads_data
+    def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> NoReturn:
+        """Refuse: a bare network has no task to be scored on."""
+        raise ElmanError(
+            f"Only a model from `elman train` can be scored, and this is a {self.task}. Use predict."
+        )
+
+    def stream(self) -> Stream:
+        return self.runtime.stream()
+
+    def streams(self, count: int) -> Streams:
+        return self.runtime.streams(count)
+
+    def format_predictions(self, data: Any, **options: Any) -> str:
+        outputs = self.predict(data, **options)
+        return to_csv([f"output_{at + 1}" for at in range(outputs.shape[1])], outputs)
+
+    def watcher(
+        self, *, predicts_next: bool | None = None, inputs: str | None = None, **reading: Unpack[ReadKeywords]
+    ) -> RowWatcher:
+        options = self._read_options(reading)
+        stack = self.bundle.stack
+        names = [name.strip() for name in inputs.split(",")] if inputs else []
+        reader = RowReader(columns(stack), names, options.decimal)
+        return RowWatcher(self.runtime.stream(), stack, reader, bool(predicts_next))
+
+    def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
+        from elman.tasks.layer.probing import Layer
+
+        options = self._read_options(reading)
+        return Layer(self.bundle, data, options.encoding, decimal=options.decimal)
+
+    def _option_names(self) -> set[str]:
+        return {"encoding", "decimal", "missing", "sheet"}

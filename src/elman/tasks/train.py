@@ -1,0 +1,97 @@
+"""`elman.train`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from elman.tasks import find_task
+from elman.tasks.model import Model, PathLike
+from elman.training.budget import deadline_for
+from elman.training.destination import Files
+from elman.training.ranks import launched
+from elman.training.saving import save_trained
+
+if TYPE_CHECKING:
+    from elman.tasks.caption.model import CaptionModel
+    from elman.tasks.classify.model import ClassifyModel
+    from elman.tasks.forecast.model import ForecastModel
+    from elman.tasks.regress.model import RegressModel
+    from elman.tasks.tag.model import TagModel
+    from elman.tasks.text.model import TextModel
+    from elman.tasks.translate.model import TranslateModel
+
+
+@overload
+def train(task: Literal["text"], data: Any, **options: Any) -> TextModel: ...
+@overload
+def train(task: Literal["regress"], data: Any, **options: Any) -> RegressModel: ...
+@overload
+def train(task: Literal["forecast"], data: Any, **options: Any) -> ForecastModel: ...
+@overload
+def train(task: Literal["classify"], data: Any, **options: Any) -> ClassifyModel: ...
+@overload
+def train(task: Literal["tag"], data: Any, **options: Any) -> TagModel: ...
+@overload
+def train(task: Literal["translate"], data: Any, **options: Any) -> TranslateModel: ...
+@overload
+def train(task: Literal["caption"], data: Any, **options: Any) -> CaptionModel: ...
+@overload
+def train(task: str, data: Any, **options: Any) -> Model: ...
+def train(
+    task: str,
+    data: Any,
+    *,
+    output: PathLike | None = None,
+    resume: bool = False,
+    log: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Model:
+    """Train a model, and return it as its task's subclass of `Model`.
+
+        model = elman.train("text", "plays.txt", minutes=3, cell="gru")
+
+    Ctrl-C ends the run early and returns the best model so far; `model.training["ended"]` says how it ended.
+
+    Args:
+        task: text, classify, tag, regress, forecast, translate or caption.
+        data: A path, a list of paths, or the data itself, such as a DataFrame.
+        output: Where to save the model. The run keeps a checkpoint beside it.
+        resume: Continue from the checkpoint that the same call left.
+        log: Where to write the learning curve, as JSON Lines.
+        report: Where to write an HTML page with the learning curve.
+        progress: Whether to show progress on standard error.
+        options: The flags of `elman train TASK --help`, as keywords.
+    """
+    kind = find_task(task)
+    settings = kind.training_options.from_keywords(task, options)
+    deadline = deadline_for(settings)
+    first = launched().rank == 0
+    files = Files.of(output, log, report, resume)
+    if first:
+        files.check(data, settings.valid)
+    write_report = None
+    if report and first:
+        from elman.analysis.report.training import writing
+
+        write_report = writing(report, data)
+
+    from elman.training.session import open_session, run_stages
+
+    with open_session(task, data, options, settings, files) as journal:
+        prepare = partial(kind.prepare, data, settings)
+        bundle, outcome = run_stages(prepare, settings, deadline, progress, journal)
+    record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
+    added = {"training": record, "reading": settings.reading.saved()}
+    model = kind(replace(bundle, settings=bundle.settings | added))
+    model.curve = journal.record.curve
+    if files.output and first:
+        model.path = save_trained(model.bundle, files.output, resume, options.get("init"))
+        if record["ended"] != "interrupted":
+            journal.discard(finished=record["ended"] == "finished")
+    if write_report:
+        write_report(model.info(), model.curve, model.path)
+    return model
