@@ -49,7 +49,7 @@ def command(
         if seen := figures.get("trained_on"):
             print(f"Not a test: the model was trained on {seen:,} of these {figures['unit']}.")
         else:
-            print("On the test data:")
+            print("On the test data:" if seen == 0 else "On the test data, if training saw none of it:")
         print_figures(loaded, figures)
     if loaded.baseline_wins(figures):
         notice(f"The {figures['baseline']['name']} baseline beats the model on this data.")
