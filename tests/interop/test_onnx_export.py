@@ -12,9 +12,9 @@ from random_stacks import CELLS, bare, direction, mixed_stack, normal, recurrent
 
 import elman
 from elman.interop import export
-from elman.interop.onnx import exporter
+from elman.interop.onnx import builder, exporter
 from elman.interop.onnx.importer import from_onnx
-from elman.ops import linear, sigmoid, tanh, vector
+from elman.ops import linear, log, sigmoid, softplus, tanh, vector
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import ACTIVATIONS, RecurrentLayer, Stack
 
@@ -187,11 +187,51 @@ def test_a_wrong_export_is_caught_and_not_written(path, monkeypatch):
     assert not path.exists()
 
 
+TAILS = {
+    "ratio": lambda x, h: 0.5 * h + sigmoid(x) / (sigmoid(x) + sigmoid(0.9 * x)),
+    "log of a sigmoid": lambda x, h: 0.5 * h + log(sigmoid(x)),
+    "log of a softplus": lambda x, h: 0.5 * h + log(softplus(x)),
+    "log of a small tanh": lambda x, h: 0.5 * h + log(tanh(sigmoid(x))),
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_activations_are_exact_in_their_tails(name, path):
+    export(Bundle("layer", stack := bare(elman.cell(TAILS[name]), 3, 3)), path)
+    xs = np.float32([[[-30, 30, -17], [30, -30, -60], [-30, -30, 0]]])
+    assert_allclose(run(path, x=xs)["y"], run_float64(stack, xs), rtol=1e-5, atol=1e-5)
+
+
+def test_an_export_that_is_wrong_only_for_large_inputs_is_caught(path, monkeypatch):
+    add = builder.Draft.add
+
+    def saturating(draft, op, *inputs, **attributes):
+        if op == "Exp":
+            inputs = [add(draft, "Min", *inputs, draft.constant("limit", np.array(16, np.float32)))]
+        return add(draft, op, *inputs, **attributes)
+
+    monkeypatch.setattr(builder.Draft, "add", saturating)
+    with pytest.raises(elman.ElmanError, match=r"nothing was written.*magnitude 30"):
+        export(Bundle("layer", bare(elman.cell(TAILS["log of a sigmoid"]), 3, 3)), path)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".c"])
+def test_an_export_holds_no_training_data(suffix, path):
+    """This file's settings hold the id of each series, with its last time and target."""
+    model = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman")
+    assert "north" in json.dumps(model.bundle.settings)
+    settings = model.bundle.settings | {"later": "planted-4821"}
+    export(replace(model.bundle, settings=settings), path.with_suffix(suffix), facts=model.info())
+    written = path.with_suffix(suffix).read_bytes()
+    assert b"price" in written
+    assert not [text for text in (b"north", b"south", b"19749", b"planted-4821") if text in written]
+
+
 def test_an_edited_scan_is_not_taken_on_trust(path):
     export(Bundle("layer", Stack((recurrent(CELLS["mgu"], 3, 5),))), path)
     model = onnx.load(path)
     (scan,) = (node for node in model.graph.node if node.op_type == "Scan")
-    next(node for node in scan.attribute[0].g.node if node.op_type == "Tanh").op_type = "Sigmoid"
+    next(node for node in scan.attribute[0].g.node if node.op_type == "Tanh").op_type = "Softplus"
     onnx.save(model, path)
     with pytest.raises(elman.ElmanError, match="differ"):
         from_onnx(path)

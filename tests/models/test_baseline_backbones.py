@@ -9,17 +9,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from elman.errors import ElmanError, ShapeError
 from elman.models import feedforward, transformer
-from elman.models.backbone import build_backbone, build_rival, count_weights
+from elman.models.backbone import build_backbone, build_baseline, count_weights
 from elman.models.config import BackboneConfig, BaselineBackbone
 
 W = 4
-RIVALS = [BaselineBackbone("transformer", kind, W) for kind in ("rotary", "sinusoidal", "learned")]
-RIVALS += [
+BASELINES = [BaselineBackbone("transformer", kind, W) for kind in ("rotary", "sinusoidal", "learned")]
+BASELINES += [
     BaselineBackbone("feedforward", None, W),
     BaselineBackbone("transformer", None, 1),
     BaselineBackbone("feedforward", None, 1),
 ]
-each_rival = pytest.mark.parametrize("rival", RIVALS, ids=repr)
+each_baseline = pytest.mark.parametrize("baseline", BASELINES, ids=repr)
 close = torch.testing.assert_close
 
 
@@ -29,8 +29,8 @@ def small_groups(monkeypatch):
     torch.manual_seed(0)
 
 
-def build(rival, bidirectional=False, hidden=8):
-    module = build_rival(rival.design(3, BackboneConfig(hidden, 2), bidirectional)).double()
+def build(baseline, bidirectional=False, hidden=8):
+    module = build_baseline(baseline.design(3, BackboneConfig(hidden, 2), bidirectional)).double()
     for weight in module.parameters():  # or layer norms would do nothing to be checked
         weight.data += 0.3 * torch.randn_like(weight)
     return module
@@ -106,25 +106,25 @@ def test_half_the_heads_start_on_a_neighbour(bidirectional, wanted, positions, m
 
     monkeypatch.setattr(transformer, "scaled_dot_product_attention", attend)
     monkeypatch.setattr(transformer, "_QUERIES_AT_ONCE", 40)
-    build_rival(BaselineBackbone("transformer", positions).design(3, BackboneConfig(128, 1), bidirectional))(
-        torch.randn(16, 40, 3)
-    )
+    build_baseline(
+        BaselineBackbone("transformer", positions).design(3, BackboneConfig(128, 1), bidirectional)
+    )(torch.randn(16, 40, 3))
     assert shares[0][:2].argmax(1).tolist() == wanted
     assert shares[0][2:].max() < 0.05
 
 
 def test_attention_runs_fused_in_both_passes():
-    ours = build(RIVALS[0]).float()
+    ours = build(BASELINES[0]).float()
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # raises if it cannot serve
         first, state = ours(inputs(2, 3).float())
         (first.sum() + ours(inputs(2, 9).float(), state, [9, 2])[0].sum()).backward()
     assert ours.entry.weight.grad.any()
 
 
-@each_rival
+@each_baseline
 @pytest.mark.parametrize("chunks", [[1] * 23, [5, 1, 0, 17], [2, 9, 12]])
-def test_chunks_agree_with_the_whole_and_the_state_stays_bounded(rival, chunks):
-    ours, x = build(rival), inputs(2, 23)
+def test_chunks_agree_with_the_whole_and_the_state_stays_bounded(baseline, chunks):
+    ours, x = build(baseline), inputs(2, 23)
     state, parts = None, []
     for part in x.split(chunks, 1):
         y, state = ours(part, state)
@@ -135,10 +135,10 @@ def test_chunks_agree_with_the_whole_and_the_state_stays_bounded(rival, chunks):
     assert {name: (len(one), one.shape[2]) for name, one in state.items()} == ours.design.state_shapes
 
 
-@each_rival
+@each_baseline
 @pytest.mark.parametrize("before", [0, 2, 9])
-def test_each_padded_row_is_that_row_alone(rival, before):
-    ours, lengths = build(rival), [2, 7, 0, 1]
+def test_each_padded_row_is_that_row_alone(baseline, before):
+    ours, lengths = build(baseline), [2, 7, 0, 1]
     earlier, x, later = inputs(4, before), inputs(4, 7), inputs(4, 5)
     for row, length in enumerate(lengths):
         x[row, length:] = math.nan
@@ -154,9 +154,9 @@ def test_each_padded_row_is_that_row_alone(rival, before):
     assert not x.grad[x.isnan()].any()
 
 
-@each_rival
-def test_reading_both_ways_never_meets_padding(rival):
-    ours, x, lengths = build(rival, bidirectional=True), inputs(3, 12), [12, 0, 6]
+@each_baseline
+def test_reading_both_ways_never_meets_padding(baseline):
+    ours, x, lengths = build(baseline, bidirectional=True), inputs(3, 12), [12, 0, 6]
     x[1:, 6:] = math.nan
     y = ours(x, lengths=lengths)[0]
     close(y[2, :6], ours(x[2:, :6])[0][0])
@@ -164,9 +164,9 @@ def test_reading_both_ways_never_meets_padding(rival):
     assert not y[2, 6:].any()
 
 
-@each_rival
-def test_a_reset_starts_a_new_sequence(rival):
-    ours, x = build(rival), inputs(2, 16)
+@each_baseline
+def test_a_reset_starts_a_new_sequence(baseline):
+    ours, x = build(baseline), inputs(2, 16)
     resets = torch.zeros(2, 9, dtype=torch.int64)
     resets[0, 0] = resets[0, 7] = resets[1, 8] = 1  # the last is in padding
     y, state = ours(x[:, 3:12], ours(x[:, :3])[1], [9, 8], resets)
@@ -176,24 +176,26 @@ def test_a_reset_starts_a_new_sequence(rival):
     close(after[1], ours(torch.cat([x[1:, :11], x[1:, 12:]], 1))[0][0, 11:])
 
 
-@each_rival
-def test_gradients_match_finite_differences_through_the_state(rival):
-    ours = build(rival)
+@each_baseline
+def test_gradients_match_finite_differences_through_the_state(baseline):
+    ours = build(baseline)
     x = inputs(1, 7).requires_grad_()
     assert torch.autograd.gradcheck(lambda x: ours(x[:, 3:], ours(x[:, :3])[1])[0], x, fast_mode=True)
 
 
-@each_rival
+@each_baseline
 @pytest.mark.parametrize("hidden", [1, 19, 100])
-def test_any_width_builds_with_the_weights_that_were_counted(rival, hidden):
-    ours = build_backbone(rival, 3, BackboneConfig(hidden, 3))
-    assert count_weights(rival, 3, BackboneConfig(hidden, 3)) == sum(one.numel() for one in ours.parameters())
+def test_any_width_builds_with_the_weights_that_were_counted(baseline, hidden):
+    ours = build_backbone(baseline, 3, BackboneConfig(hidden, 3))
+    assert count_weights(baseline, 3, BackboneConfig(hidden, 3)) == sum(
+        one.numel() for one in ours.parameters()
+    )
     assert ours(torch.randn(1, 1, 3))[0].shape == (1, 1, hidden)
 
 
-@each_rival
-def test_mixed_precision_carries_a_state_and_trains(rival):
-    ours, x = build(rival).float(), inputs(2, 9).float()
+@each_baseline
+def test_mixed_precision_carries_a_state_and_trains(baseline):
+    ours, x = build(baseline).float(), inputs(2, 9).float()
     with torch.autocast("cpu", torch.bfloat16):
         y = ours(x[:, 4:], ours(x[:, :4])[1])[0].float()
     y.sum().backward()
@@ -205,9 +207,9 @@ def test_a_cache_that_could_not_be_saved_is_refused_before_training():
         build_backbone(BaselineBackbone("transformer", None, 65_536), 3, BackboneConfig(1024, 4))
 
 
-@pytest.mark.parametrize("rival", RIVALS[2:4], ids=repr)
-def test_mistakes_are_named(rival):
-    ours, x = build(rival), inputs(2, 5)
+@pytest.mark.parametrize("baseline", BASELINES[2:4], ids=repr)
+def test_mistakes_are_named(baseline):
+    ours, x = build(baseline), inputs(2, 5)
     with pytest.raises(ShapeError, match="row 1 has length 6"):
         ours(x, lengths=[5, 6])
     with pytest.raises(ShapeError, match=r"\[B, T, 3\]"):
@@ -215,4 +217,4 @@ def test_mistakes_are_named(rival):
     with pytest.raises(ShapeError, match="state that this"):
         ours(x, ours(x[:1])[1])
     with pytest.raises(ElmanError, match="whole sequences"):
-        build(rival, bidirectional=True)(x, ours(x)[1])
+        build(baseline, bidirectional=True)(x, ours(x)[1])

@@ -20,7 +20,7 @@ STACKS = {
     "softplus": mixed_stack("softplus"),
     "both ways": bare(mgu, sides=(False, True)),
     "backwards": bare(BUILT_IN["lstm"], sides=(True,)),
-    "unlike sides": Stack((RecurrentLayer((direction(GRU, 3, 4), direction(mgu, 3, 6, reverse=True))),)),
+    "unlike directions": Stack((RecurrentLayer((direction(GRU, 3, 4), direction(mgu, 3, 6, reverse=True))),)),
     "odd states": bare(CELLS["odd_states"]),
     "no weights used": bare(CELLS["delay"], 3, 3),
 }
@@ -48,9 +48,9 @@ def test_a_restored_stack_computes_and_saves_the_same(name):
     np.testing.assert_array_equal(
         run_float64(replace(stack, layers=network.body.to_layers()), xs[2:]), run_float64(stack, xs[2:])
     )
-    if y.requires_grad:
+    if name != "no weights used":
         y.square().sum().backward()
-        assert all(one.grad.isfinite().all() for one in network.parameters() if one.grad is not None)
+        assert all(one.grad.isfinite().all() and one.grad.any() for one in network.parameters())
 
 
 def test_the_state_carries_on():
@@ -89,5 +89,5 @@ def test_a_backbone_is_rebuilt_with_new_regularisers(cell):
 
 
 def test_unlike_layers_are_not_one_backbone():
-    with pytest.raises(ElmanError, match="one cell and one width"):
+    with pytest.raises(ElmanError, match="one cell and one hidden size"):
         rebuilt((*to_layers(Recurrent(GRU, 3, 4)), *to_layers(Recurrent(GRU, 4, 5))))

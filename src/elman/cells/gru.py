@@ -1,4 +1,4 @@
-"""The gated recurrent unit (Cho et al., 2014), resetting after the product as torch.nn does."""
+"""The gated recurrent unit (Cho et al., 2014), resetting after the matmul as torch.nn does."""
 
 from elman.compiler.graph import Value
 from elman.compiler.trace import cell

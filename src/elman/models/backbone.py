@@ -36,7 +36,7 @@ class Backbone(Protocol):
 
     @property
     def state_sizes(self) -> dict[str, int]:
-        """The widths of the states that a caller may start from values of its own. A rival has none."""
+        """The sizes of the states whose initial value a caller may set. A baseline backbone has none."""
 
     def __call__(
         self,
@@ -49,13 +49,13 @@ class Backbone(Protocol):
 
 def build_backbone(cell: Core, input_size: int, shape: BackboneConfig) -> Backbone:
     if isinstance(cell, BaselineBackbone):
-        return build_rival(cell.design(input_size, shape), shape.dropout)
+        return build_baseline(cell.design(input_size, shape), shape.dropout)
     between = shape.dropout if shape.layers > 1 else 0.0
     weight_drop = shape.weight_drop if any(cell.graph.recurrent_weights()) else 0.0
     return Recurrent(cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=weight_drop)
 
 
-def build_rival(design: Design, dropout: float = 0.0) -> Windowed:
+def build_baseline(design: Design, dropout: float = 0.0) -> Windowed:
     return _MODULES[design.kind](design, dropout)
 
 
@@ -66,13 +66,13 @@ def count_weights(cell: Core, input_size: int, shape: BackboneConfig) -> int:
     count = 0
     for _ in range(shape.layers):
         graph = size(cell.graph, input_size, shape.hidden)
-        count += sum(math.prod(sides) for sides in graph.shapes.values())
+        count += sum(math.prod(dims) for dims in graph.shapes.values())
         input_size = graph.output_widths["y"]
     return count
 
 
 def accepts(cell: Core, input_size: int, shape: BackboneConfig) -> bool:
-    """Not so where a cell meets its input element-wise, and the two are not equally wide."""
+    """Whether the cell can have these sizes. One that adds its input to its state needs the two equally wide."""
     try:
         count_weights(cell, input_size, shape)
     except CellError:

@@ -1,4 +1,4 @@
-"""A class for a whole sequence, from the mean and the peak of a backbone's outputs over time."""
+"""A class for a whole sequence, from the mean and the max of a backbone's outputs over time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from elman.nn.dropout import Dropout
 
 
 class Classifier(nn.Module):
-    """With `pieces`, it learns a vector of `width` for each of so many. Without, it reads rows that wide."""
+    """Embeds `pieces` different pieces of text at `width`, or with none, reads rows of `width` numbers."""
 
     def __init__(self, cell: Core, pieces: int, width: int, classes: int, shape: BackboneConfig) -> None:
         super().__init__()
@@ -38,13 +38,13 @@ class Classifier(nn.Module):
         return self.dropout(embedding(x, sums / to_tensor(np.sqrt(bags.lengths, dtype="f4"), self)[:, None]))
 
     def forward(self, x: Tensor, steps: Steps) -> Tensor:
-        """Scores [B, classes] for the `inputs` of these steps."""
+        """Logits [B, classes] for the `inputs` of these steps."""
         lengths = to_tensor(steps.sequences.lengths, self)
         return self.head(self.dropout(pooled(self.backbone(x, lengths), lengths)))
 
 
 def pooled(y: Tensor, lengths: Tensor) -> Tensor:
-    """[B, 2H]: the mean and then the peak of [B, T, H], which is zero past each row's length."""
+    """[B, 2H]: the mean and then the max of [B, T, H], which is zero past each row's length."""
     padding = torch.arange(y.shape[1], device=y.device) >= lengths[:, None]
-    peak = y.masked_fill(padding[..., None], -torch.inf).max(1).values
-    return torch.cat([y.sum(1) / lengths[:, None], peak], -1)
+    largest = y.masked_fill(padding[..., None], -torch.inf).max(1).values
+    return torch.cat([y.sum(1) / lengths[:, None], largest], -1)

@@ -1,4 +1,4 @@
-"""What `--cell` names, and a backbone's size and regularisation, as plain data."""
+"""What `--cell` names, and a backbone's size and regularisation, as plain data. It imports no torch."""
 
 from __future__ import annotations
 
@@ -15,9 +15,7 @@ from elman.compiler.trace import Cell
 from elman.errors import CellError, ElmanError
 from elman.runtime.architectures import MAX_WINDOW, POSITIONS, Design, FeedforwardDesign, TransformerDesign
 
-# A backbone's size and regularisation, and a decoder's choices, as plain data.
-
-# How a decoder's memory enters. Its summary always sets the first state; with "step" it joins every input too.
+# How a decoder reads the encoder. Its summary always sets the first state; "step" adds it to every input too.
 CONDITIONS = ("init", "step", "attend")
 MAX_DECODER_LAYERS = 12  # each is a network of its own in the model file
 
@@ -30,8 +28,6 @@ class BackboneConfig:
     weight_drop: float = 0.0  # on the recurrent matrices, if the cell has any
 
 
-# What `--cell transformer` and `--cell feedforward` name, before they have sizes. It imports no torch.
-
 _HEAD_SIZE = 32
 
 
@@ -39,25 +35,29 @@ _HEAD_SIZE = 32
 class BackboneDefaults:
     """How a backbone departs from a task's defaults, which were tuned for cells. Users' options come first."""
 
-    window: int | None = None  # the steps that it sees, unless told otherwise
+    window: int | None = None  # the steps that it sees
     layers: int = 1  # the fewest that it does well with
     rate_scale: float = 1.0  # on the task's usual learning rate
 
 
-RIVALS = {"transformer": BackboneDefaults(64, 2, 0.5), "feedforward": BackboneDefaults(8, 2)}
+BASELINE_BACKBONES = {"transformer": BackboneDefaults(64, 2, 0.5), "feedforward": BackboneDefaults(8, 2)}
+RIVALS = BASELINE_BACKBONES
 
 
 @dataclass(frozen=True)
 class BaselineBackbone:
-    """It goes wherever a cell does: `build_backbone(Rival("transformer", window=500), 16, shape)`."""
+    """A transformer or a feed-forward backbone, before it has sizes. It goes wherever a cell does.
+
+    backbone = build_backbone(BaselineBackbone("transformer", window=500), 16, config)
+    """
 
     name: str
     positions: str | None = None
     window: int | None = None
 
     def __post_init__(self) -> None:
-        if self.name not in RIVALS:
-            raise ElmanError(f"A rival is {' or '.join(RIVALS)}, not {self.name!r}.")
+        if self.name not in BASELINE_BACKBONES:
+            raise ElmanError(f"A baseline backbone is {' or '.join(BASELINE_BACKBONES)}, not {self.name!r}.")
         if self.positions is not None and self.name != "transformer":
             raise _no_positions()
         if self.positions not in (None, *POSITIONS):
@@ -77,7 +77,7 @@ class BaselineBackbone:
             "input_size": int(input_size),
             "hidden_size": hidden,
             "layers": int(shape.layers),
-            "window": int(self.window or RIVALS[self.name].window or 1),
+            "window": int(self.window or BASELINE_BACKBONES[self.name].window or 1),
             "bidirectional": bidirectional,
         }
         if self.name == "feedforward":
@@ -97,20 +97,22 @@ Core = Cell | BaselineBackbone  # what a backbone is built from
 
 
 def backbone_defaults(cell: Core) -> BackboneDefaults:
-    return RIVALS[cell.name] if isinstance(cell, BaselineBackbone) else BackboneDefaults()
+    return BASELINE_BACKBONES[cell.name] if isinstance(cell, BaselineBackbone) else BackboneDefaults()
 
 
 def spanning(cell: Core, steps: int) -> Core:
-    """For sequences of a known length: a rival that sees all of one. A cell does already."""
+    """For sequences of a known length: a baseline backbone whose window holds a whole one. A cell needs none."""
     return replace(cell, window=steps) if isinstance(cell, BaselineBackbone) else cell
 
 
 def configured(choice: str | Core, positions: str | None = None, window: int | None = None) -> str | Core:
-    """A rival with these options. Any other choice of `--cell` comes back as it is."""
-    rival = BaselineBackbone(choice) if isinstance(choice, str) and choice in RIVALS else choice
-    if isinstance(rival, BaselineBackbone):
+    """A baseline backbone with these options. Any other choice of `--cell` comes back as it is."""
+    baseline = (
+        BaselineBackbone(choice) if isinstance(choice, str) and choice in BASELINE_BACKBONES else choice
+    )
+    if isinstance(baseline, BaselineBackbone):
         return BaselineBackbone(
-            rival.name, rival.positions if positions is None else positions, window or rival.window
+            baseline.name, baseline.positions if positions is None else positions, window or baseline.window
         )
     if positions is not None:
         raise _no_positions()
@@ -119,26 +121,23 @@ def configured(choice: str | Core, positions: str | None = None, window: int | N
 
 def _no_positions() -> ElmanError:
     return ElmanError(
-        "--positions applies only to --cell transformer. The others know a step's place already."
+        "--positions applies only to --cell transformer. The other backbones need no position embedding."
     )
 
 
-# What `--cell` names.
-
-
 def find_cell(choice: str | Core) -> Core:
-    """A built-in cell or a rival by name, or the cell NAME in a Python file, given as FILE.py:NAME."""
+    """A built-in cell or a baseline backbone by name, or the cell NAME in a Python file, given as FILE.py:NAME."""
     if isinstance(choice, Cell | BaselineBackbone):
         return choice
     if not isinstance(choice, str):
         raise ElmanError(f"A cell is a name or a function decorated with @elman.cell, not {choice!r}.")
     if choice in BUILT_IN:
         return BUILT_IN[choice]
-    if choice in RIVALS:
+    if choice in BASELINE_BACKBONES:
         return BaselineBackbone(choice)
     file, _, name = choice.rpartition(":")
     if not file.endswith(".py"):
-        names = ", ".join([*BUILT_IN, *RIVALS])
+        names = ", ".join([*BUILT_IN, *BASELINE_BACKBONES])
         raise ElmanError(f"--cell must be one of {names}, or FILE.py:NAME, not {choice!r}.")
     cells = {key: value for key, value in run_file(file).items() if isinstance(value, Cell)}
     if name not in cells:

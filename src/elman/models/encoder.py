@@ -10,20 +10,18 @@ from torch import Tensor, nn
 from elman.data.ragged import Ragged
 from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.attention import Memory
-from elman.models.backbone import accepts, build_rival, to_layers
+from elman.models.backbone import accepts, build_baseline, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.restore import Chain
 from elman.nn import Recurrent
 from elman.nn.dropout import Dropout
 from elman.runtime.stack import Layer, Stack
 
-# Reads whole sequences in both directions.
-
 
 class Encoder(nn.Module):
     """Maps [B, T, D] to [B, T, output_size].
 
-    A cell gives each step's forward output, then its reverse one. A rival looks both ways at once.
+    A cell gives each step's forward output, then its reverse one. A baseline backbone looks both ways at once.
     """
 
     def __init__(self, cell: Core, input_size: int, shape: BackboneConfig) -> None:
@@ -31,13 +29,13 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList()
         self.dropout = Dropout(shape.dropout)
         if isinstance(cell, BaselineBackbone):
-            self.layers.append(build_rival(cell.design(input_size, shape, bidirectional=True), shape.dropout))
+            self.layers.append(
+                build_baseline(cell.design(input_size, shape, bidirectional=True), shape.dropout)
+            )
             self.output_size = shape.hidden
             return
         for _ in range(shape.layers):
-            if not accepts(
-                cell, input_size, BackboneConfig(shape.hidden, 1)
-            ):  # it needs an input as wide as its state
+            if not accepts(cell, input_size, BackboneConfig(shape.hidden, 1)):
                 self.layers.append(nn.Linear(input_size, shape.hidden))
                 input_size = shape.hidden
             layer = Recurrent(cell, input_size, shape.hidden, bidirectional=True)
@@ -58,9 +56,6 @@ class Encoder(nn.Module):
         return tuple(
             to_linear(layer) if isinstance(layer, nn.Linear) else to_layers(layer)[0] for layer in self.layers
         )
-
-
-# Reads a line of tokens into a memory for the decoder.
 
 
 class TokenEncoder(nn.Module):
@@ -90,7 +85,7 @@ class TokenEncoder(nn.Module):
 
     def forward(self, lines: Ragged) -> Memory:
         lengths = to_tensor(lines.lengths, self)
-        # A small table, scaled up here, lets a rare token's few updates outweigh where it started.
+        # A small table, scaled up here, lets a rare token's few updates outweigh its initialisation.
         x = self.embedding(to_tensor(lines.padded(), self)) * self.embedding.embedding_dim**0.5
         y = self.backbone(self.dropout(x), lengths=lengths)
         return self.memory(y[0] if isinstance(self.backbone, Chain) else y, lengths)  # a chain adds its state

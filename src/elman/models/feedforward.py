@@ -1,4 +1,4 @@
-"""The wide model: a window of inputs side by side, with separate weights for each place in it."""
+"""The wide model: a window of inputs side by side, with separate weights for each position in it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from elman.errors import ShapeError
 from elman.models.windowed import State, Windowed, age_after, ages, latest
 from elman.runtime.architectures import FeedforwardDesign
 
-_SHORT = 16  # steps: up to here, copying each window for one matrix product beats a convolution
+_SHORT = 16  # steps: up to here, copying each window for one matmul beats a convolution
 
 
 class Feedforward(Windowed):

@@ -49,7 +49,7 @@ class LanguageModel(nn.Module):
         self.backbone = backbone
         self.dropout = Dropout(dropout)
         self.head = Head(backbone.output_size, counts)
-        if tied:  # as an embedding, a linear layer's usual start is too faint to learn from
+        if tied:  # as an embedding, a linear layer's usual initialisation is too small
             nn.init.normal_(self.head.weight, std=1.7 / math.sqrt(input_size))
 
     @property
@@ -68,7 +68,7 @@ class LanguageModel(nn.Module):
     def total_loss(
         self, inputs: Tokens, targets: Tokens, state: State | None, sampled: SampledLoss | None = None
     ) -> tuple[Tensor, State]:
-        """The nats spent on all the targets [B, T], each predicted from the inputs up to its place."""
+        """The summed negative log-likelihood of the targets [B, T], each given the inputs up to its position."""
         y, state = self(to_tensor(inputs, self), state)
         y, wanted = y.flatten(0, 1), to_tensor(targets, self).flatten()
         total = sampled(self.head, y, wanted) if sampled else self.head.total_loss(y, wanted)

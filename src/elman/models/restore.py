@@ -1,9 +1,4 @@
-"""A saved network back as torch modules, to differentiate or to train further.
-
-network = Restored(bundle.stack)
-y, state = network(inputs)                     # as the runtime computes them
-y, state = network.body(network.embed(inputs)) # the same in two parts, before any log-softmax
-"""
+"""A saved network back as torch modules, to differentiate or to train further."""
 
 from __future__ import annotations
 
@@ -17,7 +12,7 @@ from torch.nn import functional
 
 from elman.errors import ElmanError
 from elman.models.arrays import to_linear
-from elman.models.backbone import Backbone, State, build_backbone, build_rival, to_layers
+from elman.models.backbone import Backbone, State, build_backbone, build_baseline, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.windowed import Windowed, without_padding
 from elman.nn import Recurrent, saving
@@ -26,7 +21,12 @@ from elman.runtime.stack import BaselineLayer, Direction, Layer, LinearLayer, Re
 
 
 class Restored(nn.Module):
-    """A whole stack: its embedding or scaler, its layers as `body`, and its log-softmax."""
+    """A whole stack: its embedding or scaler, its layers as `body`, and its log-softmax.
+
+    network = Restored(bundle.stack)
+    y, state = network(inputs)                      # as the runtime computes them
+    y, state = network.body(network.embed(inputs))  # the same in two parts, before any log-softmax
+    """
 
     mean: Tensor | None
     scale: Tensor | None
@@ -63,7 +63,7 @@ class Restored(nn.Module):
 class Chain(nn.Module):
     """Saved layers as one backbone over vectors. Layer 1's state h is "1.h", [directions, B, H].
 
-    `layers` holds a module for each: `Recurrent`, `Linear`, `Sides`, `Transformer` or `Feedforward`.
+    `layers` holds a module for each: `Recurrent`, `Linear`, `MixedDirections`, `Transformer` or `Feedforward`.
     """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
@@ -109,7 +109,7 @@ class Linear(nn.Linear):
         return (to_linear(self, activation=self.activation),)
 
 
-class Sides(nn.Module):
+class MixedDirections(nn.Module):
     """A layer that one `Recurrent` cannot be: it reads only backwards, or with a different cell each way.
 
     Its states are "forward.NAME" and "reverse.NAME".
@@ -118,7 +118,7 @@ class Sides(nn.Module):
     def __init__(self, layer: RecurrentLayer) -> None:
         super().__init__()
         self.names = ["reverse" if one.reverse else "forward" for one in layer.directions]
-        self.sides = nn.ModuleList(_recurrent(one) for one in layer.directions)
+        self.layers = nn.ModuleList(_recurrent(one) for one in layer.directions)
         self.state_sizes: dict[str, int] = {}
         for name, one in zip(self.names, layer.directions, strict=True):
             self.state_sizes |= _under(name, one.graph.widths("state"))
@@ -127,41 +127,46 @@ class Sides(nn.Module):
         self, x: Tensor, state: State | None = None, lengths: Tensor | None = None, resets: Any = None
     ) -> tuple[Tensor, State]:
         B, T = x.shape[:2]
-        places, rows = torch.arange(T, device=x.device), torch.arange(B, device=x.device)[:, None]
+        steps, rows = torch.arange(T, device=x.device), torch.arange(B, device=x.device)[:, None]
         ends = T if lengths is None else lengths.to(x.device)[:, None]
-        mirror = torch.where(places < ends, ends - 1 - places, places)  # padding stays where it is
+        mirror = torch.where(steps < ends, ends - 1 - steps, steps)  # padding stays where it is
         outputs: list[Tensor] = []
         after: State = {}
-        for name, side in zip(self.names, self.sides, strict=True):
-            assert isinstance(side, Recurrent)
-            order, cuts = (mirror if name == "reverse" else places), resets
+        for name, layer in zip(self.names, self.layers, strict=True):
+            assert isinstance(layer, Recurrent)
+            order, cuts = (mirror if name == "reverse" else steps), resets
             if name == "reverse" and resets is not None:  # backwards, the cut comes after the step above it
                 cuts = functional.pad(torch.as_tensor(resets, device=x.device)[rows, order], (1, -1))
-            y, own = side(x[rows, order], _within(name, state), lengths, cuts)
+            y, own = layer(x[rows, order], _within(name, state), lengths, cuts)
             outputs.append(y[rows, order])
             after |= _under(name, own)
         return torch.cat(outputs, -1), after
 
     def to_layers(self) -> tuple[RecurrentLayer]:
-        ways = zip((saving.to_layers(side)[0].directions[0] for side in self.sides), self.names, strict=True)
+        ways = zip(
+            (saving.to_layers(layer)[0].directions[0] for layer in self.layers), self.names, strict=True
+        )
         return (RecurrentLayer(tuple(replace(one, reverse=name == "reverse") for one, name in ways)),)
+
+
+Sides = MixedDirections
 
 
 def rebuilt(
     layers: Sequence[Layer], dropout: float = 0.0, weight_drop: float = 0.0
 ) -> tuple[Backbone, Core, BackboneConfig]:
-    """The backbone that `build_backbone` made and `to_layers` saved, with new regularisers, and what it is."""
+    """The backbone that `build_backbone` made and `to_layers` saved, with new dropout rates; and its cell and size."""
     first = layers[0]
     if isinstance(first, BaselineLayer) and len(layers) == 1:
         design = first.design
         shape = BackboneConfig(design.hidden_size, design.layers, dropout, weight_drop)
-        return _rival(first, dropout), BaselineBackbone.of(design), shape
+        return _baseline(first, dropout), BaselineBackbone.of(design), shape
     directions = Stack(tuple(layers)).directions
     if not all(isinstance(layer, RecurrentLayer) for layer in layers) or any(
         one.reverse or (one.cell, one.hidden_size) != (directions[0].cell, directions[0].hidden_size)
         for one in directions
     ):
-        raise ElmanError("Training can go on only from layers of one cell and one width that read forwards.")
+        raise ElmanError("Fine-tuning needs layers of one cell and one hidden size that read forwards.")
     cell, shape = (
         directions[0].cell,
         BackboneConfig(directions[0].hidden_size, len(layers), dropout, weight_drop),
@@ -175,30 +180,30 @@ def _module(layer: Layer) -> nn.Module:
     if isinstance(layer, LinearLayer):
         return Linear(layer)
     if isinstance(layer, BaselineLayer):
-        return _rival(layer)
+        return _baseline(layer)
     first, last = layer.directions[0], layer.directions[-1]
     alike = first.cell == last.cell and first.hidden_size == last.hidden_size
-    return _recurrent(*layer.directions) if alike and not first.reverse else Sides(layer)
+    return _recurrent(*layer.directions) if alike and not first.reverse else MixedDirections(layer)
 
 
-def _rival(layer: BaselineLayer, dropout: float = 0.0) -> Windowed:
-    rival = build_rival(layer.design, dropout)
-    rival.load_state_dict({name: torch.tensor(weight) for name, weight in layer.weights.items()})
-    return rival
+def _baseline(layer: BaselineLayer, dropout: float = 0.0) -> Windowed:
+    backbone = build_baseline(layer.design, dropout)
+    backbone.load_state_dict({name: torch.tensor(weight) for name, weight in layer.weights.items()})
+    return backbone
 
 
 def _recurrent(*directions: Direction) -> Recurrent:
     first = directions[0]
     module = Recurrent(first.cell, first.input_size, first.hidden_size, bidirectional=len(directions) > 1)
-    _load(module, [(one, 0, side > 0) for side, one in enumerate(directions)])
+    _load(module, [(one, 0, at > 0) for at, one in enumerate(directions)])
     return module
 
 
-def _load(module: Recurrent, places: list[tuple[Direction, int, bool]]) -> None:
+def _load(module: Recurrent, passes: list[tuple[Direction, int, bool]]) -> None:
     module.load_state_dict(
         {
             parameter_name(name, layer, reverse): torch.tensor(weight)
-            for direction, layer, reverse in places
+            for direction, layer, reverse in passes
             for name, weight in direction.weights.items()
         }
     )

@@ -7,7 +7,7 @@ from elman.runtime.stack import Stack
 
 
 def runtime_for(stack: Stack) -> Runtime:
-    """Compiled kernels, or for a rival torch, which is imported only then."""
+    """Compiled kernels, or torch for a baseline backbone. Only then is torch imported."""
     if not stack.rivals:
         return Runtime(stack)
     from elman.models.torch_engine import TorchEngine

@@ -13,7 +13,7 @@ from elman.runtime.stack import Layer, LinearLayer
 
 
 class SeriesModel(nn.Module):
-    """A rectified linear layer as wide as the cell, so that any cell fits; a backbone; a linear head."""
+    """A linear layer with a ReLU, a backbone and a linear head. The first is as wide as the cell, so any cell fits."""
 
     def __init__(self, cell: Core, input_size: int, output_size: int, shape: BackboneConfig) -> None:
         super().__init__()

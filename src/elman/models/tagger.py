@@ -22,7 +22,7 @@ class Tagger(nn.Module):
     def __init__(self, cell: Core, lexicon: Lexicon, tags: int, shape: BackboneConfig) -> None:
         super().__init__()
         self.words = nn.Embedding(len(lexicon.words) + 1, _WORD_WIDTH)
-        # A rare word gets a few updates, which must outweigh where it started.
+        # A rare word gets a few updates, which must outweigh its initialisation.
         nn.init.normal_(self.words.weight, std=0.02)
         self.characters = nn.Embedding(len(lexicon.characters) + 1, _CHARACTER_WIDTH)
         self.speller = Encoder(cell, _CHARACTER_WIDTH, BackboneConfig(min(_SPELLING_UNITS, shape.hidden), 1))
@@ -31,7 +31,7 @@ class Tagger(nn.Module):
         self.head = nn.Linear(self.backbone.output_size, tags)
 
     def forward(self, words: Words) -> Tensor:
-        """Scores [words, tags], sentence after sentence."""
+        """Logits [words, tags], sentence after sentence."""
         lengths = to_tensor(words.spellings.lengths, self)
         y = self.speller(self.characters(to_tensor(words.spellings.padded(), self)), lengths)
         half = y.shape[-1] // 2  # each direction's last output: the forward one's, then the reverse one's

@@ -1,4 +1,4 @@
-"""Runs a stack that holds a rival with torch, behind the same streams as a compiled one."""
+"""Runs a stack that holds a baseline backbone with torch, behind the same streams as a compiled one."""
 
 from __future__ import annotations
 

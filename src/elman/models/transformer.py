@@ -14,34 +14,32 @@ from elman.models.windowed import State, Windowed, age_after, ages, latest
 from elman.nn.dropout import Dropout
 from elman.runtime.architectures import TransformerDesign
 
-# The waves that tell a transformer where a step is.
-
 _BASE = 10_000.0
 _NEARBY = 3.0  # how large the queries and keys start, in the heads that look nearby
 
 
 def sinusoids(places: Tensor, count: int, width: int, dtype: torch.dtype) -> Tensor:
-    """[..., width] for places below `count`: sine and cosine in turn (Vaswani et al., 2017)."""
+    """[..., width] for positions below `count`: the sinusoidal embedding (Vaswani et al., 2017)."""
     return _waves(count, width, places.device, dtype)[places].flip(-1).flatten(-2)[..., :width]
 
 
 def rotated(x: Tensor, first: int) -> Tensor:
-    """[B, T, heads, size] with each pair of numbers turned by its step's place (Su et al., 2021)."""
+    """[B, T, heads, size] with the rotary embedding, from position `first` on (Su et al., 2021)."""
     B, T, heads, size = x.shape
     pairs = x.to(torch.promote_types(x.dtype, torch.float32)).view(B, T, heads, size // 2, 2)
     waves = _waves(1 << (first + T).bit_length(), size, x.device, pairs.dtype)[first : first + T, None]
-    turned = torch.view_as_complex(pairs) * torch.view_as_complex(waves)
-    return torch.view_as_real(turned).flatten(-2).to(x.dtype)
+    result = torch.view_as_complex(pairs) * torch.view_as_complex(waves)
+    return torch.view_as_real(result).flatten(-2).to(x.dtype)
 
 
 @torch.no_grad()
 def look_nearby(design: TransformerDesign, entry: nn.Linear, projections: list[nn.Linear]) -> None:
-    """Starts half the heads each on one neighbour, which they are slow to find alone. The rest see all.
+    """Initialises half the heads to attend to one neighbour each, which they are slow to learn.
 
-    Such a head's key is the wave of its own place moved on to the place of the query that should find it.
+    Such a head's key is its position embedding, rotated to the position of the query that should attend to it.
     """
     rotary, size = design.positions == "rotary", min(design.head_size, design.hidden_size // 4 * 2)
-    if not rotary:  # the quickest waves start alone in their units
+    if not rotary:  # the highest frequencies get their units to themselves
         entry.weight[:size] = entry.bias[:size] = 0
     for head in range(design.heads - design.heads // 2):
         back = (head // 2 + 1) * (-1) ** head if design.bidirectional else head + 1
@@ -80,7 +78,7 @@ class Reach(NamedTuple):
 
 
 class Block(nn.Module):
-    """Attention, then a perceptron, each added to what it read through a layer norm."""
+    """A pre-norm residual block: attention, then an MLP."""
 
     def __init__(self, design: TransformerDesign, dropout: float) -> None:
         super().__init__()
@@ -97,7 +95,7 @@ class Block(nn.Module):
         if cache:
             seen = [torch.cat([old.to(new.dtype), new], 1) for old, new in zip(cache, seen, strict=True)]
         q, k, v = (part.unflatten(-1, (self.heads, -1)) for part in (queries, *seen))
-        if self.rotary:  # only distances count, so keys are cached unturned and no angle grows with a stream
+        if self.rotary:  # only distances count, so keys are cached unrotated and no angle grows with a stream
             q, k = rotated(q, k.shape[1] - q.shape[1]), rotated(k, 0)
         q, k, v = (part.transpose(1, 2) for part in (q, k, v))  # [B, heads, steps, size]
         read = [
@@ -114,7 +112,7 @@ class Transformer(Windowed):
     """In each layer a step attends to itself and the `window - 1` steps before it.
 
     The state holds each layer's latest "keys" and "values", oldest first. They grow until the window is full.
-    Its "clock" counts the steps read, less whole windows once it is past two.
+    Its "clock" counts the steps read, and past two windows wraps around by one.
     """
 
     design: TransformerDesign
@@ -142,7 +140,7 @@ class Transformer(Windowed):
         age = ages(clock, T, resets)
 
         x = self.entry(x)
-        # Absolute positions go round with the window. No two steps that meet share one, and none is new.
+        # Absolute positions wrap around with the window, so a stream never reaches an untrained one.
         if self.design.positions == "learned":
             x = x + self.places(age % W)
         elif self.design.positions == "sinusoidal":

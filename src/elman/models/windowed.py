@@ -19,7 +19,7 @@ State = dict[str, Tensor]
 
 
 class Windowed(nn.Module):
-    """A backbone that keeps its latest inputs, or something of each, where a cell keeps a summary.
+    """A backbone whose state is a cache of its latest steps, where a cell's is a summary of them all.
 
     It is called as `elman.nn.Recurrent` is. Each tensor of its state is [layers, B, width].
     """
@@ -31,7 +31,7 @@ class Windowed(nn.Module):
         self.input_size, self.hidden_size = design.input_size, design.hidden_size
         self.output_size, self.bidirectional = design.hidden_size, design.bidirectional
         self.arrays_kept = design.layers  # as wide as the output, for the backward pass; at the least
-        self.state_sizes: dict[str, int] = {}  # the states that a caller may start from values of its own
+        self.state_sizes: dict[str, int] = {}  # the states whose initial value a caller may set
 
     def forward(
         self, x: Tensor, state: State | None = None, lengths: Lengths = None, resets: Any = None

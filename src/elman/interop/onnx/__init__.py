@@ -1,4 +1,4 @@
-"""ONNX export starts in `write`, and import in `read`."""
+"""ONNX export starts in `exporter`, and import in `importer`."""
 
 from importlib.util import find_spec
 

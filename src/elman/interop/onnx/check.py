@@ -16,6 +16,8 @@ from elman.runtime.stack import RecurrentLayer, Stack
 # a weight in the wrong place lands far above it.
 TOLERANCE = 1e-3
 
+_LARGE = 30  # standard deviations of the input, which drive gates far into their tails
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -41,13 +43,14 @@ def session(data: bytes, *, ours: bool = False) -> Callable[[Arrays], Arrays]:
     return run
 
 
-def probe(stack: Stack, batch: int, steps: int, *, positive: bool = False) -> np.ndarray:
-    """Random inputs of the size that the model expects: the same at every call."""
+def random_inputs(
+    stack: Stack, batch: int, steps: int, transform: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Inputs of the scale that the model expects, the same at every call. `transform` acts on normal draws."""
     random = np.random.default_rng(0)
     if stack.embedding is not None:
         return random.integers(len(stack.embedding), size=(batch, steps))
-    xs = random.standard_normal((batch, steps, stack.input_size), np.float32)
-    xs = np.abs(xs) if positive else xs
+    xs = transform(random.standard_normal((batch, steps, stack.input_size), np.float32))
     return xs if stack.scaler is None else xs * stack.scaler.scale + stack.scaler.mean
 
 
@@ -55,7 +58,7 @@ def difference(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
     """The largest difference between our outputs and onnxruntime's, which must be within the tolerance."""
     if any(ours.shape != theirs.shape for ours, theirs in pairs):
         raise ElmanError("onnxruntime gives outputs of other shapes than elman does.")
-    ours, theirs = (np.concatenate(side, axis=None, dtype=np.float64) for side in zip(*pairs, strict=True))
+    ours, theirs = (np.concatenate(part, axis=None, dtype=np.float64) for part in zip(*pairs, strict=True))
     finite = np.isfinite(ours)  # elman passes on a NaN where onnxruntime's gates may clamp it
     if not finite.any():
         raise ElmanError("It cannot be checked: for random inputs, none of its outputs is finite.")
@@ -66,26 +69,39 @@ def difference(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
 
 
 def check_export(data: bytes, stack: Stack) -> float:
-    """Compare at several shapes, and in two chunks with the state carried over."""
-    widths = {
-        label: width
+    """Compare at several shapes, in two chunks with the state carried over, and on large inputs."""
+    shapes = {
+        label: shape
         for at, layer in enumerate(stack.layers)
         if isinstance(layer, RecurrentLayer)
-        for label, width in state_widths(at, layer).items()
+        for label, shape in state_widths(at, layer).items()
     }
-    runtime, pairs = Runtime(stack), []
+    runtime = Runtime(stack)
+
+    def both(xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        state: Arrays = {f"state{key}": np.zeros((len(xs), n), np.float32) for key, n in shapes.items()}
+        ys = []
+        for chunk in np.array_split(xs, min(2, xs.shape[1]) if stack.causal else 1, axis=1):
+            results = run({"x": chunk, **state})
+            state = {f"state{key}": results[f"next{key}"] for key in shapes}
+            ys.append(results["y"])
+        return runtime.run(xs), np.concatenate(ys, axis=1)
+
     try:
         run = session(data, ours=True)
-        # Some cells take a root or a logarithm of their input.
-        for batch, steps, positive in ((1, 1, False), (3, 5, False), (4, 2, True)):
-            xs = probe(stack, batch, steps, positive=positive)
-            state: Arrays = {f"state{key}": np.zeros((batch, n), np.float32) for key, n in widths.items()}
-            ys = []
-            for chunk in np.array_split(xs, min(2, steps) if stack.causal else 1, axis=1):
-                results = run({"x": chunk, **state})
-                state = {f"state{key}": results[f"next{key}"] for key in widths}
-                ys.append(results["y"])
-            pairs.append((runtime.run(xs), np.concatenate(ys, axis=1)))
-        return difference(pairs)
+        # Some cells take a root or a logarithm of their input, so one batch is positive.
+        batches = random_inputs(stack, 1, 1), random_inputs(stack, 3, 5), random_inputs(stack, 4, 2, np.abs)
+        largest = difference([both(xs) for xs in batches])
+        _check_large(*both(random_inputs(stack, 16, 2, lambda xs: _LARGE * np.sign(xs))))
+        return largest
     except ElmanError as error:
         raise ElmanError(f"The ONNX model failed its check, so nothing was written. {error}") from error
+
+
+def _check_large(ours: np.ndarray, theirs: np.ndarray) -> None:
+    """Rounding at the ends of float32's range can spoil a row. An operator that is wrong there spoils many."""
+    finite = np.isfinite(ours)
+    ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+    allowed = TOLERANCE * np.abs(ours).max((1, 2), initial=1, keepdims=True)
+    if np.isclose(ours, theirs, rtol=0, atol=allowed).all((1, 2)).mean() < 0.75:
+        raise ElmanError(f"For inputs of magnitude {_LARGE}, onnxruntime's outputs differ from elman's.")

@@ -56,7 +56,7 @@ def build(bundle: Bundle) -> ModelProto:
         if isinstance(layer, LinearLayer):
             value = _linear(draft, f"layer{at}", layer, value)
         else:
-            assert isinstance(layer, RecurrentLayer)  # `export` has refused a rival
+            assert isinstance(layer, RecurrentLayer)  # `export` has refused a baseline backbone
             value = _recurrent(draft, at, layer, value, cells)
     value = draft.add("Transpose", value, perm=[1, 0, 2])
     if stack.log_softmax:
@@ -107,24 +107,28 @@ def _matches(layer: RecurrentLayer) -> list[Standard]:
 def _standard(
     draft: Draft, name: str, layer: RecurrentLayer, matches: list[Standard], value: str, starts: list[str]
 ) -> tuple[str, list[str]]:
-    first, sides = matches[0], len(matches)
-    count = len(starts) // sides
+    first, n_directions = matches[0], len(matches)
+    count = len(starts) // n_directions
     arrays = {key: np.stack([standard.inputs[key] for standard in matches]) for key in first.inputs}
     if "P" in arrays and not arrays["P"].any():  # many runtimes have no peepholes
         del arrays["P"]
     W, R, B, *P = (draft.constant(f"{name}.{key}", array) for key, array in arrays.items())
     rows = [draft.add("Unsqueeze", start, draft.integers(0)) for start in starts]
-    initial = rows if sides == 1 else [draft.add("Concat", *rows[k::count], axis=0) for k in range(count)]
+    initial = (
+        rows if n_directions == 1 else [draft.add("Concat", *rows[k::count], axis=0) for k in range(count)]
+    )
     y, *finals = (f"{name}.{key}" for key in ("Y", "Y_h", "Y_c")[: count + 1])
-    attributes = {key: v * sides if key == "activations" else v for key, v in first.attributes.items()}
-    direction = "bidirectional" if sides == 2 else "reverse" if layer.directions[0].reverse else "forward"
+    attributes = {key: v * n_directions if key == "activations" else v for key, v in first.attributes.items()}
+    direction = (
+        "bidirectional" if n_directions == 2 else "reverse" if layer.directions[0].reverse else "forward"
+    )
     attributes |= {"direction": direction, "hidden_size": layer.directions[0].output_size}
     draft.node(first.op, [value, W, R, B, "", *initial, *P], [y, *finals], name, **attributes)
-    if sides == 1:
+    if n_directions == 1:
         y, *ends = (draft.add("Squeeze", key, draft.integers(-3)) for key in (y, *finals))
         return y, ends
     y = draft.add("Reshape", draft.add("Transpose", y, perm=[0, 2, 1, 3]), draft.integers(0, 0, -1))
-    indices = [draft.constant(f"direction{side}", np.array(side, np.int64)) for side in range(2)]
+    indices = [draft.constant(f"direction{at}", np.array(at, np.int64)) for at in range(2)]
     return y, [draft.add("Gather", final, index) for index in indices for final in finals]
 
 
@@ -133,7 +137,7 @@ def _scan(
 ) -> tuple[str, list[str]]:
     backwards = [int(direction.reverse) for direction in layer.directions]
     ends = [f"{name}.{start}" for start in starts]
-    ys = [f"{name}.Y{side}" for side in range(len(backwards))]
+    ys = [f"{name}.Y{at}" for at in range(len(backwards))]
     draft.node(
         "Scan",
         [*starts, *[value] * len(ys)],

@@ -18,8 +18,6 @@ from elman.interop.onnx.walk import RECURRENT, needed, recurrent_nodes
 from elman.runtime.serialize import unpack_direction
 from elman.runtime.stack import ACTIVATIONS, Array, RecurrentLayer
 
-# Goes through an ONNX graph node by node: constants are computed, and the rest is added to a `Chain`.
-
 Tensor = np.ndarray | Labels | None  # a constant, a value that depends on the inputs, or an absent input
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "Add": np.add,
@@ -125,16 +123,16 @@ class Follower:
 
     def _arithmetic(self, op: str, ids: np.ndarray, constant: np.ndarray) -> np.ndarray:
         with well_formed():
-            spread, constant = np.broadcast_arrays(ids, _floats(constant))
-        if spread.size != ids.size:
+            broadcast, constant = np.broadcast_arrays(ids, _floats(constant))
+        if broadcast.size != ids.size:
             raise ElmanError("its constant is larger than its input")
-        return self.chain.arithmetic(spread, _ARITHMETIC[op], constant)
+        return self.chain.arithmetic(broadcast, _ARITHMETIC[op], constant)
 
     def _batch_norm(self, arrays: list[Any], options: dict[str, Any]) -> np.ndarray:
         ids, *statistics = arrays
         gain, bias, mean, variance = (_floats(a).reshape(-1, *[1] * (ids.ndim - 2)) for a in statistics)
-        spread = np.sqrt(variance + options.get("epsilon", 1e-5))
-        for op, constant in (("Sub", mean), ("Div", spread), ("Mul", gain), ("Add", bias)):
+        std = np.sqrt(variance + options.get("epsilon", 1e-5))
+        for op, constant in (("Sub", mean), ("Div", std), ("Mul", gain), ("Add", bias)):
             ids = self._arithmetic(op, ids, constant)
         return ids
 
@@ -157,37 +155,40 @@ class Follower:
         starts = {key: _start(value) for key, value in (("h", h), ("c", c)) if isinstance(value, np.ndarray)}
         layer = to_layer(op, options, {key: _floats(array) for key, array in weights.items()}, starts)
         y = self.chain.recur(x.ids, layer)
-        (T, batch, _), sides = y.shape, len(layer.directions)
-        y = y.reshape(T, batch, sides, -1).transpose(0, 2, 1, 3)
+        (T, batch, _), n_directions = y.shape, len(layer.directions)
+        y = y.reshape(T, batch, n_directions, -1).transpose(0, 2, 1, 3)
         for state in (h, c):
             self._state(state, y.shape[1:])
         if isinstance(lengths, Labels):
             self._role(lengths, "lengths", "sequence_lens")
         elif lengths is not None and not np.array_equal(lengths, [T] * batch):
             raise ElmanError("its sequence_lens are constants that cut the sequences short")
-        last = np.stack([y[0 if one.reverse else -1, side] for side, one in enumerate(layer.directions)])
+        last = np.stack([y[0 if one.reverse else -1, at] for at, one in enumerate(layer.directions)])
         finals = [last, self.chain.label(*last.shape)][: 2 if op == "LSTM" else 1]
         self.chain.finals += finals
         return [y, *finals]
 
     def _scan(self, name: str, inputs: list[Any], body: GraphProto) -> list[np.ndarray]:
-        sides = self.cells[name]
-        if not isinstance(sides, list) or len(sides) > 2 or not isinstance(inputs[-1], Labels):
+        described = self.cells[name]
+        if not isinstance(described, list) or len(described) > 2 or not isinstance(inputs[-1], Labels):
             raise ElmanError("its description in the metadata does not fit it")
         constants = {key: value for key, value in self.values.items() if isinstance(value, np.ndarray)}
         layer = RecurrentLayer(
-            tuple(unpack_direction(one, constants, weight_name(name, at, "")) for at, one in enumerate(sides))
+            tuple(
+                unpack_direction(one, constants, weight_name(name, at, ""))
+                for at, one in enumerate(described)
+            )
         )
         y = self.chain.recur(inputs[-1].ids, layer)
         shapes = [(y.shape[1], n) for one in layer.directions for n in one.graph.widths("state").values()]
-        if len(inputs) != len(shapes) + len(sides) or not all(isinstance(one, Labels) for one in inputs):
+        if len(inputs) != len(shapes) + len(described) or not all(isinstance(one, Labels) for one in inputs):
             raise ElmanError("its description in the metadata does not fit it")
         for state, shape in zip(inputs, shapes, strict=False):
             self._state(state, shape)
-        self._try_body(body, [*shapes, *[inputs[-1].ids.shape[1:]] * len(sides)])
+        self._try_body(body, [*shapes, *[inputs[-1].ids.shape[1:]] * len(described)])
         finals = [self.chain.label(*shape) for shape in shapes]
         self.chain.finals += finals
-        return [*finals, *np.split(y, [layer.directions[0].output_size], axis=2)[: len(sides)]]
+        return [*finals, *np.split(y, [layer.directions[0].output_size], axis=2)[: len(described)]]
 
     def _try_body(self, body: GraphProto, shapes: list[tuple[int, ...]]) -> None:
         """One step within our limits, since onnxruntime is about to run it within none."""
@@ -253,21 +254,20 @@ def _check_bounds(arrays: list[Any], options: dict[str, Any]) -> None:
                 raise ElmanError(f"it would cut sequences at {bound} steps")
 
 
-# Chooses sizes for the axes that an ONNX model leaves free, and follows its graph at those.
-
 _SIZES = (3, 5)  # two, so that a fixed step cannot pass for the last
 _MAX_AXES = 8
 Shapes = dict[str, list[int | str]]  # of each input; a free axis has a name
 
 
 def followed(model: ModelProto, cells: object) -> list[Follower]:
+    """Chooses sizes for the axes that the model leaves dynamic, and follows its graph at each."""
     shapes = _declared(model)
     free = list(dict.fromkeys(axis for shape in shapes.values() for axis in shape if isinstance(axis, str)))
 
     def follow(varied: list[str], size: int) -> Follower:
         sizes = {axis: size if axis in varied else 1 for axis in free}
-        settled = {name: [sizes[n] if isinstance(n, str) else n for n in shapes[name]] for name in shapes}
-        return Follower(model, settled, cells)
+        concrete = {name: [sizes[n] if isinstance(n, str) else n for n in shapes[name]] for name in shapes}
+        return Follower(model, concrete, cells)
 
     def follow_what_varies(size: int) -> Follower:
         try:

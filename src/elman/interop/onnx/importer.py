@@ -21,8 +21,6 @@ from elman.interop.onnx.walk import Scope, needed, reads, recurrent_nodes
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
 
-# Makes a model of one recurrent node, wherever it stands in a larger graph.
-
 _SLOTS = ("X", "W", "R", "B", "sequence_lens", "initial_h", "initial_c", "P")
 
 
@@ -51,9 +49,9 @@ def lift(model: ModelProto, node: NodeProto, scope: Scope) -> tuple[ModelProto, 
     if not {"W", "R"} <= arrays.keys() or arrays["W"].ndim != 3 or arrays["R"].ndim != 3:
         raise unsupported(node, "its W and R must have three axes")
 
-    (sides, _, D), H = arrays["W"].shape, arrays["R"].shape[2]
+    (n_directions, _, D), H = arrays["W"].shape, arrays["R"].shape[2]
     starts = {slot: arrays[slot] for slot in ("initial_h", "initial_c") if slot in arrays}
-    arrays |= {slot: _one_row(node, start, sides, H) for slot, start in starts.items()}
+    arrays |= {slot: _one_row(node, start, n_directions, H) for slot, start in starts.items()}
     slots = [slot if slot == "X" or slot in arrays else "" for slot in _SLOTS[: len(node.input)]]
     alone = helper.make_node(node.op_type, slots, ["Y"], node.name)
     alone.attribute.extend(node.attribute)
@@ -67,15 +65,15 @@ def lift(model: ModelProto, node: NodeProto, scope: Scope) -> tuple[ModelProto, 
     return like(model, graph), list(dict.fromkeys(notices))
 
 
-def _one_row(node: NodeProto, start: np.ndarray, sides: int, H: int) -> np.ndarray:
+def _one_row(node: NodeProto, start: np.ndarray, n_directions: int, H: int) -> np.ndarray:
     """A constant initial state, which may still have to be broadcast, as [directions, 1, H]."""
     if start.ndim == 3 and start.size and (start == start[:, :1]).all():
         start = start[:, :1]
     shape = start.shape[-3:]
-    fits = all(got in (1, wanted) for got, wanted in zip(shape[::-1], (H, 1, sides), strict=False))
+    fits = all(got in (1, wanted) for got, wanted in zip(shape[::-1], (H, 1, n_directions), strict=False))
     if not fits or start.size != math.prod(shape):
         raise unsupported(node, "its constant initial state must be the same for the whole batch")
-    return np.broadcast_to(start.reshape(shape), (sides, 1, H))
+    return np.broadcast_to(start.reshape(shape), (n_directions, 1, H))
 
 
 class _Constants:
@@ -238,7 +236,7 @@ def _compare(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Our outputs and onnxruntime's for the same random sequences, from a zero state."""
     T, B = follower.chain.grid.shape
-    xs = check.probe(runtime.stack, B, T)
+    xs = check.random_inputs(runtime.stack, B, T)
     feeds = _feeds(model, follower, xs)
     ours, theirs = runtime.run(xs).ravel(), run(feeds)
     for name, value in follower.outputs.items():

@@ -19,14 +19,12 @@ from onnx.external_data_helper import load_external_data_for_tensor
 from elman.errors import ElmanError
 from elman.interop.onnx.walk import RECURRENT, all_nodes, scopes
 
-# Weights that an ONNX file keeps in other files. Its word alone must not open the user's own.
-
 _NAMED_AS_WEIGHTS = re.compile(r"[._](data|weights?|bin)$", re.IGNORECASE)
 _UNREADABLE = OSError, KeyError, ValueError, OverflowError, MemoryError, onnx.checker.ValidationError
 
 
-def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
-    """Puts each tensor's data inside it, if all of that takes no more than `room` bytes."""
+def load_external(tensors: list[TensorProto], folder: Path, budget: int) -> None:
+    """Reads external tensor data, up to `budget` bytes. A model must not be able to name the user's other files."""
     files = defaultdict(list)
     for tensor in tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -35,13 +33,13 @@ def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
     for location, held in files.items():
         where = f"Its weights are in {location!r:.200}"
         try:
-            if fault := _fault(Path(os.path.realpath(folder)), location, held, room):
+            if fault := _fault(Path(os.path.realpath(folder)), location, held, budget):
                 raise ElmanError(f"{where}, which {fault}.")
             for tensor in held:
                 load_external_data_for_tensor(tensor, os.fspath(folder))
                 tensor.data_location = TensorProto.DEFAULT
                 del tensor.external_data[:]
-                if (room := room - len(tensor.raw_data)) < 0:
+                if (budget := budget - len(tensor.raw_data)) < 0:
                     raise ElmanError("With its weights it is larger than 2 GiB.")
         except ElmanError:
             raise
@@ -49,7 +47,7 @@ def load_external(tensors: list[TensorProto], folder: Path, room: int) -> None:
             raise ElmanError(f"{where}, which cannot be read ({str(error)!r:.300}).") from error
 
 
-def _fault(folder: Path, location: str, tensors: list[TensorProto], room: int) -> str | None:
+def _fault(folder: Path, location: str, tensors: list[TensorProto], budget: int) -> str | None:
     file = Path(os.path.realpath(folder / location))
     if not file.is_relative_to(folder):
         return "is outside the model's folder and so is not read"
@@ -58,7 +56,7 @@ def _fault(folder: Path, location: str, tensors: list[TensorProto], room: int) -
     if not file.is_file():
         return "is missing. Copy it to the model's folder"
     size = file.stat().st_size
-    if size > room:
+    if size > budget:
         return "makes it larger than 2 GiB"
     wanted = sum(
         math.prod(one.dims) * helper.tensor_dtype_to_np_dtype(one.data_type).itemsize for one in tensors
@@ -71,10 +69,8 @@ def _fault(folder: Path, location: str, tensors: list[TensorProto], room: int) -
     return None
 
 
-# Writes out an ONNX model's own functions. Twenty that each call the next twice make a million nodes.
-
-
 def inlined(model: ModelProto, most_nodes: int, most_bytes: int) -> ModelProto:
+    """Inlines the model's functions, within limits: twenty that each call the next twice make a million nodes."""
     functions = {(_domain(one.domain), one.name, one.overload): one for one in model.functions}
     everywhere = all_nodes([*model.graph.node, *(node for one in model.functions for node in one.node)])
     given = [a for node in everywhere if _key(node) in functions for a in node.attribute]

@@ -14,13 +14,15 @@ from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Stack
 
 _PREFIX = "elman."
+# What a caller needs to tokenize. Other settings can hold training data, such as the ids of a table's series.
+_SETTINGS = ("tokens", "merges")
 
 
 def entries_of(bundle: Bundle) -> dict[str, Any]:
     scaler = bundle.stack.scaler
     return {
         "task": bundle.task,
-        "settings": bundle.settings,
+        "settings": {key: bundle.settings[key] for key in _SETTINGS if key in bundle.settings},
         "vocabulary": bundle.vocabulary,
         "scaler": scaler and {"mean": scaler.mean.tolist(), "scale": scaler.scale.tolist()},
     }

@@ -13,7 +13,7 @@ _SAME = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")} | {"maxi
 _COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "ne": "Equal"}
 _REDUCTIONS = {"mean": "ReduceMean", "peak": "ReduceMax"}
 _OPERATORS = {*_SAME.values(), *_COMPARISONS.values(), *_REDUCTIONS.values()}
-_OPERATORS |= {"Gemm", "Expand", "Cast", "Not", "Where", "Shape", "Identity"}
+_OPERATORS |= {"Gemm", "Expand", "Cast", "Not", "Where", "Shape", "Identity", "Reciprocal"}
 
 
 def is_like_ours(graph: GraphProto) -> bool:
@@ -78,6 +78,10 @@ def _step(draft: Draft, direction: Direction, leaves: dict[str, dict[str, str]])
             value = draft.add(
                 "Cast", draft.add("Not", value) if node.op == "ne" else value, to=TensorProto.FLOAT
             )
+        elif node.op == "sigmoid":
+            # onnxruntime's Sigmoid is 0 from about -16 down, which a cell may then divide by or take the log of.
+            one = draft.constant(f"{draft.name}/1.0", np.array(1, np.float32))
+            value = draft.add("Reciprocal", draft.add("Add", one, draft.add("Exp", draft.add("Neg", *args))))
         elif node.op == "where":
             value = draft.add("Where", draft.add("Cast", args[0], to=TensorProto.BOOL), *args[1:])
         else:

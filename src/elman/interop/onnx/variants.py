@@ -80,8 +80,8 @@ def to_layer(
         raise ElmanError(f"its clip must be above zero, but is {options['clip']}")
     names, functions = _activations(op, options, N)
     directions = []
-    for side, reverse in enumerate(reverses):
-        part = slice(side * len(_DEFAULTS[op]), (side + 1) * len(_DEFAULTS[op]))
+    for at, reverse in enumerate(reverses):
+        part = slice(at * len(_DEFAULTS[op]), (at + 1) * len(_DEFAULTS[op]))
         form = _Form(
             functions[part],
             options.get("clip"),
@@ -91,7 +91,7 @@ def to_layer(
             starts=any(start.any() for start in starts.values()),
         )
         chosen = _built_in(op, names[part], form) or replace(_variant(op, form), name=f"onnx_{op.lower()}")
-        weights = _weights(op, H, {key: array[side] for key, array in (arrays | starts).items()})
+        weights = _weights(op, H, {key: array[at] for key, array in (arrays | starts).items()})
         used = {name: weights[name] for name in chosen.graph.shapes}
         directions.append(Direction(chosen, D, H, used, reverse))
     return RecurrentLayer(tuple(directions))
@@ -112,11 +112,11 @@ def last_states(layer: RecurrentLayer) -> RecurrentLayer:
 
 
 def _activations(
-    op: str, options: dict[str, Any], sides: int
+    op: str, options: dict[str, Any], n_directions: int
 ) -> tuple[list[str], list[Callable[[Value], Value]]]:
-    count = len(_DEFAULTS[op]) * sides
+    count = len(_DEFAULTS[op]) * n_directions
     names = [name.decode(errors="replace").lower() for name in options.get("activations", [])]
-    names = names or _DEFAULTS[op] * sides
+    names = names or _DEFAULTS[op] * n_directions
     if op == "RNN" and len(names) == 2:  # the operator's own default lists two, even for one direction
         names = names[:count]
     if len(names) != count:
@@ -192,7 +192,7 @@ def _weights(op: str, H: int, arrays: dict[str, Array]) -> dict[str, Array]:
     for k, gate in enumerate(_GATES[op]):
         weights |= {f"{gate}_weight0": W[k], f"{gate}_weight1": R[k]}
         weights[f"{gate}_bias"] = input_bias[k] + hidden_bias[k]
-    # A GRU that resets after the product keeps its last two biases apart.
+    # A GRU that resets after the matmul keeps its last two biases apart.
     return weights | {
         "nx_weight0": W[-1],
         "nx_bias": input_bias[-1],
