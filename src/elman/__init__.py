@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from elman.compiler.trace import Cell as Cell
     from elman.compiler.trace import cell as cell
     from elman.errors import ElmanError as ElmanError
-    from elman.nn import accelerate as accelerate
-    from elman.nn import backend as backend
+    from elman.nn.paths import backend as backend
+    from elman.nn.swap import accelerate as accelerate
     from elman.tasks import import_onnx as import_onnx
     from elman.tasks import load as load
     from elman.tasks import probe as probe
@@ -45,8 +45,8 @@ _HOMES = {
     "TranslateModel": "elman.tasks.translate.model",
     "CaptionModel": "elman.tasks.caption.model",
     "LayerModel": "elman.tasks.layer.model",
-    "accelerate": "elman.nn",
-    "backend": "elman.nn",
+    "accelerate": "elman.nn.swap",
+    "backend": "elman.nn.paths",
     "cell": "elman.compiler.trace",
     "compare": "elman.analysis.comparison",
     "import_onnx": "elman.tasks",

@@ -41,7 +41,6 @@ class BackboneDefaults:
 
 
 BASELINE_BACKBONES = {"transformer": BackboneDefaults(64, 2, 0.5), "feedforward": BackboneDefaults(8, 2)}
-RIVALS = BASELINE_BACKBONES
 
 
 @dataclass(frozen=True)

@@ -149,9 +149,6 @@ class MixedDirections(nn.Module):
         return (RecurrentLayer(tuple(replace(one, reverse=name == "reverse") for one, name in ways)),)
 
 
-Sides = MixedDirections
-
-
 def rebuilt(
     layers: Sequence[Layer], dropout: float = 0.0, weight_drop: float = 0.0
 ) -> tuple[Backbone, Core, BackboneConfig]:

@@ -350,8 +350,8 @@ class Model:
 
     def _note_missing_baselines(self) -> None:
         _log.warning(
-            "A model file holds no training data, so baselines that need it are left out. "
-            "To fit them again, add --train DATA (train= in Python)."
+            "A model file holds no training data. Give it with --train DATA (train= in Python) to fit the baselines "
+            "that need it, and to check that none of this data was trained on."
         )
 
     def _refuse_streaming(self) -> NoReturn:

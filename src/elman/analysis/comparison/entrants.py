@@ -9,7 +9,7 @@ from typing import Any
 from elman.analysis.arguments import listed, weight_count, whole_numbers
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.models.config import RIVALS, BaselineBackbone, Core, find_cell
+from elman.models.config import BASELINE_BACKBONES, BaselineBackbone, Core, find_cell
 from elman.options import check_whole
 from elman.tasks import find_task
 from elman.training.options import Options
@@ -34,7 +34,7 @@ class Entrant:
 def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
     kind = find_task(task).training_options
     if choices is None:
-        choices = [kind.cell or Options.cell, *RIVALS]
+        choices = [kind.cell or Options.cell, *BASELINE_BACKBONES]
     cells = list(dict.fromkeys(map(find_cell, listed("cell", choices))))
     if not 2 <= len(cells) <= _MOST:
         raise ElmanError(

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from elman.analysis.report.compare import in_bytes, in_seconds, score
-from elman.models.config import RIVALS
+from elman.models.config import BASELINE_BACKBONES
 from elman.wording import joined
 
 _CLOSE = 0.01  # of the best score
@@ -82,7 +82,7 @@ def _costs(rows: list[Row]) -> list[str]:
     if not kept:
         return growing
     line = f"Seeing {steps}, a stream keeps {joined(kept)}; a token takes {joined(times)}."
-    if any(row["name"] in RIVALS for row in rows):
+    if any(row["name"] in BASELINE_BACKBONES for row in rows):
         line += " Cells stream through compiled code and rivals through torch, which has a fixed cost at every step."
     return [line, *growing]
 

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from elman.compiler.graph import Builder, Graph, Value
 from elman.compiler.interpreter import Table, evaluate
 from elman.models.backbone import to_layers
-from elman.models.restore import Sides
+from elman.models.restore import MixedDirections
 from elman.models.windowed import Windowed
 from elman.nn import Recurrent
 from elman.nn.reference import run_reference, torch_table
@@ -66,7 +66,7 @@ def tracing(network: nn.Module) -> Iterator[list[Trace]]:
 
     with ExitStack() as hooks:
         for module in network.modules():
-            if isinstance(module, Recurrent | Sides | Windowed):
+            if isinstance(module, Recurrent | MixedDirections | Windowed):
                 hooks.enter_context(module.register_forward_hook(after))
         yield traces
 
