@@ -9,9 +9,8 @@ import torch
 from known_cells import bare, delay_line, layer, leaky, linear_cell, memoryless, noise, rotation
 
 import elman
-from elman.analysis.probe import probe
 from elman.analysis.probe.gradient import measure_gradient
-from elman.analysis.probe.sampling import Sample
+from elman.analysis.probe.sampling import Sampler
 from elman.errors import ElmanError
 from elman.models.backbone import build_backbone, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone
@@ -20,9 +19,13 @@ from elman.runtime.stack import LinearLayer, Stack
 from elman.tasks import as_model
 
 
+def probe(bundle, data, **options):
+    return as_model(bundle).probe(data, **options)
+
+
 def gradient_of(bundle, data):
     with torch.no_grad():
-        return measure_gradient(Sample(as_model(bundle).subject(data), 0, None, 4096))
+        return measure_gradient(Sampler(as_model(bundle).subject(data), 0, None, 4096))
 
 
 def by_distance(curve, name):
@@ -180,9 +183,9 @@ def test_every_state_of_every_layer_gets_the_gradient_that_torch_gives(tmp_path)
     stack = Stack((*to_layers(lstm), last), table.numpy(), log_softmax=True)
     (tmp_path / "a.txt").write_text("abbabaabba")
     subject = as_model(Bundle("text", stack, ("?", "a", "b"), {"tokens": "char"})).subject(tmp_path / "a.txt")
-    subject.asked = subject.asked[-1:]
+    subject.scored = subject.scored[-1:]
     with torch.no_grad():
-        ours = measure_gradient(Sample(subject, 0, None, 4096))["gradient"]
+        ours = measure_gradient(Sampler(subject, 0, None, 4096))["gradient"]
 
     weights, states, seen = dict(lstm.double().named_parameters()), [[torch.zeros(5).double()] * 2] * 2, []
     for token in [1, 2, 2, 1, 2, 1, 1, 2, 2]:

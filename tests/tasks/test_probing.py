@@ -31,9 +31,9 @@ def trained(task, data, **options):
 def losses(model, data, **options):
     """The loss of every answer, each with all of its past; and the whole probe's result."""
     subject = model.subject(data(), **options)
-    cut = subject.cut(subject.asked, 1000)
+    batch = subject.batch(subject.scored, 1000)
     with torch.no_grad():
-        each = subject.loss(subject.run(subject.steps.values[cut.places], cut), cut).numpy()
+        each = subject.loss(subject.run(subject.steps.values[batch.indices], batch), batch).numpy()
     result = json.loads(json.dumps(model.probe(data(), window=6, **options), allow_nan=False))
     assert result["gradient"]["norm"][1] > 0
     assert result["item"]["peak"] > 0
@@ -65,8 +65,8 @@ def test_forecast_also_with_a_short_history():
     each, _ = losses(model, lambda: data)
     assert each.mean() == pytest.approx(model.evaluate(data)["scaled_mae"], rel=1e-4)
     subject = model.subject(data)
-    short, cut = subject.keeping(subject.cut(subject.asked[:1], 1000), 2)
-    loss = short.loss(short.run(short.steps.values[cut.places], cut), cut).item()
+    short, batch = subject.truncated(subject.batch(subject.scored[:1], 1000), 2)
+    loss = short.loss(short.run(short.steps.values[batch.indices], batch), batch).item()
     forecast = model.predict(data[-3 - 2 * subject.rows_a_step : -3])["y"].to_numpy()
     assert loss * model.bundle.arrays["scale"][0] == pytest.approx(
         np.abs(forecast - data["y"][-3:]).mean(), rel=1e-4

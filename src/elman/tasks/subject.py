@@ -1,4 +1,4 @@
-"""A model and its data as the memory probes see them. Each task makes one in its `probing.subject`."""
+"""A model and its data as the memory probes see them. Each task subclasses `Subject` in its probing.py."""
 
 from __future__ import annotations
 
@@ -18,122 +18,128 @@ from elman.models.restore import Chain
 from elman.runtime.memory_budget import check_room
 from elman.runtime.stack import Array, LinearLayer, Stack
 
-_STEPS_IN_HAND = 4096  # fewer than a probe holds at once, with what it computes from them
+_MIN_STEPS_IN_MEMORY = 4096  # a lower bound on the activations that a probe holds at once
 
 
 class Tokens(NamedTuple):
-    """What a sequence's numbers stand for. Several may have one name."""
+    """What a sequence's token ids stand for. Several ids may share a name."""
 
     names: Sequence[str]
-    vectors: Array  # [V, D], as the network reads them
-    split: Callable[[str], Sequence[str]]  # a user's text as names
-    gap: str = ""  # between two names in running text
+    embedding: Array  # [V, D]
+    split: Callable[[str], Sequence[str]]  # tokenizes a user's text into names
+    separator: str = ""  # between two names in running text
 
 
 @dataclass(frozen=True, eq=False)
 class WindowBatch:
-    """Stretches of the sequences, side by side. Each is read from an empty state."""
+    """A batch of windows on the sequences. Each is run from an empty state, and has one step that is scored."""
 
-    places: Places  # [B, T] among all the steps; past its length a row repeats its last
-    lengths: Places
-    now: Places  # [B] the step of each row whose answer counts
-
-    @property
-    def asked(self) -> Places:
-        return self.places[np.arange(len(self.now)), self.now]
+    indices: Places  # [B, T] into `Subject.steps`; a row is padded with its last index
+    lengths: Places  # [B]
+    query: Places  # [B] the position of the scored step in each row
 
     @property
-    def real(self) -> np.ndarray:
-        return np.arange(self.places.shape[1]) < self.lengths[:, None]
+    def scored(self) -> Places:
+        """[B] the scored steps, as indices into `Subject.steps`."""
+        return self.indices[np.arange(len(self.query)), self.query]
 
-    def at_now(self, y: Tensor) -> Tensor:
-        return y[np.arange(len(self.now)), self.now]
+    @property
+    def mask(self) -> np.ndarray:
+        """[B, T] false at the padding."""
+        return np.arange(self.indices.shape[1]) < self.lengths[:, None]
+
+    def at_query(self, y: Tensor) -> Tensor:
+        return y[np.arange(len(self.query)), self.query]
 
     def take(self, rows: slice) -> WindowBatch:
-        return WindowBatch(self.places[rows, : self.lengths[rows].max()], self.lengths[rows], self.now[rows])
+        lengths = self.lengths[rows]
+        return WindowBatch(self.indices[rows, : lengths.max()], lengths, self.query[rows])
 
 
 class Subject:
-    """A task sets what differs from this, and gives `loss` if its model was trained for one.
+    """A task overrides the attributes that differ, and `loss` if its model was trained on one.
 
-    `steps` holds token numbers, which `tokens` explains, or rows, whose `columns` are named.
+    `steps` holds all the sequences end to end: token ids, described by `tokens`, or rows, described by `columns`.
     """
 
     rows_a_step = 1
-    loss_name = ""  # without one, a loss is the distance from what the model gives with the whole window
+    overlap = 0  # how many earlier rows or tokens each step's features also encode
+    loss_name = ""  # without one, the loss is the squared distance from the output with the whole window
     output_name = "the output"
-    gives_scores = False  # whether a softmax makes probabilities of `outputs`
-    ahead = 0  # how many later steps the model reads before it answers
-    lead = 0  # steps at the start of each sequence that no read-out is asked to recover
+    outputs_logits = False
+    lookahead = 0  # how many later steps the model reads before it predicts
+    prefix = 0  # leading steps of each sequence that are no tokens or rows, such as a caption's image
     tokens: Tokens | None = None
-    columns: dict[str, list[int]]
-    network: nn.Module  # what holds the layers whose memory is measured
-    asked: Places  # the steps at which an answer can be scored
-    given: Places  # how many of each sequence's steps, from its start, are the user's data
+    columns: dict[str, list[int]]  # each input column's features
+    network: nn.Module  # holds the layers whose memory is measured
+    scored: Places  # the indices of the steps that have a target
+    observed: (
+        Places  # for each sequence, how many of its steps are the user's data; a forecast's future follows
+    )
 
     def __init__(self, stack: Stack, steps: Ragged) -> None:
-        """The stack's linear layers after the last with a memory become `head`, which runs only where needed."""
-        holding = [at for at, layer in enumerate(stack.layers) if not isinstance(layer, LinearLayer)]
-        if not holding:
+        """The stack's trailing linear layers become `head`, which runs only at the steps that need it."""
+        with_memory = [at for at, layer in enumerate(stack.layers) if not isinstance(layer, LinearLayer)]
+        if not with_memory:
             raise ElmanError("This model has only linear layers, so it has no memory to probe.")
-        body, rest = stack.layers[: holding[-1] + 1], stack.layers[holding[-1] + 1 :]
-        held = min(_STEPS_IN_HAND, 16 * len(steps.values))
-        check_room(held * sum(layer.output_size for layer in body), held, "It is too wide to probe.")
+        body, rest = stack.layers[: with_memory[-1] + 1], stack.layers[with_memory[-1] + 1 :]
+        count = min(_MIN_STEPS_IN_MEMORY, 16 * len(steps.values))
+        check_room(count * sum(layer.output_size for layer in body), count, "It is too wide to probe.")
         self.network = Chain(body).requires_grad_(False)
         self.head = nn.Sequential(*Chain(rest).layers if rest else ()).requires_grad_(False)
-        # What one answer costs beyond the network, in weights passed through.
-        self.answer_work: float = sum(weight.numel() for weight in self.head.parameters())
+        # The multiply-adds that one prediction takes after `network`.
+        self.head_cost: float = sum(weight.numel() for weight in self.head.parameters())
         self.unit = "row" if self.rows_a_step == 1 else "step"  # what the verdict calls a step
         self.steps, self.scaler, self.columns = steps, stack.scaler, {}
-        self.asked, self.given = np.arange(len(steps.values)), steps.lengths
+        self.scored, self.observed = np.arange(len(steps.values)), steps.lengths
 
     def use_vocabulary(
-        self, vocabulary: Vocabulary, vectors: Array, split: Callable[[str], Sequence[str]]
+        self, vocabulary: Vocabulary, embedding: Array, split: Callable[[str], Sequence[str]]
     ) -> None:
-        gap = " " if isinstance(vocabulary.tokenizer, Words) else ""
-        self.tokens = Tokens(vocabulary.tokens, vectors, split, gap)
+        separator = " " if isinstance(vocabulary.tokenizer, Words) else ""
+        self.tokens = Tokens(vocabulary.tokens, embedding, split, separator)
         self.unit = vocabulary.tokenizer.unit
 
-    def read(self, cut: WindowBatch) -> Tensor:
-        """[B, T, H], from the cut's steps."""
-        return self.run(self.steps.values[cut.places], cut)
+    def read(self, batch: WindowBatch) -> Tensor:
+        """The network's output [B, T, H] on the batch."""
+        return self.run(self.steps.values[batch.indices], batch)
 
-    def run(self, values: np.ndarray, cut: WindowBatch) -> Tensor:
-        """[B, T, H], from these values in place of the cut's own."""
+    def run(self, values: np.ndarray, batch: WindowBatch) -> Tensor:
+        """The network's output [B, T, H] on these inputs, in place of the batch's own."""
         if self.tokens:
-            values = self.tokens.vectors[values]
+            values = self.tokens.embedding[values]
         elif self.scaler:
             values = (values - self.scaler.mean) / self.scaler.scale
-        return self.network(torch.as_tensor(values, dtype=torch.float32), None, cut.lengths)[0]
+        return self.network(torch.as_tensor(values, dtype=torch.float32), None, batch.lengths)[0]
 
     def outputs(self, y: Tensor) -> Tensor:
-        """What a user sees of each step."""
+        """What `output_name` names, from the network's output."""
         return self.head(y)
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
-        """[B], of the answers at `cut.now`."""
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        """The loss [B] of each row's scored step."""
         raise NotImplementedError
 
-    def keeping(self, cut: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
-        """The same questions, for a model that is given only the last `count` steps up to each."""
-        return self, self.cut(cut.asked, count - 1)
+    def truncated(self, batch: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
+        """A subject and a batch that score the same steps, given only the last `count` inputs up to each."""
+        return self, self.batch(batch.scored, count - 1)
 
-    def cut(self, asked: Places, back: int, ahead: int | None = None) -> WindowBatch:
-        """Up to so many steps before and after each place, within its sequence."""
-        now = np.minimum(self.history(asked), back)
-        owners = self.sequence_of(asked)
-        left = self.steps.starts[owners] + self.steps.lengths[owners] - 1 - asked
-        lengths = now + 1 + np.minimum(left, self.ahead if ahead is None else ahead)
-        places = (asked - now)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        return WindowBatch(places, lengths, now)
+    def batch(self, scored: Places, back: int, lookahead: int | None = None) -> WindowBatch:
+        """A window for each index: up to `back` steps before it and `lookahead` after it, within its sequence."""
+        query = np.minimum(self.steps_before(scored), back)
+        sequences = self.sequence_of(scored)
+        left = self.steps.starts[sequences] + self.steps.lengths[sequences] - 1 - scored
+        lengths = query + 1 + np.minimum(left, self.lookahead if lookahead is None else lookahead)
+        indices = (scored - query)[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+        return WindowBatch(indices, lengths, query)
 
-    def sequence_of(self, places: Places) -> Places:
-        return np.searchsorted(self.steps.starts, places, "right") - 1
+    def sequence_of(self, indices: Places) -> Places:
+        return np.searchsorted(self.steps.starts, indices, "right") - 1
 
-    def history(self, places: Places) -> Places:
-        """How many steps of its sequence come before each place."""
-        return places - self.steps.starts[self.sequence_of(places)]
+    def steps_before(self, indices: Places) -> Places:
+        """How many steps precede each index in its sequence."""
+        return indices - self.steps.starts[self.sequence_of(indices)]
 
-    def room(self, places: Places) -> Places:
-        """How many of the user's steps follow each place in its sequence."""
-        return self.given[self.sequence_of(places)] - 1 - self.history(places)
+    def steps_after(self, indices: Places) -> Places:
+        """How many observed steps follow each index in its sequence."""
+        return self.observed[self.sequence_of(indices)] - 1 - self.steps_before(indices)

@@ -34,18 +34,18 @@ def probe(
     from elman.analysis.probe.gradient import measure_gradient
     from elman.analysis.probe.item import choose_item, measure_item
     from elman.analysis.probe.recall import measure_recall
-    from elman.analysis.probe.sampling import Sample
+    from elman.analysis.probe.sampling import Sampler
     from elman.analysis.probe.use import measure_use
     from elman.analysis.probe.verdict import verdict
 
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
         subject = make_subject()
-        sample = Sample(subject, seed, window, MAX_WINDOW)
-        change = choose_item(sample, item, at, to)  # first, since a user's choice can be refused
-        gradient = measure_gradient(sample)
+        sampler = Sampler(subject, seed, window, MAX_WINDOW)
+        change = choose_item(sampler, item, at, to)  # first, since a user's choice can be refused
+        gradient = measure_gradient(sampler)
         if gradient["explodes"]:  # further back, all else would be lost in the overflow
-            sample.farthest = max(2, gradient["window"])
-        use = measure_use(sample, gradient["effective_context"] or gradient["window"])
+            sampler.farthest = max(2, gradient["window"])
+        use = measure_use(sampler, gradient["effective_context"] or gradient["window"])
         reach = max(gradient["effective_context"] or 0, use["window"])
         result = {
             "task": task,
@@ -53,9 +53,9 @@ def probe(
             "rows_a_step": subject.rows_a_step,
             **gradient,
             "use": use,
-            "recall": measure_recall(sample, reach),
-            "item": measure_item(sample, change, reach),
-            "gates": measure_gates(sample),
-            "units": measure_units(sample, change.place),
+            "recall": measure_recall(sampler, reach),
+            "item": measure_item(sampler, change, reach),
+            "gates": measure_gates(sampler),
+            "units": measure_units(sampler, change.place),
         }
     return {"verdict": "\n".join(verdict(result)), **result}

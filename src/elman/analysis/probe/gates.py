@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from elman.analysis.probe.item import labels
-from elman.analysis.probe.sampling import Sample
+from elman.analysis.probe.sampling import Sampler
 from elman.analysis.probe.tracing import Trace, node_values, states_before, traces_of
 from elman.compiler.graph import Graph
 from elman.nn.reference import torch_table
@@ -23,24 +23,24 @@ _MAP_STEPS, _MAP_UNITS, _TEXT_STEPS = 96, 32, 288
 _MAPS, _SLOW_UNITS, _SERIES = 4, 4, 4  # how many gates, units over the text, and columns are shown
 
 
-def measure_gates(sample: Sample) -> dict[str, Any]:
+def measure_gates(sampler: Sampler) -> dict[str, Any]:
     """The half-lives of each state that a step carries over directly, and the saturation of each gate."""
-    cut = sample.cut(sample.window(255), 32, 0.04)
+    batch = sampler.batch(sampler.window(255), 32, 0.04)
     forget, saturation = [], []
-    for layer, trace in enumerate(traces_of(sample.subject, cut), 1):
-        for state, kept in _kept(trace, cut).items():
+    for layer, trace in enumerate(traces_of(sampler.subject, batch), 1):
+        for state, kept in _kept(trace, batch).items():
             forget.append({"layer": layer, "state": state, **_half_lives(kept.abs())})
-        for name, gate in _gates(trace, cut).items():
+        for name, gate in _gates(trace, batch).items():
             saturation.append({"layer": layer, "gate": name, "mean": float(gate.mean()), **_saturation(gate)})
     return {"forget": forget, "saturation": saturation}
 
 
-def measure_units(sample: Sample, place: int) -> dict[str, Any]:
+def measure_units(sampler: Sampler, place: int) -> dict[str, Any]:
     """The last layer over a stretch of the data around this place. Each map has the same units, slowest first."""
-    subject = sample.subject
-    cut = _around(subject, place)
-    steps = np.arange(cut.now[0] + 1)[-_TEXT_STEPS:]
-    traces = traces_of(subject, cut)
+    subject = sampler.subject
+    batch = _around(subject, place)
+    steps = np.arange(batch.query[0] + 1)[-_TEXT_STEPS:]
+    traces = traces_of(subject, batch)
     name, output = next(iter(traces[-1].held.items()))
     output = output[0].nan_to_num(0, 0, 0).double()[steps]
     moves = output.diff(dim=0).square().mean(0).nan_to_num(0) / output.var(0, correction=0)
@@ -48,15 +48,15 @@ def measure_units(sample: Sample, place: int) -> dict[str, Any]:
     units = order[torch.linspace(0, len(order) - 1, min(len(order), _MAP_UNITS)).round().long()]
     mapped = steps[:_MAP_STEPS]
     maps = [{"name": name, "gate": False, "values": _by_unit(output[:_MAP_STEPS, units])}]
-    for name, gate in islice(_gates(traces[-1], cut).items(), _MAPS):
+    for name, gate in islice(_gates(traces[-1], batch).items(), _MAPS):
         own = units if gate.shape[1] == len(order) else slice(_MAP_UNITS)  # a gate may have another width
         maps.append({"name": name, "gate": True, "values": _by_unit(gate[mapped][:, own])})
-    values, slowest = subject.steps.values[cut.places[0, mapped]], order[:_SLOW_UNITS]
+    values, slowest = subject.steps.values[batch.indices[0, mapped]], order[:_SLOW_UNITS]
     columns = islice(subject.columns.items(), _SERIES)
     return {
         "layer": len(traces),
-        "at": int(cut.places[0, steps[0]]) + 1,
-        "text": subject.tokens and labels(subject, cut.places[0, steps]),
+        "at": int(batch.indices[0, steps[0]]) + 1,
+        "text": subject.tokens and labels(subject, batch.indices[0, steps]),
         "series": {name: values[:, group].mean(1).tolist() for name, group in columns},
         "units": units.tolist(),
         "maps": maps,
@@ -66,9 +66,9 @@ def measure_units(sample: Sample, place: int) -> dict[str, Any]:
 
 def _around(subject: Subject, place: int) -> WindowBatch:
     """One row, whose last `_TEXT_STEPS` begin a little before the place if its sequence is long enough."""
-    places = np.array([place])
-    before = min(int(subject.history(places)[0]), 16)
-    return subject.cut(places + min(int(subject.room(places)[0]), _TEXT_STEPS - before - 1), 512)
+    indices = np.array([place])
+    before = min(int(subject.steps_before(indices)[0]), 16)
+    return subject.batch(indices + min(int(subject.steps_after(indices)[0]), _TEXT_STEPS - before - 1), 512)
 
 
 def _by_unit(values: Tensor) -> list[list[float]]:
@@ -86,7 +86,7 @@ def _half_lives(kept: Tensor) -> dict[str, Any]:
     }
 
 
-def _kept(trace: Trace, cut: WindowBatch) -> dict[str, Tensor]:
+def _kept(trace: Trace, batch: WindowBatch) -> dict[str, Tensor]:
     """The share of each unit's old value that is in its new one, [steps, width]: an LSTM's f, a GRU's z.
 
     It is the derivative along the paths that pass through no matrix. A state without such a path is left out.
@@ -97,8 +97,8 @@ def _kept(trace: Trace, cut: WindowBatch) -> dict[str, Tensor]:
     for op in ("product", "mean"):
         table[op] = lambda *values, plain=table[op]: plain(*values).detach()
     with torch.enable_grad():
-        states = {name: state.requires_grad_() for name, state in states_before(trace, cut).items()}
-        values = node_values(trace, cut, states, table)
+        states = {name: state.requires_grad_() for name, state in states_before(trace, batch).items()}
+        values = node_values(trace, batch, states, table)
         slopes = {
             name: torch.autograd.grad(values[at].sum(), states[name], retain_graph=True, allow_unused=True)[0]
             for name, at in trace.cell.graph.updates.items()
@@ -107,15 +107,15 @@ def _kept(trace: Trace, cut: WindowBatch) -> dict[str, Tensor]:
     return {name: slope for name, slope in slopes.items() if slope is not None and slope.any()}
 
 
-def _gates(trace: Trace, cut: WindowBatch) -> dict[str, Tensor]:
+def _gates(trace: Trace, batch: WindowBatch) -> dict[str, Tensor]:
     """Every sigmoid that is not itself a state, [steps, width]."""
     if trace.cell is None:
         return {}
-    graph, values = trace.cell.graph, node_values(trace, cut)
+    graph, values = trace.cell.graph, node_values(trace, batch)
     found = [
         at for at, node in enumerate(graph.nodes) if node.op == "sigmoid" and at not in graph.updates.values()
     ]
-    return {_name(graph, at): values[at].expand(int(cut.lengths.sum()), -1) for at in found}
+    return {_name(graph, at): values[at].expand(int(batch.lengths.sum()), -1) for at in found}
 
 
 def _name(graph: Graph, at: int) -> str:

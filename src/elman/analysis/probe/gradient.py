@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from elman.analysis.probe.sampling import Sample, batches
+from elman.analysis.probe.sampling import Sampler, batches
 from elman.analysis.probe.tracing import Trace, has_state, node_values, traces_of, tracing
 from elman.errors import ElmanError
 from elman.tasks.subject import Subject, WindowBatch
@@ -18,7 +18,7 @@ from elman.tasks.subject import Subject, WindowBatch
 _STEEPEST = {"tanh": 1.0, "relu": 1.0, "softplus": 1.0, "sigmoid": 0.25}
 
 
-def elman_bound(traces: list[Trace], cut: WindowBatch) -> dict[str, Any] | None:
+def elman_bound(traces: list[Trace], batch: WindowBatch) -> dict[str, Any] | None:
     """Of the last layer, if its one state passes through one matrix and at most one activation.
 
     A lower layer has no such bound: it also gets gradient from above, at every step.
@@ -49,7 +49,7 @@ def elman_bound(traces: list[Trace], cut: WindowBatch) -> dict[str, Any] | None:
     for at in activations:
         op, (argument,) = graph.nodes[at][:2]
         with torch.enable_grad():
-            given = node_values(trace, cut)[argument].requires_grad_()
+            given = node_values(trace, batch)[argument].requires_grad_()
             usual = float(torch.autograd.grad(getattr(torch.nn.functional, op)(given).sum(), given)[0].mean())
         steepest = _STEEPEST[op]
     return {
@@ -69,21 +69,21 @@ _CELLS_AT_ONCE = 1 << 21  # steps times units; autograd keeps some twenty number
 _ALL, _ANY_PATH = "all states", "any path"  # no state is called so
 
 
-def measure_gradient(sample: Sample) -> dict[str, Any]:
+def measure_gradient(sampler: Sampler) -> dict[str, Any]:
     """Widens the window, on a few cases, until the gradient has plainly faded or exploded within it."""
-    subject, window = sample.subject, sample.window(_FIRST_WINDOW)
-    while window < sample.farthest:
-        curve = _mean(_norms(sample, window, 16)[_ALL])
+    subject, window = sampler.subject, sampler.window(_FIRST_WINDOW)
+    while window < sampler.farthest:
+        curve = _mean(_norms(sampler, window, 16)[_ALL])
         tail = curve[-max(1, len(curve) // 4) :].max()
         if len(curve) <= window or not FADED / 2 < tail < _HUGE:
             break
-        window = sample.window(2 * window if tail < 0.1 else 4 * window)
-    norms = _norms(sample, window, _MAX_CASES)
+        window = sampler.window(2 * window if tail < 0.1 else 4 * window)
+    norms = _norms(sampler, window, _MAX_CASES)
     cases, any_path = norms.pop(_ALL), norms.pop(_ANY_PATH, None)
     curve = _mean(cases)
     low, high = np.nanquantile(cases[:, : len(curve)], [0.1, 0.9], axis=0)
-    cut = sample.cut(_FIRST_WINDOW, 16)
-    traces = traces_of(subject, cut)
+    batch = sampler.batch(_FIRST_WINDOW, 16)
+    traces = traces_of(subject, batch)
     details = {
         "cases": len(cases),
         "of": "state" if has_state(traces) else "input",
@@ -92,7 +92,7 @@ def measure_gradient(sample: Sample) -> dict[str, Any]:
         "high": high.tolist(),
         "by_state": {name: _mean(part)[: len(curve)].tolist() for name, part in norms.items()},
         "any_path": None if any_path is None else _mean(any_path)[: len(curve)].tolist(),
-        "bound": elman_bound(traces, cut),
+        "bound": elman_bound(traces, batch),
     }
     return describe(curve, overflowed=bool(np.isinf(cases).any())) | {"gradient": details}
 
@@ -157,15 +157,17 @@ def _mean(norms: np.ndarray) -> np.ndarray:
     return np.nanmean(norms[:, : np.append(sound, False).argmin()], 0)
 
 
-def _norms(sample: Sample, window: int, most: int) -> dict[str, np.ndarray]:
+def _norms(sampler: Sampler, window: int, most: int) -> dict[str, np.ndarray]:
     """[cases, window + 1] for each state and for all, as shares of the case's norm at distance 0.
 
     They are NaN before a sequence's start, and infinite where the gradient overflowed.
     """
-    subject = sample.subject
-    cut = sample.cut(window + min(window // 4, 64), most, 0.5)  # the oldest state has a past too
+    subject = sampler.subject
+    batch = sampler.batch(window + min(window // 4, 64), most, 0.5)  # the oldest state has a past too
     units = sum(getattr(module, "hidden_size", 0) for module in subject.network.modules())
-    parts = [_of_batch(subject, part, window, sample.seed) for part in batches(cut, _CELLS_AT_ONCE // units)]
+    parts = [
+        _of_batch(subject, part, window, sampler.seed) for part in batches(batch, _CELLS_AT_ONCE // units)
+    ]
     nothing = [np.full_like(part[_ALL], np.nan) for part in parts]
     names = dict.fromkeys(name for part in parts for name in part)
     norms = {
@@ -179,28 +181,28 @@ def _norms(sample: Sample, window: int, most: int) -> dict[str, np.ndarray]:
     if not usable.any():
         if np.isinf(scale).any():
             raise ElmanError(
-                f"The model's state overflows within {cut.places.shape[1]:,} {subject.unit}s of this data: it "
+                f"The model's state overflows within {batch.indices.shape[1]:,} {subject.unit}s of this data: it "
                 "explodes, and nothing more can be measured. Check the data's scale, or give a shorter --window."
             )
         return {name: part * 0 for name, part in norms.items()}
     return {name: part[usable] / scale[usable, None] for name, part in norms.items()}
 
 
-def _of_batch(subject: Subject, cut: WindowBatch, window: int, seed: int) -> dict[str, np.ndarray]:
+def _of_batch(subject: Subject, batch: WindowBatch, window: int, seed: int) -> dict[str, np.ndarray]:
     with torch.enable_grad(), tracing(subject.network) as traces:
-        y = subject.read(cut)
+        y = subject.read(batch)
         if subject.loss_name:
-            total = subject.loss(y, cut).sum()
+            total = subject.loss(y, batch).sum()
         else:  # any loss would pull the output in some direction
-            outputs = subject.outputs(cut.at_now(y))
-            pulls = np.random.default_rng([seed, cut.asked[0]]).standard_normal(outputs.shape)
+            outputs = subject.outputs(batch.at_query(y))
+            pulls = np.random.default_rng([seed, batch.scored[0]]).standard_normal(outputs.shape)
             total = (outputs * torch.as_tensor(pulls)).sum()
     nudges = {
         f"layer {layer} {name}" if len(traces) > 1 else name: nudge
         for layer, trace in enumerate(traces, 1)
         for name, nudge in trace.nudges.items()
     }
-    steps = cut.now[:, None] - np.arange(window + 1)
+    steps = batch.query[:, None] - np.arange(window + 1)
 
     def by_distance() -> np.ndarray:
         grads = torch.autograd.grad(total, [*nudges.values()], retain_graph=True, materialize_grads=True)
@@ -209,7 +211,7 @@ def _of_batch(subject: Subject, cut: WindowBatch, window: int, seed: int) -> dic
         return np.where(steps >= 0, norms, np.nan)
 
     # A head that pools or attends reaches earlier steps past the state. Those paths are cut, then added again.
-    earlier, bypassed = torch.as_tensor(np.arange(y.shape[1]) < cut.now[:, None])[..., None], []
+    earlier, bypassed = torch.as_tensor(np.arange(y.shape[1]) < batch.query[:, None])[..., None], []
 
     def from_now_on(grad: torch.Tensor) -> torch.Tensor:
         bypassed.append(bool((grad * earlier).nan_to_num(0).any()))

@@ -11,7 +11,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from elman.analysis.probe.gradient import FADED
-from elman.analysis.probe.sampling import Sample, kinds_of
+from elman.analysis.probe.sampling import Sampler, kinds_of
 from elman.data.ragged import Places
 from elman.data.table import list_columns
 from elman.data.text import plain_line_ends
@@ -31,38 +31,38 @@ class Change:
     to: str | None  # None for a number, which is raised by its standard deviation
 
 
-def choose_item(sample: Sample, item: str | None, at: int | None, to: str | None) -> Change:
-    subject = sample.subject
+def choose_item(sampler: Sampler, item: str | None, at: int | None, to: str | None) -> Change:
+    subject = sampler.subject
     total = len(subject.steps.values)
     if at is not None and not (isinstance(at, int | np.integer) and 1 <= at < total):
         raise ElmanError(
             f"--at counts the data's {subject.unit}s, from 1 to {total - 1:,}, but is {at!r:.40}."
         )
     if subject.tokens:
-        change = _of_tokens(sample, item, at, to)
+        change = _of_tokens(sampler, item, at, to)
     else:
         change = _of_numbers(subject, item, to, int(_places(subject, at)[0]))
-    if subject.room(np.array([change.place + change.count - 1]))[0] < 1:
+    if subject.steps_after(np.array([change.place + change.count - 1]))[0] < 1:
         raise ElmanError(
             f"Nothing follows {change.item!r:.60} in its sequence. Choose an earlier --item or --at."
         )
     return change
 
 
-def measure_item(sample: Sample, change: Change, reach: int) -> dict[str, Any]:
+def measure_item(sampler: Sampler, change: Change, reach: int) -> dict[str, Any]:
     """Distance 0 is the item's last step."""
-    subject, last = sample.subject, np.array([change.place + change.count - 1])
-    ahead = min(sample.farthest if sample.given_window else reach, int(subject.room(last)[0]))
-    cut = subject.cut(last, min(reach, 512) + change.count, ahead + subject.ahead)
-    places, end = cut.places[0], int(cut.now[0]) + 1
-    values = subject.steps.values[places]
+    subject, last = sampler.subject, np.array([change.place + change.count - 1])
+    ahead = min(sampler.farthest if sampler.given_window else reach, int(subject.steps_after(last)[0]))
+    batch = subject.batch(last, min(reach, 512) + change.count, ahead + subject.lookahead)
+    indices, end = batch.indices[0], int(batch.query[0]) + 1
+    values = subject.steps.values[indices]
     changed = np.concatenate([values[: end - change.count], change.steps, values[end:]])
     old, new = (
-        _outputs(subject, steps, places, len(places) - end + 1)[: ahead + 1] for steps in (values, changed)
+        _outputs(subject, steps, indices, len(indices) - end + 1)[: ahead + 1] for steps in (values, changed)
     )
     sound = int(torch.cat([old, new], 1).isfinite().all(1).cumprod(0).sum())  # a state may overflow
     old, new = (outputs[: max(1, sound)].nan_to_num(0, 0, 0) for outputs in (old, new))
-    if subject.gives_scores:
+    if subject.outputs_logits:
         effect = (old.softmax(-1) - new.softmax(-1)).abs().sum(-1) / 2
     else:
         effect = ((old - new).square().sum(-1) / (float(old.var(0, correction=0).sum()) or 1.0)).sqrt()
@@ -73,34 +73,36 @@ def measure_item(sample: Sample, change: Change, reach: int) -> dict[str, Any]:
         "to": change.to,
         "at": change.place + 1,
         "on": subject.output_name,
-        "measure": "probability moved" if subject.gives_scores else "standard deviations",
+        "measure": "probability moved" if subject.outputs_logits else "standard deviations",
         "effect": effect.tolist(),
         "peak": peak,
         "lasts": int(np.flatnonzero(effect.numpy() > FADED * peak).max(initial=0)),
-        "text": subject.tokens and labels(subject, places[shown]),
+        "text": subject.tokens and labels(subject, indices[shown]),
         "text_item": [end - change.count - shown.start, end - shown.start],
     }
 
 
-def labels(subject: Subject, places: Places) -> list[str]:
+def labels(subject: Subject, indices: Places) -> list[str]:
     """These steps as pieces of running text."""
     assert subject.tokens
-    names = (subject.tokens.names[number] for number in subject.steps.values[places])
-    return [name if name.isspace() else name + subject.tokens.gap for name in names]
+    names = (subject.tokens.names[number] for number in subject.steps.values[indices])
+    return [name if name.isspace() else name + subject.tokens.separator for name in names]
 
 
 def _places(subject: Subject, at: int | None) -> Places:
     """Where the item may be: at `at`, or else early in the first sequence that is about as long as any."""
     if at is not None:
         return np.array([at - 1])
-    sequence = int((subject.given >= np.quantile(subject.given, 0.9)).argmax())
-    count = 1 + min(2 * _LEAD, subject.given[sequence] // 4)
+    sequence = int((subject.observed >= np.quantile(subject.observed, 0.9)).argmax())
+    count = 1 + min(2 * _LEAD, subject.observed[sequence] // 4)
     return subject.steps.starts[sequence] + np.arange(count // 2, count)
 
 
-def _outputs(subject: Subject, steps: np.ndarray, places: Places, last: int) -> torch.Tensor:
-    cut = WindowBatch(np.resize(places, (1, len(steps))), np.array([len(steps)]), np.array([len(steps) - 1]))
-    return subject.outputs(subject.run(steps[None], cut)[0, -last:]).double()
+def _outputs(subject: Subject, steps: np.ndarray, indices: Places, last: int) -> torch.Tensor:
+    batch = WindowBatch(
+        np.resize(indices, (1, len(steps))), np.array([len(steps)]), np.array([len(steps) - 1])
+    )
+    return subject.outputs(subject.run(steps[None], batch)[0, -last:]).double()
 
 
 def _of_numbers(subject: Subject, item: str | None, to: str | None, place: int) -> Change:
@@ -121,25 +123,25 @@ def _of_numbers(subject: Subject, item: str | None, to: str | None, place: int) 
     return Change(place, 1, row, name, None)
 
 
-def _of_tokens(sample: Sample, item: str | None, at: int | None, to: str | None) -> Change:
-    subject, (names, symbols, counts) = sample.subject, sample.symbols
+def _of_tokens(sampler: Sampler, item: str | None, at: int | None, to: str | None) -> Change:
+    subject, (names, symbols, counts) = sampler.subject, sampler.symbols
     assert subject.tokens
     text = symbols[subject.steps.values]
     if item is None:  # the rarest there
-        places = _places(subject, at)
-        place, count = int(places[counts[text[places]].argmin()]), 1
+        indices = _places(subject, at)
+        place, count = int(indices[counts[text[indices]].argmin()]), 1
     else:
-        place, count = _find(sample, text, str(item), (at or 1) - 1)
+        place, count = _find(sampler, text, str(item), (at or 1) - 1)
     old = text[place : place + count]
-    new = _likeliest_others(sample, old) if to is None else _replacement(sample, str(to), names[old[0]])
+    new = _likeliest_others(sampler, old) if to is None else _replacement(sampler, str(to), names[old[0]])
     tokens = np.array([np.flatnonzero(symbols == one)[0] for one in new])
-    before, after = (subject.tokens.gap.join(names[one] for one in some) for some in (old, new))
+    before, after = (subject.tokens.separator.join(names[one] for one in some) for some in (old, new))
     return Change(place, count, tokens, before, after)
 
 
-def _likeliest_others(sample: Sample, old: Places) -> list[int]:
+def _likeliest_others(sampler: Sampler, old: Places) -> list[int]:
     """For each symbol, the commonest other one of its kind, or else of any."""
-    kinds, counts = np.array(kinds_of(sample)), sample.symbols.counts
+    kinds, counts = np.array(kinds_of(sampler)), sampler.symbols.counts
     new = []
     for one in old:
         merits = counts * np.where(kinds == kinds[one], 1 + counts.sum(), 1)
@@ -148,34 +150,34 @@ def _likeliest_others(sample: Sample, old: Places) -> list[int]:
     return new
 
 
-def _replacement(sample: Sample, to: str, first: str) -> list[int]:
+def _replacement(sampler: Sampler, to: str, first: str) -> list[int]:
     """The symbols of `to`, in place of an item that begins with the symbol named `first`."""
     lacks_blank = re.match(r" \S", first) and not to.startswith(" ")  # a subword holds the blank before it
-    new = _numbers(sample, " " + to if lacks_blank else to)
+    new = _numbers(sampler, " " + to if lacks_blank else to)
     if not new or -1 in new:
         raise ElmanError(
-            f"--to must be text of {sample.subject.unit}s that the model knows, but is {to!r:.60}."
+            f"--to must be text of {sampler.subject.unit}s that the model knows, but is {to!r:.60}."
         )
     return new
 
 
-def _find(sample: Sample, text: Places, item: str, start: int) -> tuple[int, int]:
+def _find(sampler: Sampler, text: Places, item: str, start: int) -> tuple[int, int]:
     """The place and the length of the item's first occurrence that something follows."""
     for spelling in (item, " " + item):  # a subword holds the blank before it
-        wanted = _numbers(sample, spelling)
+        wanted = _numbers(sampler, spelling)
         if 0 < len(wanted) <= len(text) - start:
-            places = start + np.flatnonzero(text[start : len(text) - len(wanted) + 1] == wanted[0])
-            places = places[(sliding_window_view(text, len(wanted))[places] == wanted).all(1)]
-            if len(places := places[sample.subject.room(places) >= len(wanted)]):
-                return int(places[0]), len(wanted)
+            indices = start + np.flatnonzero(text[start : len(text) - len(wanted) + 1] == wanted[0])
+            indices = indices[(sliding_window_view(text, len(wanted))[indices] == wanted).all(1)]
+            if len(indices := indices[sampler.subject.steps_after(indices) >= len(wanted)]):
+                return int(indices[0]), len(wanted)
     where = f" from step {start + 1:,} on" if start else ""
     raise ElmanError(
-        f"--item must be text that stands in the data{where} with more after it, in {sample.subject.unit}s that "
+        f"--item must be text that stands in the data{where} with more after it, in {sampler.subject.unit}s that "
         f"the model knows. Found no such {item!r:.60}."
     )
 
 
-def _numbers(sample: Sample, text: str) -> list[int]:
-    assert sample.subject.tokens
-    numbers = {name: number for number, name in enumerate(sample.symbols.names)}
-    return [numbers.get(name, -1) for name in sample.subject.tokens.split(plain_line_ends(text))]
+def _numbers(sampler: Sampler, text: str) -> list[int]:
+    assert sampler.subject.tokens
+    numbers = {name: number for number, name in enumerate(sampler.symbols.names)}
+    return [numbers.get(name, -1) for name in sampler.subject.tokens.split(plain_line_ends(text))]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from elman.analysis.probe.sampling import Sample, batches, classes_of, kinds_of, with_history
+from elman.analysis.probe.sampling import Sampler, batches, classes_of, kinds_of, with_history
 from elman.analysis.probe.tracing import has_state, traces_of
 from elman.data.ragged import places_between
 from elman.tasks.subject import Subject, WindowBatch
@@ -126,21 +126,21 @@ class _Fit:
 class Rows:
     """Steps of the data, each with the state after it and the control's."""
 
-    def __init__(self, sample: Sample, back: int) -> None:
-        self.sample, self.back, subject = sample, back - sample.subject.lead, sample.subject
-        cut, first = _runs(sample, back)
-        steps = np.arange(cut.places.shape[1])
-        wanted = (steps >= first[:, None]) & (steps <= cut.now[:, None])
-        wanted[wanted] = with_history(subject.history(cut.places[wanted]), back)
-        self.places, self.states = cut.places[wanted], self._features(subject, cut, wanted)
-        alone = subject.cut(self.places, 0, 0)
-        self.controls = self._features(subject, alone, alone.real)
+    def __init__(self, sampler: Sampler, back: int) -> None:
+        self.sampler, self.back, subject = sampler, back - sampler.subject.prefix, sampler.subject
+        batch, first = _runs(sampler, back)
+        steps = np.arange(batch.indices.shape[1])
+        wanted = (steps >= first[:, None]) & (steps <= batch.query[:, None])
+        wanted[wanted] = with_history(subject.steps_before(batch.indices[wanted]), back)
+        self.indices, self.states = batch.indices[wanted], self._features(subject, batch, wanted)
+        alone = subject.batch(self.indices, 0, 0)
+        self.controls = self._features(subject, alone, alone.mask)
         finite = (self.states.abs().amax(1) < 1e15).numpy()
-        self.histories = np.where(finite, subject.history(self.places) - subject.lead, -1)
+        self.histories = np.where(finite, subject.steps_before(self.indices) - subject.prefix, -1)
         self.fit: _Fit | None = None
         if subject.tokens:
-            self.classes = classes_of(sample)
-            self.kinds = np.array(kinds_of(sample))[sample.symbols.of_token]
+            self.classes = classes_of(sampler)
+            self.kinds = np.array(kinds_of(sampler))[sampler.symbols.of_token]
 
     def recover(self, distance: int) -> dict[str, Any] | None:
         """Its "bits" and "share", and the same for each of "kinds". None if too few rows reach so far back."""
@@ -149,12 +149,12 @@ class Rows:
         rows = np.flatnonzero(self.histories >= needed)
         if len(rows) < _LEAST_ROWS:
             return None
-        subject = self.sample.subject
+        subject = self.sampler.subject
         if self.fit is None or len(self.fit.uses) != len(rows):
             # A text changes its style, so each use gets many stretches of it. A series drifts too slowly for that.
             rounds = max(1, len(rows) // 4000) if subject.tokens else 1
             self.fit = _Fit(rows, rounds, self.states, self.controls)
-        earlier, current = (subject.steps.values[self.places[rows] - back] for back in (distance, 0))
+        earlier, current = (subject.steps.values[self.indices[rows] - back] for back in (distance, 0))
         if subject.tokens:
             return self._recover_tokens(self.fit, earlier, current)
         return self._recover_numbers(self.fit, earlier)
@@ -171,7 +171,7 @@ class Rows:
         return _of_tokens(ours, controls) | {"kinds": by_kind}
 
     def _recover_numbers(self, fit: _Fit, earlier: np.ndarray) -> dict[str, Any]:
-        groups = dict(islice(self.sample.subject.columns.items(), _MAX_COLUMNS))
+        groups = dict(islice(self.sampler.subject.columns.items(), _MAX_COLUMNS))
         chosen = earlier[:, [at for group in groups.values() for at in group]].astype(np.float64)
         chosen = (chosen - chosen.mean(0)) / np.where(np.ptp(chosen, axis=0) > 0, chosen.std(0), np.inf)
         targets = fit.split(chosen.astype(np.float32))
@@ -184,11 +184,11 @@ class Rows:
         }
         return _of_numbers(ours, control) | {"kinds": by_kind}
 
-    def _features(self, subject: Subject, cut: WindowBatch, wanted: np.ndarray) -> Tensor:
+    def _features(self, subject: Subject, batch: WindowBatch, wanted: np.ndarray) -> Tensor:
         """The current input and all the states, at the wanted steps."""
         features, done = [], 0
-        for part in batches(cut, 1 << 14):
-            traces, (B, T) = traces_of(subject, part), part.places.shape
+        for part in batches(batch, 1 << 14):
+            traces, (B, T) = traces_of(subject, part), part.indices.shape
             mask = wanted[done : done + B, :T]
             done += B
             held = torch.cat([state[mask] for trace in traces for state in trace.held.values()], 1)
@@ -199,17 +199,17 @@ class Rows:
         return torch.cat(features)
 
 
-def _runs(sample: Sample, back: int) -> tuple[WindowBatch, np.ndarray]:
+def _runs(sampler: Sampler, back: int) -> tuple[WindowBatch, np.ndarray]:
     """Stretches spread over the data, and the first step of each that has been given its past."""
-    subject, length = sample.subject, max(512, 4 * back)
-    pieces = -(-subject.given // length)
+    subject, length = sampler.subject, max(512, 4 * back)
+    pieces = -(-subject.observed // length)
     owners = np.repeat(np.arange(len(pieces)), pieces)
     firsts = places_between(np.zeros_like(pieces), pieces) * length
-    sizes = np.minimum(length, subject.given[owners] - firsts)
-    order = sample.random().permutation(len(sizes))
-    chosen = np.sort(order[: 1 + np.searchsorted(sizes[order].cumsum(), min(_MAX_ROWS, sample.steps // 2))])
-    cut = subject.cut((subject.steps.starts[owners] + firsts + sizes - 1)[chosen], length + back - 1)
-    return cut, cut.now + 1 - sizes[chosen]
+    sizes = np.minimum(length, subject.observed[owners] - firsts)
+    order = sampler.random().permutation(len(sizes))
+    chosen = np.sort(order[: 1 + np.searchsorted(sizes[order].cumsum(), min(_MAX_ROWS, sampler.steps // 2))])
+    batch = subject.batch((subject.steps.starts[owners] + firsts + sizes - 1)[chosen], length + back - 1)
+    return batch, batch.query + 1 - sizes[chosen]
 
 
 def _by_counting(current: np.ndarray, labels: np.ndarray, scored: np.ndarray) -> Iterator[np.ndarray]:
@@ -251,15 +251,15 @@ def _is_clear(gains: np.ndarray) -> bool:
 SURVIVES, HELD = 0.1, 0.5  # shares of what there is to recover
 
 
-def measure_recall(sample: Sample, reach: int) -> dict[str, Any] | None:
+def measure_recall(sampler: Sampler, reach: int) -> dict[str, Any] | None:
     """None if there are too few steps to fit and score a read-out, or they are all alike."""
-    given, values = sample.subject.given, sample.subject.steps.values
+    given, values = sampler.subject.observed, sampler.subject.steps.values
     if (values == values[0]).all():
         return None
-    back = sample.window(reach)
+    back = sampler.window(reach)
     if len(given) < 20:  # of a few sequences, half the steps must be left to fit on
         back = min(back, max(1, int(given.max()) // 2))
-    rows = Rows(sample, back)
+    rows = Rows(sampler, back)
     found: dict[int, dict[str, Any]] = {}
     for distance in _distances(back):
         if (one := rows.recover(distance)) is None:
@@ -283,8 +283,8 @@ def measure_recall(sample: Sample, reach: int) -> dict[str, Any] | None:
     }
     return {
         "of": rows.of,
-        "bits_of": "token" if sample.subject.tokens else "value",
-        "rows": len(rows.places),
+        "bits_of": "token" if sampler.subject.tokens else "value",
+        "rows": len(rows.indices),
         "features": rows.features,
         **_curve(found),
         "kinds": {kind: _curve(curve) for kind, curve in kinds.items()},

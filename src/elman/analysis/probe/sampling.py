@@ -27,10 +27,10 @@ class Symbols(NamedTuple):
     counts: Places  # of each name in the data
 
 
-class Sample:
+class Sampler:
     def __init__(self, subject: Subject, seed: int, window: int | None, max_window: int) -> None:
         self.subject, self.seed, self.given_window = subject, seed, window
-        self.histories = subject.history(subject.asked)
+        self.histories = subject.steps_before(subject.scored)
         if not len(self.histories):
             raise ElmanError(
                 "There is nothing to probe: the data has no answer that the model was trained to give."
@@ -54,21 +54,23 @@ class Sample:
         """How far back a probe may look, if it would like to look so far."""
         return self.farthest if self.given_window else min(wanted, self.farthest)
 
-    def cut(self, back: int, most: int, share: float = 1.0) -> WindowBatch:
+    def batch(self, back: int, most: int, share: float = 1.0) -> WindowBatch:
         """Up to `most` answers with the steps before them, for this share of the work of one run."""
-        asked = self.subject.asked[with_history(self.histories, back)]
-        length = min(back, self.histories.mean()) + 1 + min(self.subject.ahead, self.subject.given.mean())
-        affordable = int(share * _WORK / (length * self.weights + self.subject.answer_work))
+        asked = self.subject.scored[with_history(self.histories, back)]
+        length = (
+            min(back, self.histories.mean()) + 1 + min(self.subject.lookahead, self.subject.observed.mean())
+        )
+        affordable = int(share * _WORK / (length * self.weights + self.subject.head_cost))
         chosen = self.random().choice(asked, min(len(asked), most, max(16, affordable)), replace=False)
-        return self.subject.cut(chosen[np.argsort(self.subject.history(chosen), kind="stable")], back)
+        return self.subject.batch(chosen[np.argsort(self.subject.steps_before(chosen), kind="stable")], back)
 
     @cached_property
     def symbols(self) -> Symbols:
         assert self.subject.tokens
         numbers: dict[str, int] = {}
-        places = np.array([numbers.setdefault(name, len(numbers)) for name in self.subject.tokens.names])
-        counts = np.bincount(places[self.subject.steps.values], minlength=len(numbers))
-        return Symbols(list(numbers), places, counts)
+        indices = np.array([numbers.setdefault(name, len(numbers)) for name in self.subject.tokens.names])
+        counts = np.bincount(indices[self.subject.steps.values], minlength=len(numbers))
+        return Symbols(list(numbers), indices, counts)
 
 
 def with_history(histories: Places, back: int) -> np.ndarray:
@@ -77,9 +79,9 @@ def with_history(histories: Places, back: int) -> np.ndarray:
     return full if full.mean() >= 0.5 else np.ones_like(full)
 
 
-def batches(cut: WindowBatch, steps: int = _STEPS_AT_ONCE) -> Iterator[WindowBatch]:
-    rows = min(_ROWS_AT_ONCE, max(4, steps // cut.places.shape[1]))
-    return (cut.take(slice(start, start + rows)) for start in range(0, len(cut.now), rows))
+def batches(batch: WindowBatch, steps: int = _STEPS_AT_ONCE) -> Iterator[WindowBatch]:
+    rows = min(_ROWS_AT_ONCE, max(4, steps // batch.indices.shape[1]))
+    return (batch.take(slice(start, start + rows)) for start in range(0, len(batch.query), rows))
 
 
 # Sorts tokens into kinds that a person would name, and into classes few enough for a read-out to learn.
@@ -89,26 +91,26 @@ _COMMON_WORDS = 100
 _SIDES = 3  # rarer tokens of a kind share 2 ** _SIDES classes
 
 
-def kinds_of(sample: Sample) -> list[str]:
+def kinds_of(sampler: Sampler) -> list[str]:
     """The kind of each of `sample.symbols`."""
-    names, _, counts = sample.symbols
+    names, _, counts = sampler.symbols
     ranks = (-counts).argsort(kind="stable").argsort()
-    unit = sample.subject.unit
+    unit = sampler.subject.unit
     return [_kind(name, unit, rank < _COMMON_WORDS) for name, rank in zip(names, ranks, strict=True)]
 
 
-def classes_of(sample: Sample) -> Places:
+def classes_of(sampler: Sampler) -> Places:
     """The class of each token. Rare ones share a class with those of their kind that the model finds alike."""
-    assert sample.subject.tokens
-    _, symbols, counts = sample.symbols
+    assert sampler.subject.tokens
+    _, symbols, counts = sampler.symbols
     common = np.argsort(-counts, kind="stable")[:_OWN_CLASSES]
-    kinds = np.unique(kinds_of(sample), return_inverse=True)[1][symbols]
+    kinds = np.unique(kinds_of(sampler), return_inverse=True)[1][symbols]
     classes = symbols.copy()
     for kind in np.unique(kinds):
         rare = np.flatnonzero((kinds == kind) & ~np.isin(symbols, common))
         classes[rare] = -1 - (kind << _SIDES)
         if (counts[symbols[rare]] > 0).sum() > 1 << _SIDES:
-            vectors = np.nan_to_num(sample.subject.tokens.vectors[rare].astype(np.float64))
+            vectors = np.nan_to_num(sampler.subject.tokens.embedding[rare].astype(np.float64))
             vectors -= vectors.mean(0)
             sides = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -_SIDES:] > 0
             classes[rare] -= sides @ (1 << np.arange(sides.shape[1]))

@@ -36,10 +36,10 @@ class Trace:
     nudges: dict[str, Tensor]
 
 
-def traces_of(subject: Subject, cut: WindowBatch) -> list[Trace]:
+def traces_of(subject: Subject, batch: WindowBatch) -> list[Trace]:
     """A trace of each layer with a memory, as the subject reads the cut."""
     with tracing(subject.network) as traces:
-        subject.read(cut)
+        subject.read(batch)
     return traces
 
 
@@ -78,8 +78,8 @@ def _of_cell(cell: Direction, x: Tensor, lengths: Tensor | None, y: Tensor) -> T
         name: x.new_zeros(width).expand(*x.shape[:2], width).requires_grad_()
         for name, width in widths.items()
     }
-    places = {name: (at, 0) for at, name in enumerate(cell.weights)}
-    step = Step.of(Step.describe(_nudged(cell.graph), places))
+    indices = {name: (at, 0) for at, name in enumerate(cell.weights)}
+    step = Step.of(Step.describe(_nudged(cell.graph), indices))
     given = {"x": x} | {f"nudge{at}": nudge for at, nudge in enumerate(nudges.values())}
     states = [x.new_zeros(len(x), width) for width in widths.values()]
     weights = [torch.tensor(weight) for weight in cell.weights.values()]
@@ -100,16 +100,16 @@ def _nudged(graph: Graph) -> Graph:
     return builder.finish(updates, {f"state{at}": value for at, value in enumerate(updates.values())})
 
 
-def states_before(trace: Trace, cut: WindowBatch) -> dict[str, Tensor]:
+def states_before(trace: Trace, batch: WindowBatch) -> dict[str, Tensor]:
     """The states that each of the cut's real steps began with, [steps, width]."""
-    return {name: pad(state, (0, 0, 1, -1))[cut.real] for name, state in trace.held.items()}
+    return {name: pad(state, (0, 0, 1, -1))[batch.mask] for name, state in trace.held.items()}
 
 
 def node_values(
-    trace: Trace, cut: WindowBatch, states: dict[str, Tensor] | None = None, table: Table | None = None
+    trace: Trace, batch: WindowBatch, states: dict[str, Tensor] | None = None, table: Table | None = None
 ) -> list[Tensor]:
     """Every value within the cell at each of the cut's real steps, [steps, width]."""
     assert trace.cell
     weights = {name: torch.tensor(weight) for name, weight in trace.cell.weights.items()}
-    given = {"x": trace.x[cut.real]}, states or states_before(trace, cut), weights
+    given = {"x": trace.x[batch.mask]}, states or states_before(trace, batch), weights
     return evaluate(trace.cell.graph, table or torch_table(trace.x), *given)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from elman.analysis.probe.sampling import Sample, batches
+from elman.analysis.probe.sampling import Sampler, batches
 from elman.tasks.subject import Subject, WindowBatch
 
 LITTLE = 0.05  # of the largest rise in loss that dropping, or shuffling, inputs causes
@@ -19,13 +19,13 @@ _MAX_CASES = 4096
 Rise = tuple[float, float]  # of the mean loss, and its standard error
 
 
-def measure_use(sample: Sample, context: int) -> dict[str, Any]:
+def measure_use(sampler: Sampler, context: int) -> dict[str, Any]:
     """Counts include the current input. Each loss is paired with the whole window's on the same answer."""
     # The current input is one of those in a --window, as it is in training.
-    farthest = min(sample.farthest, sample.given_window - 1) if sample.given_window else sample.farthest
-    back = min(farthest, sample.window(max(_LEAST_WINDOW, context) if farthest > 512 else 512))
+    farthest = min(sampler.farthest, sampler.given_window - 1) if sampler.given_window else sampler.farthest
+    back = min(farthest, sampler.window(max(_LEAST_WINDOW, context) if farthest > 512 else 512))
     while True:
-        trial, half = _Trial(sample, back), (back + 1) // 2
+        trial, half = _Trial(sampler, back), (back + 1) // 2
         kept = {1: trial.keep(1), half: trial.keep(half)}
         if back == farthest or not _matters(kept[half], LITTLE * kept[1][0]):
             break
@@ -40,8 +40,8 @@ def measure_use(sample: Sample, context: int) -> dict[str, Any]:
 
     used = _enough(kept, little(kept), back + 1, trial.keep)
     return {
-        "loss_name": sample.subject.loss_name or "share of the output's variance",
-        "cases": len(trial.cut.now),
+        "loss_name": sampler.subject.loss_name or "share of the output's variance",
+        "cases": len(trial.batch.query),
         "window": back + 1,
         "loss": trial.loss,
         "context": used,
@@ -52,20 +52,20 @@ def measure_use(sample: Sample, context: int) -> dict[str, Any]:
 
 
 class _Trial:
-    def __init__(self, sample: Sample, back: int) -> None:
-        self.sample, self.subject, self.cut = sample, sample.subject, sample.cut(back, _MAX_CASES)
-        self.whole = self._answers(self.subject, self.cut)
+    def __init__(self, sampler: Sampler, back: int) -> None:
+        self.sampler, self.subject, self.batch = sampler, sampler.subject, sampler.batch(back, _MAX_CASES)
+        self.whole = self._answers(self.subject, self.batch)
         self.loss = float(self.whole.mean()) if self.subject.loss_name else 0.0
 
     def keep(self, count: int) -> Rise:
-        return self._rise(self._answers(*self.subject.keeping(self.cut, count)))
+        return self._rise(self._answers(*self.subject.truncated(self.batch, count)))
 
     def shuffle(self, count: int) -> Rise:
-        cut, steps = self.cut, np.arange(self.cut.places.shape[1])
-        older = steps <= cut.now[:, None] - count
-        keys = np.where(older, -self.sample.random().random(cut.places.shape), steps)
-        places = np.take_along_axis(cut.places, keys.argsort(1), 1)
-        return self._rise(self._answers(self.subject, WindowBatch(places, cut.lengths, cut.now)))
+        batch, steps = self.batch, np.arange(self.batch.indices.shape[1])
+        older = steps <= batch.query[:, None] - count
+        keys = np.where(older, -self.sampler.random().random(batch.indices.shape), steps)
+        indices = np.take_along_axis(batch.indices, keys.argsort(1), 1)
+        return self._rise(self._answers(self.subject, WindowBatch(indices, batch.lengths, batch.query)))
 
     def points(self, rises: dict[int, Rise]) -> list[dict[str, float]]:
         return [
@@ -82,12 +82,12 @@ class _Trial:
             return float(rises.mean()), float(rises.std() / math.sqrt(len(rises)))
 
     @staticmethod
-    def _answers(subject: Subject, cut: WindowBatch) -> np.ndarray:
+    def _answers(subject: Subject, batch: WindowBatch) -> np.ndarray:
         """The losses [B] or, where there are none, the outputs [B, O]."""
         answers = []
-        for part in batches(cut):
+        for part in batches(batch):
             y = subject.read(part)
-            answers.append(subject.loss(y, part) if subject.loss_name else subject.outputs(part.at_now(y)))
+            answers.append(subject.loss(y, part) if subject.loss_name else subject.outputs(part.at_query(y)))
         return torch.cat(answers).double().numpy()
 
 

@@ -16,6 +16,8 @@ from elman.runtime.model_file import Bundle
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.subject import Subject, Tokens, WindowBatch
 
+_NGRAM_OVERLAP = 3  # a character's step embeds the n-grams, up to 4 long, that end in it
+
 
 class Classify(Subject):
     loss_name = "nats a label"
@@ -35,10 +37,10 @@ class Classify(Subject):
         steps, encoder = saved.encoder.encode(examples.inputs), saved.encoder
         self.rows_a_step = 1 if isinstance(encoder, Pieces) else encoder.segment
         super().__init__(saved.reader, steps.sequences)
-        self.judge = Chain(saved.head.layers).requires_grad_(False)
+        self.classifier = Chain(saved.head.layers).requires_grad_(False)
         numbers = {label: number for number, label in enumerate(saved.classes)}
         self.labels = np.array([numbers.get(label, -1) for label in examples.labels])
-        self.asked = (self.steps.starts + self.steps.lengths - 1)[self.labels >= 0]
+        self.scored = (self.steps.starts + self.steps.lengths - 1)[self.labels >= 0]
         if isinstance(encoder, Pieces):
             by_word = encoder.tokens == "word"
             split = words_of if by_word else lambda text: list(plain(text))
@@ -51,13 +53,14 @@ class Classify(Subject):
             firsts = np.unique(self.steps.values, return_index=True)[1]
             self.tokens = Tokens([names[at] for at in firsts], saved.vectors(steps), split, " " * by_word)
             self.unit = "word" if by_word else "character"
+            self.overlap = 0 if by_word else _NGRAM_OVERLAP
         else:
             count = saved.channels
             names = saved.columns.inputs if saved.columns and len(saved.columns.inputs) == count else []
             names = names or [f"channel {at + 1}" for at in range(count)]
             self.columns = {name: list(range(at, encoder.width, count)) for at, name in enumerate(names)}
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
-        scores = self.judge(pooled(self.head(y), torch.as_tensor(cut.lengths))[None])[0][0]
-        wanted = torch.as_tensor(self.labels[self.sequence_of(cut.asked)])
-        return cross_entropy(scores, wanted, reduction="none")
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        logits = self.classifier(pooled(self.head(y), torch.as_tensor(batch.lengths))[None])[0][0]
+        labels = torch.as_tensor(self.labels[self.sequence_of(batch.scored)])
+        return cross_entropy(logits, labels, reduction="none")

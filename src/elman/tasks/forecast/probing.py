@@ -45,9 +45,9 @@ class Forecast(Subject):
         self.rows_a_step = geometry.segment
         super().__init__(bundle.stack, _sequences(self.windows))
         self.actual = torch.tensor(self.series.outcomes(self.windows))
-        self.given = np.full(len(self.origins), geometry.past_steps)
-        self.asked = (self.steps.starts + geometry.past_steps - 1)[self.actual.isfinite().any(1).numpy()]
-        self.ahead = geometry.future_steps
+        self.observed = np.full(len(self.origins), geometry.past_steps)
+        self.scored = (self.steps.starts + geometry.past_steps - 1)[self.actual.isfinite().any(1).numpy()]
+        self.lookahead = geometry.future_steps
         columns = forecaster.columns
         target = columns.targets[0] if len(columns.targets) == 1 else "the target"
         names = [target, *columns.features(columns.inputs + columns.known)]
@@ -57,9 +57,9 @@ class Forecast(Subject):
     def outputs(self, y: Tensor) -> Tensor:
         return y  # the head means nothing until the future's steps
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
-        geometry, windows, rows = self.forecaster.geometry, self.windows, self.sequence_of(cut.asked)
-        future = y[np.arange(len(y))[:, None], cut.now[:, None] + 1 + np.arange(geometry.future_steps)]
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        geometry, windows, rows = self.forecaster.geometry, self.windows, self.sequence_of(batch.scored)
+        future = y[np.arange(len(y))[:, None], batch.query[:, None] + 1 + np.arange(geometry.future_steps)]
         levels = self.head(future).reshape(len(y), -1, len(geometry.levels))[:, : geometry.horizon]
         median = levels.sort(2).values[..., geometry.levels.index(0.5)]
         forecast = median * torch.tensor(windows.unit[rows]) + torch.tensor(windows.last[rows])
@@ -67,13 +67,13 @@ class Forecast(Subject):
         errors = (forecast - actual.nan_to_num()).abs() * actual.isfinite()
         return errors.sum(1) / actual.isfinite().sum(1) / scale
 
-    def keeping(self, cut: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
-        """As a series that began so late would be forecast: padded, marked, and scaled by what is left."""
+    def truncated(self, batch: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
+        """Pads, masks and scales each window as `predict` does a series with only `count` steps of history."""
         geometry, short = self.forecaster.geometry, copy.copy(self)
         starts = np.maximum(self.windows.past[:, 0], self.origins - count * geometry.segment)
         short.windows = Windows(geometry, self.series.rows, self.origins, starts, self.windows.channels)
         short.steps = _sequences(short.windows)
-        return short, cut
+        return short, batch
 
 
 def _sequences(windows: Windows) -> Ragged:

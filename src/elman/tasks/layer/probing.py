@@ -13,7 +13,7 @@ from elman.runtime.model_file import Bundle
 from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
 from elman.tasks.subject import Subject, Tokens
 
-_AHEAD = 64
+_LOOKAHEAD = 64
 
 
 class Layer(Subject):
@@ -35,8 +35,8 @@ class Layer(Subject):
             )
         check_tokens(stack, values)
         super().__init__(stack, Ragged(values, np.array([len(one) for one in sequences])))
-        self.ahead = _AHEAD * any(direction.reverse for direction in stack.directions)
-        self.unit, self.gives_scores = "step", stack.log_softmax
+        self.lookahead = _LOOKAHEAD * any(direction.reverse for direction in stack.directions)
+        self.unit, self.outputs_logits = "step", stack.log_softmax
         if stack.embedding is None:
             self.columns = {name: [at] for at, name in enumerate(names)}
         else:

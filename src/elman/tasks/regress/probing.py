@@ -34,12 +34,12 @@ class Regress(Subject):
         self.columns = {name: [at] for at, name in enumerate(columns.features(columns.inputs))}
         self.actual = torch.tensor(series.actual)
         self.scale = torch.tensor(regressor.target_scale)
-        self.asked = np.flatnonzero(has_target(series.actual))
+        self.scored = np.flatnonzero(has_target(series.actual))
 
     def outputs(self, y: Tensor) -> Tensor:
         return self.head(y) / self.scale
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
-        actual = self.actual[cut.asked] / self.scale
-        errors = self.outputs(cut.at_now(y)) - actual.nan_to_num()
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        actual = self.actual[batch.scored] / self.scale
+        errors = self.outputs(batch.at_query(y)) - actual.nan_to_num()
         return (errors.square() * actual.isfinite()).sum(1) / actual.isfinite().sum(1)

@@ -19,8 +19,8 @@ from elman.tasks.tag.sentences import tagged_sentences
 class Tag(Subject):
     loss_name = "nats a tag"
     output_name = "the tag"
-    gives_scores = True
-    ahead = 16
+    outputs_logits = True
+    lookahead = 16
 
     def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
         tagger = SavedTagger.of(bundle)
@@ -32,9 +32,9 @@ class Tag(Subject):
         self.unit = "word"
         numbers = {tag: number for number, tag in enumerate(tagger.tags)}
         self.tags = np.array([numbers.get(tag, -1) for one in sentences for tag in one.tags])
-        self.asked = np.flatnonzero(self.tags >= 0)
+        self.scored = np.flatnonzero(self.tags >= 0)
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         return cross_entropy(
-            self.head(cut.at_now(y)), torch.as_tensor(self.tags[cut.asked]), reduction="none"
+            self.head(batch.at_query(y)), torch.as_tensor(self.tags[batch.scored]), reduction="none"
         )

@@ -22,7 +22,7 @@ _MAX_CHARACTERS = 5_000_000  # the probes sample far fewer
 class Text(Subject):
     loss_name = "nats a token"
     output_name = "the prediction"
-    gives_scores = True
+    outputs_logits = True
 
     def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
         vocabulary = Vocabulary.saved(bundle.vocabulary, bundle.settings)
@@ -30,12 +30,12 @@ class Text(Subject):
         for piece in read_in_pieces(data, encoding):
             if len(text := text + piece) >= _MAX_CHARACTERS:
                 break
-        numbers = TokenFile([text[:_MAX_CHARACTERS]], vocabulary, "The text")[:]
-        super().__init__(bundle.stack, Ragged(numbers, np.array([len(numbers)])))
+        ids = TokenFile([text[:_MAX_CHARACTERS]], vocabulary, "The text")[:]
+        super().__init__(bundle.stack, Ragged(ids, np.array([len(ids)])))
         assert bundle.stack.embedding is not None
         self.use_vocabulary(vocabulary, bundle.stack.embedding, vocabulary.tokenizer.split)
-        self.asked = self.asked[:-1]
+        self.scored = self.scored[:-1]
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
-        wanted = torch.as_tensor(self.steps.values[cut.asked + 1], dtype=torch.int64)
-        return cross_entropy(self.head(cut.at_now(y)), wanted, reduction="none")
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        targets = torch.as_tensor(self.steps.values[batch.scored + 1], dtype=torch.int64)
+        return cross_entropy(self.head(batch.at_query(y)), targets, reduction="none")

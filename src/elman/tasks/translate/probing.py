@@ -27,8 +27,8 @@ class Translate(Subject):
         super().__init__(encoder, translator.source.encode(pairs.sources, MAX_TOKENS))
         self.writer = translator.writer.requires_grad_(False)
         self.targets = self.writer.side.encode(pairs.targets, MAX_TOKENS)
-        self.asked = self.steps.starts + self.steps.lengths - 1
-        self.answer_work = self.targets.lengths.mean() * sum(
+        self.scored = self.steps.starts + self.steps.lengths - 1
+        self.head_cost = self.targets.lengths.mean() * sum(
             one.numel() for one in self.writer.decoder.parameters()
         )
         assert encoder.embedding is not None
@@ -36,11 +36,11 @@ class Translate(Subject):
             translator.source.vocabulary, encoder.embedding * encoder.input_size**0.5, translator.source.split
         )
 
-    def loss(self, y: Tensor, cut: WindowBatch) -> Tensor:
+    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         reader, decoder = self.writer.reader, self.writer.decoder
         assert isinstance(reader, TokenEncoder)
-        targets = self.targets.take(self.sequence_of(cut.asked))
-        read = decoder(reader.memory(self.head(y), torch.as_tensor(cut.lengths)), targets)[0]
-        nats = cross_entropy(decoder.head(read), torch.as_tensor(targets.values).long(), reduction="none")
+        targets = self.targets.take(self.sequence_of(batch.scored))
+        hidden = decoder(reader.memory(self.head(y), torch.as_tensor(batch.lengths)), targets)[0]
+        nll = cross_entropy(decoder.head(hidden), torch.as_tensor(targets.values).long(), reduction="none")
         owners = torch.as_tensor(np.arange(len(targets)).repeat(targets.lengths))
-        return torch.zeros(len(targets)).index_add(0, owners, nats) / torch.as_tensor(targets.lengths)
+        return torch.zeros(len(targets)).index_add(0, owners, nll) / torch.as_tensor(targets.lengths)
