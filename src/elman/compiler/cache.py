@@ -1,10 +1,9 @@
-"""Compiled code on disk, so that a cell compiles once a machine. ELMAN_CACHE names another folder."""
+"""Compiled code on disk, so that a cell compiles once on each machine. ELMAN_CACHE names another folder."""
 
 from __future__ import annotations
 
 import hashlib
 import os
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -12,6 +11,9 @@ from pathlib import Path
 
 import llvmlite
 from platformdirs import user_cache_path
+
+from elman.atomic import replace_file
+from elman.errors import ElmanError
 
 _DIGEST = hashlib.sha256().digest_size
 
@@ -39,15 +41,15 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
 
 
 def store(path: Path, data: bytes) -> None:
-    """Write a file under the cache folder, by a rename so that no reader sees part of it. May raise OSError."""
+    """Write a file under the cache folder, atomically, so that no reader sees part of it. May raise OSError."""
     cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{secrets.token_hex(8)}.partial")
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        replace_file(path, data, sync=False)
+    except (
+        ElmanError
+    ) as error:  # a cache's failure is no mistake of the user's, so callers get the system's error
+        raise error.__cause__ or OSError(str(error)) from None
 
 
 def _checksum(name: str, code: bytes) -> bytes:

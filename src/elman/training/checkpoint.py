@@ -15,7 +15,9 @@ from elman.training.destination import unused
 from elman.training.identity import Identity, differences
 
 log = logging.getLogger("elman")
-_KIND = container.Kind("checkpoint", "elman-checkpoint", 1, "Leave out --resume to start again.")
+_KIND = container.Kind(
+    "checkpoint", "elman-checkpoint", container.FORMAT, "Leave out --resume to start again."
+)
 _NUMBERS = {
     "measured": dict[str, list[float]],
     "curve": list[dict[str, float]],
@@ -35,6 +37,7 @@ class Checkpoint:
     seconds: float = 0.0  # of training, in all stages
     run: dict[str, Any] = field(default_factory=dict)  # the stage in hand: its numbers,
     arrays: Arrays = field(default_factory=dict)  # and its tensors
+    began_in_format: int = container.FORMAT
 
 
 class CheckpointFile:
@@ -83,7 +86,9 @@ class CheckpointFile:
             )
         self._ours = True
         return Checkpoint(
-            **{name: description[name] for name in ("identity", "folds", *_NUMBERS)}, arrays=arrays
+            **{name: description[name] for name in ("identity", "folds", *_NUMBERS)},
+            arrays=arrays,
+            began_in_format=description.get("began_in_format", 1),
         )
 
     def remove(self, finished: bool) -> None:

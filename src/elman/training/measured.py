@@ -16,6 +16,24 @@ from elman.training.ranks import ranks
 
 Number = TypeVar("Number", int, float)
 _record: ContextVar[tuple[Iterator[float], list[float]] | None] = ContextVar("measured", default=None)
+_format_1 = ContextVar("format_1", default=False)
+
+
+def resuming_format_1() -> bool:
+    """Whether this run began under the release that wrote format 1 checkpoints.
+
+    Such a run keeps that release's split, vocabulary and sizes to its end, or its weights would not fit.
+    """
+    return _format_1.get()
+
+
+@contextmanager
+def begun_in_format(number: int) -> Iterator[None]:
+    token = _format_1.set(number == 1)
+    try:
+        yield
+    finally:
+        _format_1.reset(token)
 
 
 def broadcast_measurement(value: Number) -> Number:

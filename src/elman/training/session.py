@@ -18,7 +18,7 @@ from elman.training.identity import Identity, differences, identify
 from elman.training.job import Job
 from elman.training.journal import Journal
 from elman.training.loop import fit
-from elman.training.measured import recording
+from elman.training.measured import begun_in_format, recording
 from elman.training.memory_budget import within_memory
 from elman.training.options import Options
 from elman.training.progress import open_progress
@@ -46,6 +46,7 @@ def open_session(
         record = ranks().first(
             checkpoints.resume(identity) if checkpoints and resumes else Checkpoint(identity)
         )
+        stack.enter_context(begun_in_format(record.began_in_format))
         yield Journal(record, checkpoints, files.log) if first else Journal(record)
 
 
