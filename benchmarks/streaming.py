@@ -18,6 +18,7 @@ import elman
 from elman.compiler.shapes import size
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
+from elman.tasks import as_model
 
 SIZES = ((16, 32), (64, 128), (128, 256))
 STEPS, ROUNDS = 2000, 15
@@ -137,10 +138,10 @@ def random_model(cell, D, H, layers=1, vocabulary=None):
 
     stack = tuple(layer(H if at else D) for at in range(layers))
     if vocabulary is None:
-        return elman.Model(Bundle("layer", Stack(stack)))
+        return as_model(Bundle("layer", Stack(stack)))
     V = len(vocabulary)
     stack = Stack((*stack, LinearLayer(weight(V, H), weight(V))), weight(V, D), log_softmax=True)
-    return elman.Model(Bundle("text", stack, vocabulary, {"tokens": "char"}))
+    return as_model(Bundle("text", stack, vocabulary, {"tokens": "char"}))
 
 
 def first_output(model, text):

@@ -15,6 +15,7 @@ import elman
 from elman.runtime import memory_budget
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Stack
+from elman.tasks import as_model
 
 CLEAR = "\x1b[2J"
 
@@ -104,13 +105,13 @@ def test_deep_nesting_is_damage(tmp_path):
 
 def test_what_cannot_fit_in_memory_is_refused_before_it_is_allocated(monkeypatch):
     monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**30)
-    model = elman.Model(Bundle("layer", Stack((*bare(CELLS["gru"], 1, 1).layers, dense(1, 2**16)))))
+    model = as_model(Bundle("layer", Stack((*bare(CELLS["gru"], 1, 1).layers, dense(1, 2**16)))))
     assert model.predict(np.zeros((3, 1))).shape == (3, 2**16)
     with pytest.raises(elman.ElmanError, match=r"needs 24\.\d GiB of memory, and there is 1\.0"):
         model.predict(np.zeros((100_000, 1)))
     wide = Stack((dense(1, 2**17), *bare(CELLS["gru"], 2**17, 1).layers))
     with pytest.raises(elman.ElmanError, match="too wide to probe"):
-        elman.Model(Bundle("layer", wide)).probe(np.zeros((1000, 1)))
+        as_model(Bundle("layer", wide)).probe(np.zeros((1000, 1)))
 
 
 def test_a_model_opens_only_an_encoder_that_the_user_has_named(tmp_path, monkeypatch):
@@ -118,7 +119,7 @@ def test_a_model_opens_only_an_encoder_that_the_user_has_named(tmp_path, monkeyp
     uses("caption", None, tmp_path)
     folder, bundle = TASKS / "caption_encoder", elman.load(TASKS / "caption.elman").bundle
     recorded = bundle.settings["encoder"] | {"name": str(folder)}
-    model = elman.Model(replace(bundle, settings=bundle.settings | {"encoder": recorded}))
+    model = as_model(replace(bundle, settings=bundle.settings | {"encoder": recorded}))
     with pytest.raises(elman.ElmanError, match="has not been used on this machine"):
         model.predict(tmp_path / "0.png")
     named = model.predict(tmp_path / "0.png", encoder=folder)

@@ -13,9 +13,9 @@ import pytest
 from numpy.testing import assert_allclose
 from random_stacks import bare, mgu, normal, run_float64, text_stack
 
-import elman
 from elman.cells import gru, mingru
 from elman.runtime.model_file import Bundle
+from elman.tasks import as_model
 
 ELMAN = [sys.executable, "-m", "elman"]
 BUFFERED = {"PYTHONUNBUFFERED": ""}  # so that a missing flush shows
@@ -33,7 +33,7 @@ MODELS = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for name, bundle in MODELS.items():
-        elman.Model(bundle).save(folder / name)
+        as_model(bundle).save(folder / name)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         yield folder

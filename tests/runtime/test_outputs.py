@@ -14,6 +14,7 @@ from elman.nn.saving import to_layers
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import ACTIVATIONS, LinearLayer, Stack
+from elman.tasks import as_model
 
 
 def close(ours, theirs):
@@ -143,7 +144,7 @@ def test_rtneural_recordings(name, models_dir):
     modules.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
     head = LinearLayer(np.float32(weights["dense.weight"]), np.float32(weights["dense.bias"]))
     stack = Stack((*to_layers(modules[name]), *to_layers(modules[f"{name}2"]), head))
-    model = elman.Model(Bundle("layer", stack))
+    model = as_model(Bundle("layer", stack))
     xs, ys = (np.loadtxt(folder / f"{name}_torch_{side}_python.csv") for side in "xy")
     stream = model.stream()
     stepped = np.stack([stream.step(x) for x in xs])

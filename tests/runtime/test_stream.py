@@ -20,6 +20,7 @@ from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
 from elman.runtime.network import _chain
+from elman.tasks import as_model
 
 XS = normal(10, 3)
 
@@ -83,7 +84,7 @@ def test_the_fingerprint_never_changes():
 
 
 def test_another_process_goes_on_from_a_state_without_torch(tmp_path):
-    model = elman.Model(Bundle("text", text_stack(4, mgu), ("?", "a", "b", "\n"), {"tokens": "char"}))
+    model = as_model(Bundle("text", text_stack(4, mgu), ("?", "a", "b", "\n"), {"tokens": "char"}))
     model.save(tmp_path / "m.elman")
     stream = model.stream()
     stream.feed("abba")

@@ -11,11 +11,12 @@ import elman
 from elman.cells import gru
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle
+from elman.tasks import as_model
 
 
 @pytest.fixture(scope="module")
 def words():
-    return elman.Model(Bundle("text", text_stack(4), ("<unk>", "to", "be", "\n"), {"tokens": "word"}))
+    return as_model(Bundle("text", text_stack(4), ("<unk>", "to", "be", "\n"), {"tokens": "word"}))
 
 
 def test_text_is_cut_as_in_training_and_unknown_words_are_named_once(words, caplog):
@@ -53,7 +54,7 @@ def test_streams_take_one_text_each(words, bad):
 
 
 def test_predict_reads_a_file_and_names_a_bad_line(tmp_path):
-    model, path = elman.Model(Bundle("layer", bare(gru, 2, 3))), tmp_path / "rows.csv"
+    model, path = as_model(Bundle("layer", bare(gru, 2, 3))), tmp_path / "rows.csv"
     path.write_text("a;b\n1,5;2\n\n3;-4,25\n")
     assert_array_equal(model.predict(path), model.predict([[1.5, 2], [3, -4.25]]))
     path.write_text("a;b\n1,5;2\n\n3;oops\n")
@@ -64,7 +65,7 @@ def test_predict_reads_a_file_and_names_a_bad_line(tmp_path):
 
 
 def test_a_dataframe_is_read_as_its_file_is(tmp_path):
-    model, rows = elman.Model(Bundle("layer", bare(gru, 2, 3))), [[1.5, 2], [3, -4]]
+    model, rows = as_model(Bundle("layer", bare(gru, 2, 3))), [[1.5, 2], [3, -4]]
     frame = pd.DataFrame(rows, columns=["a", "b"])
     timed = frame.assign(day=pd.date_range("2024-03-01", periods=2))
     timed.to_csv(tmp_path / "rows.csv", index=False)

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import elman
 from elman.data.rows import BadRow
 from elman.errors import ElmanError
-from elman.runtime.progress_file import resume_from, save_progress
+from elman.runtime.watching import resume_from, save_progress
+from elman.tasks import as_model
 
 QUICK = {"steps": 2, "hidden": 8, "threads": 1, "progress": False}
 KNOWN = {"target": "sold", "known": "price,holiday", "horizon": 3}
@@ -239,7 +240,7 @@ def test_a_rival_streams_what_it_predicts(shop, cell):
 )
 def test_a_model_file_with_wrong_settings_is_refused(name, part, change):
     bundle = elman.load(FOLDER / f"{name}.elman").bundle
-    model = elman.Model(replace(bundle, settings=bundle.settings | {part: bundle.settings[part] | change}))
+    model = as_model(replace(bundle, settings=bundle.settings | {part: bundle.settings[part] | change}))
     for use in (model.stream, lambda: model.evaluate(io.StringIO("".join(LINES)))):
         with pytest.raises(ElmanError, match=f"not a usable {name} model"):
             use()

@@ -16,8 +16,7 @@ from elman.cli.output import notice
 from elman.data.arriving import read_pieces
 from elman.data.rows import BadRow
 from elman.errors import ElmanError
-from elman.runtime.progress_file import resume_from, save_progress
-from elman.runtime.watching import Answer, Watcher
+from elman.runtime.watching import Answer, Watcher, resume_from, save_progress
 from elman.tasks import load
 from elman.wording import counted
 
@@ -98,9 +97,12 @@ def _answer_all(watcher: Watcher, encoding: str, state: str | None, stop: "_Stop
 
 
 def _write(answer: Answer) -> None:
+    """Returns only once the whole line is out. Unbuffered, sys.stdout itself would pass over a partial write."""
+    line, output = json.dumps(answer, allow_nan=False).encode() + b"\n", sys.stdout.buffer
     try:
-        sys.stdout.write(json.dumps(answer, allow_nan=False) + "\n")
-        sys.stdout.flush()
+        while line:
+            line = line[output.write(line) :]
+        output.flush()
     except OSError:
         _point_at_nothing(sys.stdout.fileno(), os.O_WRONLY)  # or Python would try again as it exits
         raise

@@ -1,6 +1,6 @@
 """Runs a saved stack without torch: as streams, or over whole sequences."""
 
 from elman.runtime.runtime import Runtime
-from elman.runtime.stream import Stream, Streams
+from elman.runtime.stream import Stream
 
-__all__ = ["Runtime", "Stream", "Streams"]
+__all__ = ["Runtime", "Stream"]

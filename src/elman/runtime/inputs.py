@@ -1,16 +1,273 @@
-"""Checks what callers give a model, before native code sees it."""
+"""What a stream takes: an encoder for each kind of input, and the checks that come before native code."""
 
 from __future__ import annotations
 
-from typing import Any
+import logging
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
 
 import numpy as np
 
 from elman.compiler.sequences import Sequences
-from elman.errors import ShapeError
+from elman.data.columns import MAX_CATEGORIES, Columns, unseen_notice
+from elman.data.table import list_columns
+from elman.data.table_numbers import LARGEST, MISSING, read_number
+from elman.data.text import plain_line_ends
+from elman.data.vocabulary import UNKNOWN, Vocabulary
+from elman.errors import ElmanError, ShapeError
 from elman.runtime.stack import Stack
 
+log = logging.getLogger("elman")
+_MAX_NOTICES = 20  # unknown tokens named by one stream, which may run for ever
 Axes = tuple[int | str, ...]  # a letter stands for any size
+Batch = tuple[np.ndarray, np.ndarray | None]  # padded inputs [B, T, ...] and their lengths, if those differ
+
+
+class Encoder(Protocol):
+    """Turns a caller's inputs into a network's, or refuses them. `axes` is (B,) for a batch of streams, or ()."""
+
+    def step(self, given: Any, axes: tuple[int, ...]) -> Any:
+        """One input for each stream, as [*axes, ...]."""
+
+    def feed(self, given: Any, axes: tuple[int, ...], lengths: Any) -> Batch:
+        """One sequence for each stream. A single stream's is a batch of one."""
+
+
+class ArrayEncoder:
+    """Takes arrays: rows of numbers or, if the stack has an embedding, token numbers."""
+
+    def __init__(self, stack: Stack) -> None:
+        self.stack = stack
+
+    def step(self, given: Any, axes: tuple[int, ...]) -> np.ndarray:
+        # A copy, so that no other thread can change it once it is checked.
+        x = as_inputs(self.stack, given, axes, "For several steps, use feed().").copy()
+        check_tokens(self.stack, x)
+        return x
+
+    def feed(self, given: Any, axes: tuple[int, ...], lengths: Any) -> Batch:
+        xs = as_inputs(self.stack, given, (*axes, "T"), "For a single step, use step().")
+        batch = xs if axes else xs[None]
+        lengths = None if lengths is None else as_lengths(lengths, *batch.shape[:2])
+        check_tokens(self.stack, xs if lengths is None else batch, lengths)
+        return batch, lengths
+
+
+class _RaggedEncoder(ABC):
+    """For inputs whose sequences come one by one, each with its own length."""
+
+    noun: str  # for one sequence
+
+    @abstractmethod
+    def sequence(self, given: Any) -> np.ndarray:
+        """[T, ...]."""
+
+    def feed(self, given: Any, axes: tuple[int, ...], lengths: Any) -> Batch:
+        if lengths is not None:
+            raise ShapeError(
+                f"lengths= is for padded arrays. Give each stream a {self.noun} of its own length."
+            )
+        if not axes:
+            return self.sequence(given)[None], None
+        return padded([self.sequence(one) for one in one_each(given, axes[0], self.noun)])
+
+
+class TextEncoder(_RaggedEncoder):
+    """Takes a token as a string, and a sequence as text to tokenize or as a list of tokens."""
+
+    noun = "text"
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self._reported: set[str] = set()  # unknown tokens
+
+    def step(self, given: Any, axes: tuple[int, ...]) -> Any:
+        if axes:
+            return self.sequence(one_each(given, axes[0], "token"))
+        number = self.vocabulary.numbers.get(given) if isinstance(given, str) else None
+        return self.sequence([given])[0] if number is None else number
+
+    def sequence(self, given: Any) -> np.ndarray:
+        vocabulary = self.vocabulary
+        if isinstance(given, str):
+            tokens = vocabulary.tokenizer.split(plain_line_ends(given))
+        elif isinstance(given, Iterable) and not isinstance(given, bytes):
+            tokens = [self._checked(token) for token in given]
+        else:
+            raise ElmanError(f"Expected a string or a list of tokens, but got {given!r:.40}.")
+        numbers = vocabulary.number(tokens)
+        if len(self._reported) < _MAX_NOTICES:
+            unknown = dict.fromkeys(tokens[at] for at in np.flatnonzero(numbers == UNKNOWN).tolist())
+            if new := [one for one in unknown if one not in self._reported and one not in vocabulary.numbers]:
+                self._reported.update(new[:_MAX_NOTICES])
+                log.warning(vocabulary.describe_unseen(new, "The stream"))
+        return numbers
+
+    def _checked(self, token: object) -> str:
+        tokenizer = self.vocabulary.tokenizer
+        if isinstance(token, str) and (
+            token in self.vocabulary.numbers or [*tokenizer.split(token)] == [token]
+        ):
+            return token
+        raise ElmanError(f"A step takes one {tokenizer.unit}, not {token!r:.40}. Pass longer text to feed().")
+
+
+class RowEncoder(_RaggedEncoder):
+    """Takes a table's rows: mappings by column name, the values of `names` in order, a 2-D array or a DataFrame.
+
+    It gives the float64 features that the schema gives for a whole table, with NaN for a missing value, but without
+    building a table, which would cost more than a step. In a step, the `optional` columns follow those of `names`.
+    """
+
+    noun = "table"
+
+    def __init__(self, schema: Columns, names: list[str], optional: Sequence[str] = ()) -> None:
+        self.schema, self.names, self._step_names = schema, names, [*names, *optional]
+        self._reported: set[str] = set()  # the columns in which an unseen category has come
+        self._matched: tuple[tuple[Any, ...] | None, list[Any]] = None, []  # the last answer of `_match`
+
+    def step(self, given: Any, axes: tuple[int, ...]) -> np.ndarray:
+        if not axes:
+            return self._encode([given], self._step_names)[0]
+        if not ((_is_frame(given) or _is_matrix(given)) and len(given) == axes[0]):
+            given = one_each(given, axes[0], "row")
+        return self._encode(given, self._step_names)
+
+    def sequence(self, given: Any) -> np.ndarray:
+        if not isinstance(given, Iterable) or isinstance(given, str | Mapping):
+            raise ShapeError(f"Expected a DataFrame or a list of rows, but got {given!r:.60}.")
+        return self._encode(given, self.names)
+
+    def _encode(self, rows: Any, names: list[str]) -> np.ndarray:
+        """[rows, features]. It works a column at a time, so a batch costs little more than a row."""
+        columns, categories = self._columns(rows, len(names)), self.schema.categories
+        numeric = [at for at, name in enumerate(names) if name not in categories]
+        numbers = self._numbers([names[at] for at in numeric], [columns[at] for at in numeric])
+        if len(numeric) == len(names):
+            return numbers.T
+        each = iter(numbers[:, None])
+        pairs = zip(names, columns, strict=True)
+        return np.concatenate(
+            [self._one_hot(name, cells) if name in categories else next(each) for name, cells in pairs]
+        ).T
+
+    def _columns(self, rows: Any, width: int) -> list[Any]:
+        """The cells of the first `width` columns of a step."""
+        if _is_frame(rows):
+            keys = self._match(self._frame_names(rows))[:width]
+            by_key = dict(zip(self._frame_names(rows), (column for _, column in rows.items()), strict=True))
+            return [np.full(len(rows), np.nan) if key is None else by_key[key].tolist() for key in keys]
+        if _is_matrix(rows) and rows.shape[1] == len(self.names):
+            return [*rows.T, *np.full((width - len(self.names), len(rows)), np.nan)]
+        return list(zip(*(self._cells(row, width) for row in rows), strict=True)) or [()] * width
+
+    def _cells(self, row: Any, width: int) -> list[Any]:
+        if hasattr(row, "keys"):
+            return [math.nan if key is None else row[key] for key in self._match(tuple(row.keys()))[:width]]
+        cells = list(row) if np.iterable(row) and not isinstance(row, str) else [row]
+        if len(cells) != len(self.names):
+            raise ShapeError(f"Expected a row of {list_columns(self.names)}, but got {len(cells)} values.")
+        return cells + [math.nan] * (width - len(cells))
+
+    def _match(self, keys: tuple[Any, ...]) -> list[Any]:
+        """The key that stands for each column of a step, or None for an optional one that is absent."""
+        last, matched = self._matched
+        if keys == last:
+            return matched
+        # As in a table, a name may be in any case; but a time "t" must not pass for an absent target "T".
+        exact, columns = {*keys}, {*self.schema.file}
+        alike = {str(key).strip().casefold(): key for key in keys if key not in columns}
+        matched = [name if name in exact else alike.get(name.casefold()) for name in self._step_names]
+        if missing := [name for name, key in zip(self.names, matched, strict=False) if key is None]:
+            raise ShapeError(f"The model needs the column {missing[0]!r:.80}, but the row lacks it.")
+        self._matched = keys, matched
+        return matched
+
+    def _frame_names(self, frame: Any) -> tuple[str, ...]:
+        names, width = tuple(map(str, frame.columns)), len(frame.columns)
+        if list(frame.columns) != list(range(width)) or (
+            self.schema.has_header and {*self.names} <= {*names}
+        ):
+            return names
+        # Columns without names are read as those of a file without a header.
+        layouts = (layout for layout in self.schema.layouts(self.names) if len(layout) == width)
+        return tuple(next(layouts, [str(at + 1) for at in range(width)]))
+
+    def _numbers(self, names: list[str], columns: list[Any]) -> np.ndarray:
+        """[columns, rows]."""
+        with suppress(ValueError, TypeError):  # cells of several kinds or shapes, which are read one by one
+            values = np.array(columns)
+            if values.ndim == 2 and values.dtype.kind in "biuf":
+                values = values.astype(np.float64, copy=False)
+                if not (np.abs(values) > LARGEST).any():
+                    return values
+        pairs = zip(names, columns, strict=True)
+        return np.array(
+            [[_number(name, cell) for cell in cells] for name, cells in pairs], np.float64, ndmin=2
+        )
+
+    def _one_hot(self, name: str, cells: Sequence[Any]) -> np.ndarray:
+        """[categories, rows]."""
+        texts = [cell if type(cell) is str else _text(cell) for cell in cells]
+        places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
+        distinct = np.array([self._category(name, text.strip()) for text in places], np.float64)
+        return distinct.reshape(len(places), len(self.schema.categories[name]))[[*map(places.get, texts)]].T
+
+    def _category(self, name: str, text: str) -> list[float]:
+        categories, text = self.schema.categories[name], self.schema.spelling(name, text)
+        if text not in categories:
+            if not text:
+                return [math.nan] * len(categories)
+            if name not in self._reported and text not in MISSING and len(categories) < MAX_CATEGORIES:
+                self._reported.add(name)
+                log.warning(unseen_notice(name, [text]))
+        return [text == category for category in categories]
+
+
+def _is_frame(rows: Any) -> bool:
+    return hasattr(rows, "columns")
+
+
+def _is_matrix(rows: Any) -> bool:
+    return isinstance(rows, np.ndarray) and rows.ndim == 2
+
+
+def _text(cell: Any) -> str:
+    """Empty for None, NaN and pandas' NA."""
+    if cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
+        return ""
+    text = str(cell)
+    return "" if text == "<NA>" else text.strip()
+
+
+def _number(name: str, cell: Any) -> float:
+    value: float | None
+    try:
+        value = read_number(cell, ".") if isinstance(cell, str) else float(cell)
+    except (TypeError, ValueError, OverflowError):
+        value = None if _text(cell) else math.nan
+    if value is None or abs(value) > LARGEST:
+        raise ShapeError(f"Expected a finite number for {name!r:.80}, but got {cell!r:.40}.")
+    return value
+
+
+def one_each(given: Any, count: int, noun: str) -> list[Any]:
+    """A list with one item for each stream of a batch."""
+    listed = np.iterable(given) and not (isinstance(given, str | Mapping) or _is_frame(given))
+    if not listed or len(items := list(given)) != count:
+        raise ShapeError(f"Expected a list with a {noun} for each of {count} streams, but got {given!r:.60}.")
+    return items
+
+
+def padded(sequences: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Sequences [T, ...] as a batch [B, T, ...] that is zero past each one's end, and their lengths."""
+    lengths, steps = np.array([len(one) for one in sequences]), np.concatenate(sequences)
+    batch = np.zeros((len(lengths), lengths.max(), *steps.shape[1:]), steps.dtype)
+    batch[np.arange(lengths.max()) < lengths[:, None]] = steps
+    return batch, lengths
 
 
 def as_inputs(stack: Stack, given: Any, axes: Axes, advice: str = "") -> np.ndarray:
@@ -63,18 +320,3 @@ def as_lengths(given: Any, batch: int, steps: int) -> np.ndarray:
     lengths = as_array(given, "lengths that are whole numbers", "iu")
     Sequences.padded(lengths, batch, steps)  # checks their shape and range
     return lengths.astype(np.int64)
-
-
-def chosen_streams(which: Any, count: int) -> np.ndarray:
-    """The numbers of the streams that are meant: all for None, one by its number, or those that a mask marks."""
-    if which is None:
-        return np.arange(count)
-    chosen = as_array(which, "a stream's number or a mask", "biu")
-    if chosen.shape == () and chosen.dtype != bool and 0 <= int(chosen) < count:
-        return chosen.reshape(1)
-    if chosen.shape == (count,) and np.isin(chosen, (0, 1)).all():
-        return np.flatnonzero(chosen)
-    raise ShapeError(
-        f"Expected a stream's number from 0 to {count - 1}, or a mask of {count} true or false values, "
-        f"but got {which!r:.60}."
-    )

@@ -1,170 +1,351 @@
-"""Streams: a state, and the buffers to advance it. The weights stay with the network."""
+"""Streams: a batch of states, and the buffers that advance them. The weights stay with the engine."""
 
 from __future__ import annotations
 
+import copy
+import math
 import threading
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from elman.data.columns import Columns
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable
-from elman.runtime.inputs import as_array, as_inputs, as_lengths, check_tokens, chosen_streams
+from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
+from elman.runtime.memory_budget import check_room
 from elman.runtime.stack import Array, list_names
 
+MAX_STREAMS = 1 << 20
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
-_FEWEST_ROWS = 32  # enough to reuse a wide head's weights
-_MOST_ROWS = 2048  # enough to hide the cost of a call
+_MIN_BLOCK_ROWS = 32  # enough to reuse a wide head's weights
+_MAX_BLOCK_ROWS = 2048  # enough to hide the cost of a call
 _FLOAT32 = np.dtype(np.float32)
-_ONE_STEP, _MANY_STEPS = "For several steps, use feed().", "For a single step, use step()."
+_BUFFERS = ("_lock", "_hidden", "_step", "_block", "_x", "_y")  # a copy must not share these
 
 
 class Stream:
-    """One sequence, read as it arrives.
+    """Runs a model on a sequence as it arrives, or on a batch of sequences that advance together.
 
         stream = model.stream()
-        stream.step(x)      # [D] or a token number -> [O]
-        stream.feed(xs)     # [T, D] or [T] -> [T, O]
+        stream.step(x)              # [D] -> [O]; or a token, or a table's row
+        stream.feed(xs)             # [T, D] -> [T, O]; or a text, or a DataFrame
 
-    Calls from several threads take turns. Different streams run at the same time.
+        streams = model.streams(64)
+        streams.step(xs)            # [64, D] -> [64, O]
+        streams.reset(5)
+
+    In a batch, every input, output and state has one more axis, in front. Calls on one stream from several threads
+    take turns, and different streams run at the same time.
+
+    Args:
+        engine: The compiled network.
+        encoder: Turns the caller's inputs into the network's.
+        count: The number of sequences in the batch, or None for a single one without a batch axis.
     """
 
-    def __init__(self, network: Engine, axes: tuple[int, ...] = ()) -> None:
-        self._network, self._stack, self._axes = network, network.stack, axes
-        self._batch = axes[0] if axes else 1
-        self._states = network.zero_states(self._batch)
-        self._lock = threading.Lock()
-        self._step = network.program((self._batch, 1), None, self._states)
-        self._block: Executable | None = None  # a stream that only steps never pays for it
-        first = (slice(None) if axes else 0, 0, ...)
-        self._x, self._y = self._step.inputs[first], self._step.outputs[first]
-        # The inputs that `step` can take without a closer look, which would cost more than a small cell.
-        embedding = self._stack.embedding
-        self._plain_shape = self._x.shape if embedding is None else None
-        self._plain_tokens = 0 if embedding is None or axes else len(embedding)
+    _carries_hidden_state: ClassVar[bool] = True
+
+    def __init__(self, engine: Engine, encoder: Encoder, count: int | None = None) -> None:
+        if not engine.stack.causal and self._carries_hidden_state:
+            raise ElmanError(
+                "This model is bidirectional, or reads backwards, so it cannot stream: its output at each "
+                "step depends on inputs that have not arrived yet. Give it whole sequences with "
+                "`elman predict` or model.predict(), or use a model that reads only forwards."
+            )
+        self._engine, self._stack, self._encoder = engine, engine.stack, encoder
+        self._axes = () if count is None else (count,)
+        self._initial = self._initial_states()
+        self._allocate()
+        # The inputs that `step` takes without the encoder, whose checks would cost more than a small cell does.
+        plain, embedding = isinstance(encoder, ArrayEncoder), self._stack.embedding
+        self._plain_shape = (*self._axes, self._stack.input_size) if plain and embedding is None else None
+        self._plain_tokens = len(embedding) if plain and embedding is not None and count is None else 0
+
+    def __len__(self) -> int:
+        return math.prod(self._axes)
 
     def step(self, x: Any) -> Array:
-        """The output after one more input."""
+        """Read one input, or one for each stream of a batch, and return the output after it."""
         if not (
             (type(x) is np.ndarray and x.dtype is _FLOAT32 and x.shape == self._plain_shape)
             or (type(x) is int and 0 <= x < self._plain_tokens)
         ):
-            x = as_inputs(self._stack, x, self._axes, _ONE_STEP).copy()  # checked where nobody can change it
-            check_tokens(self._stack, x)
+            x = self._encoder.step(x, self._axes)
         with self._lock:
             self._x[...] = x
             self._step.run()
             return self._y.copy()
 
-    def feed(self, xs: ArrayLike) -> Array:
-        """The output after each of the inputs. If any of them is refused, none is read."""
-        xs = as_inputs(self._stack, xs, ("T",), _MANY_STEPS)
-        check_tokens(self._stack, xs)
-        return self._advance(xs[None])[0]
+    def feed(self, xs: Any, lengths: Any = None) -> Array:
+        """Read a sequence, and return the output after each of its inputs. If any is refused, none is read.
 
-    def reset(self) -> None:
-        """Forget all that has been read."""
-        self._clear(slice(None))
+        Args:
+            xs: The sequence, or one for each stream of a batch. Texts and tables may differ in length.
+            lengths: In a batch, how many of its inputs each stream reads. Its other outputs are zero.
+        """
+        xs, lengths = self._encoder.feed(xs, self._axes, lengths)
+        with self._lock:
+            return self._unbatched(self._advance(xs, lengths))
+
+    def reset(self, which: ArrayLike | None = None) -> None:
+        """Forget all that has been read.
+
+        Args:
+            which: In a batch, the number of the one stream to reset, or a mask that marks several with true or 1.
+        """
+        rows = _chosen_streams(which, len(self))
+        with self._lock:
+            self._clear(rows)
 
     def copy(self) -> Self:
-        """A stream that goes on from the same state, independently."""
-        twin = type(self)(self._network, self._axes)
-        with self._lock:
-            for name, values in self._states.items():
-                twin._states[name][:] = values
-        return twin
+        """Return a stream that goes on from the same state, independently."""
+        return copy.copy(self)
 
     @property
-    def state(self) -> dict[str, Any]:
-        """A copy of all that the stream remembers, and the model's fingerprint under "model".
+    def state(self) -> Any:
+        """A dict with a copy of all that the stream remembers, and the model's fingerprint under "model".
 
         Assign it to any stream of the same model, in any process, to go on from here.
         """
         with self._lock:
-            arrays = {name: a.reshape(*self._axes, a.shape[1]).copy() for name, a in self._states.items()}
-        return {"model": self._network.fingerprint, **arrays}
+            return self._export({name: self._unbatched(rows).copy() for name, rows in self._states.items()})
 
     @state.setter
-    def state(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or "model" not in state:
-            raise ElmanError(f"Expected a stream's state, which is a dict of arrays, but got {state!r:.60}.")
-        if str(state["model"]) != self._network.fingerprint:
-            raise ElmanError(
-                f"This state is another model's: its fingerprint is {str(state['model'])!r:.40}, and this "
-                f"model's is {self._network.fingerprint!r}. A state fits only the weights that made it."
-            )
+    def state(self, state: Any) -> None:
+        arrays = self._import(state, self._axes)
+        with self._lock:
+            self._clear(slice(None))
+            for name, array in arrays.items():
+                self._states[name][:] = array
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            states = {name: rows.copy() for name, rows in self._states.items()}
+            return {name: value for name, value in vars(self).items() if name not in _BUFFERS} | {
+                "_states": states
+            }
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._allocate()
+        for name, rows in attributes["_states"].items():
+            self._states[name][:] = rows
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()  # the engine never changes, so it is shared
+
+    def _initial_states(self) -> dict[str, np.ndarray]:
+        """What one stream remembers beside the network's hidden state, before it has read anything."""
+        return {}
+
+    def _allocate(self) -> None:
+        B, initial = len(self), self._initial
+        check_room(2 * B * sum(array.size for array in initial.values()), B)  # they are float64
+        self._lock = threading.Lock()
+        self._hidden = self._engine.zero_states(B) if self._carries_hidden_state else {}
+        self._states: dict[str, np.ndarray] = self._hidden | {
+            name: np.repeat(array[None], B, 0) for name, array in initial.items()
+        }
+        if self._carries_hidden_state:
+            self._step = self._engine.program((B, 1), None, self._hidden)
+            self._block: Executable | None = None  # a stream that only steps never pays for it
+            first = (slice(None) if self._axes else 0, 0, ...)
+            self._x, self._y = self._step.inputs[first], self._step.outputs[first]
+
+    def _clear(self, rows: slice | np.ndarray) -> None:
+        for name, values in self._states.items():
+            values[rows] = self._initial.get(name, 0)
+
+    def _unbatched(self, array: np.ndarray) -> np.ndarray:
+        return array if self._axes else array[0]
+
+    def _export(self, arrays: dict[str, np.ndarray]) -> Any:
+        return {"model": self._engine.fingerprint, **arrays}
+
+    def _import(self, state: Any, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
+        check_fingerprint(state, self._engine.fingerprint)
         if (names := {*map(str, state)} - {"model"}) != self._states.keys():
             raise ElmanError(
                 f"Expected the states {list_names([*self._states])}, but got {list_names(names)}."
             )
-        arrays = {name: as_array(state[name], f"numbers for state {name}", "iuf") for name in self._states}
+        arrays = {name: as_array(state[name], f"numbers for state {name}", "biuf") for name in self._states}
         for name, array in arrays.items():
-            if array.shape != (shape := (*self._axes, self._network.state_widths[name])):
+            if array.shape != (shape := (*axes, *self._states[name].shape[1:])):
                 raise ShapeError(
                     f"Expected state {name} of shape {list(shape)}, but got {list(array.shape)}."
                 )
-        with self._lock:
-            for name, array in arrays.items():
-                self._states[name][:] = array
+        return arrays
 
-    # A field-by-field copy would hold the addresses of the original's buffers.
-    def __copy__(self) -> Self:
-        return self.copy()
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._network, self._axes), (None, {"state": self.state})
-
-    def _clear(self, rows: slice | np.ndarray) -> None:
-        with self._lock:
-            for values in self._states.values():
-                values[rows] = 0
-
-    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None = None) -> Array:
+    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:
+        """The outputs [B, T, O] of the network's inputs [B, T, ...]. The caller holds the lock."""
         B, T = xs.shape[:2]
         outputs = np.empty((B, T, self._stack.output_size), np.float32)
-        rows = _BLOCK_FLOATS // self._network.row_floats
-        span = max(min(max(rows, _FEWEST_ROWS), _MOST_ROWS) // B, 1)
-        with self._lock:
-            for start in range(0, T, span):
-                steps = min(span, T - start)
-                left = None if lengths is None else (lengths - start).clip(0, steps)
-                if left is not None and left.min() < steps:
-                    program = self._network.program((B, steps), left, self._states)
-                else:
-                    program = self._block or self._network.program((B, span), None, self._states)
-                    program.stop_after(steps)
-                    self._block = program
-                inputs = program.inputs[:, :steps]
-                inputs[...] = xs[:, start : start + steps]
-                check_tokens(self._stack, inputs, left)  # again: another thread may be writing to `xs`
-                program.run()
-                outputs[:, start : start + steps] = program.outputs[:, :steps]
+        rows = _BLOCK_FLOATS // self._engine.row_floats
+        span = max(min(max(rows, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS) // B, 1)
+        for start in range(0, T, span):
+            steps = min(span, T - start)
+            left = None if lengths is None else (lengths - start).clip(0, steps)
+            if left is not None and left.min() < steps:
+                program = self._engine.program((B, steps), left, self._hidden)
+            else:
+                program = self._block or self._engine.program((B, span), None, self._hidden)
+                program.stop_after(steps)
+                self._block = program
+            inputs = program.inputs[:, :steps]
+            inputs[...] = xs[:, start : start + steps]
+            check_tokens(self._stack, inputs, left)  # again: another thread may be writing to `xs`
+            program.run()
+            outputs[:, start : start + steps] = program.outputs[:, :steps]
         return outputs
 
 
-class Streams(Stream):
-    """Several sequences that advance together, as a batch. Every array has one more axis, in front.
+class TableStream(Stream):
+    """A stream of a table's rows.
 
-    streams = model.streams(64)
-    streams.step(xs)    # [64, D] -> [64, O]
-    streams.reset(5)
+        stream.step({"rain": 0.4, "wind": "NW"})     # [outputs]
+        stream.feed(frame)                           # [T, outputs]
+
+    A row is a mapping by column name, or the values of `inputs` in order. None or NaN is a missing value, which takes
+    the column's latest. A mapping may hold the targets too: they reach `surprise`, and never the network.
+    The `state` of a batch is a list of each stream's.
+
+    Attributes:
+        inputs: The columns that a row must have.
+        outputs: The names along the last axis of an output.
     """
 
-    def __len__(self) -> int:
-        return self._batch
+    _encoder: RowEncoder
 
-    def feed(self, xs: ArrayLike, lengths: ArrayLike | None = None) -> Array:
-        """With `lengths`, each stream reads only that many of its inputs, and its other outputs are zero."""
-        xs = as_inputs(self._stack, xs, (self._batch, "T"), _MANY_STEPS)
-        lengths = None if lengths is None else as_lengths(lengths, *xs.shape[:2])
-        check_tokens(self._stack, xs, lengths)
-        return self._advance(xs, lengths)
+    def __init__(
+        self,
+        engine: Engine,
+        encoder: RowEncoder,
+        count: int | None,
+        mean: np.ndarray,
+        rmse: Mapping[str, float],
+    ) -> None:
+        """`mean` stands in for the features that have had no value yet, and `rmse` is each target's in validation."""
+        self.schema: Columns = encoder.schema
+        self.inputs, self.outputs = encoder.names, self.schema.targets
+        self._mean, self._rmse = mean, np.array([rmse.get(name) or math.nan for name in self.schema.targets])
+        super().__init__(engine, encoder, count)
+        self._errors = np.full(
+            (len(self), len(self._rmse)), np.nan
+        )  # at the last row; replaced, never changed
 
-    def reset(self, which: ArrayLike | None = None) -> None:
-        """Reset all the streams, the one with this number, or those that a mask marks with true or 1."""
-        self._clear(chosen_streams(which, self._batch))
+    @property
+    def surprise(self) -> Any:
+        """The error at the last row, in validation RMSEs, or None if there was none to measure. A batch has a list."""
+        squares = np.square(self._errors / self._rmse)
+        known = np.isfinite(squares)
+        sums = zip(squares.sum(1, where=known).tolist(), known.sum(1).tolist(), strict=True)
+        values = [math.sqrt(total / count) if count else None for total, count in sums]
+        return values if self._axes else values[0]
+
+    def step(self, x: Any) -> Array:
+        """Read one row, or one for each stream of a batch, and return the targets' predictions at it."""
+        row, D = self._encoder.step(x, self._axes), len(self._mean)
+        with self._lock:
+            latest = self._states["latest"]
+            np.copyto(latest, row[..., :D], where=~np.isnan(row[..., :D]))
+            self._x[...] = self._unbatched(latest)
+            self._step.run()
+            self._errors = (row[..., D:] - self._y).reshape(len(latest), -1)
+            return self._y.copy()
+
+    def skip(self, count: int) -> None:
+        """Pass over `count` rows that never came. They are read as rows of missing values."""
+        if not (isinstance(count, int | float | np.integer) and 0 <= count < math.inf and count % 1 == 0):
+            raise ElmanError(f"Expected a number of rows to skip, from 0 up, but got {count!r:.40}.")
+        if count:
+            with self._lock:
+                self._skip(int(count))
+                self._forget_errors()
+
+    def _skip(self, count: int) -> None:
+        self._x[...] = self._unbatched(self._states["latest"])
+        for _ in range(count):
+            self._step.run()
+
+    def _initial_states(self) -> dict[str, np.ndarray]:
+        return {"latest": self._mean}
+
+    def _forget_errors(self, rows: slice | np.ndarray = slice(None)) -> None:
+        self._errors = self._errors.copy()
+        self._errors[rows] = np.nan
+
+    def _clear(self, rows: slice | np.ndarray) -> None:
+        super()._clear(rows)
+        self._forget_errors(rows)
+
+    def _export(self, arrays: dict[str, np.ndarray]) -> Any:
+        export = super()._export
+        if not self._axes:
+            return export(arrays)
+        return [export({name: rows[at] for name, rows in arrays.items()}) for at in range(len(self))]
+
+    def _import(self, state: Any, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
+        if not axes:
+            return super()._import(state, axes)
+        each = [self._import(one, ()) for one in one_each(state, *axes, "state")]
+        return {name: np.stack([arrays[name] for arrays in each]) for name in self._states}
+
+    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:
+        latest = self._states["latest"]
+        rows = forward_filled(np.concatenate([latest[:, None], xs], 1))
+        outputs = super()._advance(rows[:, 1:], lengths)
+        latest[:] = rows[np.arange(len(rows)), -1 if lengths is None else lengths]
+        self._forget_errors()
+        return outputs
+
+
+def forward_filled(rows: np.ndarray) -> np.ndarray:
+    """[B, T, D] with each NaN replaced by the latest value before it in time."""
+    if not (missing := np.isnan(rows)).any():
+        return rows
+    latest = np.where(missing, 0, np.arange(rows.shape[1])[:, None])
+    return np.take_along_axis(rows, np.maximum.accumulate(latest, 1), 1)
+
+
+def checked_count(count: Any) -> int:
+    """The size of a batch of streams."""
+    if not isinstance(count, int | np.integer) or not 1 <= int(count) <= MAX_STREAMS:
+        raise ElmanError(f"Expected a number of streams from 1 to {MAX_STREAMS:,}, but got {count!r:.40}.")
+    return int(count)
+
+
+def check_fingerprint(state: Any, fingerprint: str) -> None:
+    """Refuse a state that the model with this fingerprint did not make."""
+    if not isinstance(state, Mapping):
+        raise ElmanError(f"Expected a stream's state, which is a dict of arrays, but got {state!r:.60}.")
+    if "model" not in state:
+        raise ElmanError(
+            'This state lacks the key "model", which holds the fingerprint of the model that made it. '
+            "Keep every key of stream.state."
+        )
+    if str(state["model"]) != fingerprint:
+        raise ElmanError(
+            f"This state is another model's: its fingerprint is {str(state['model'])!r:.40}, and this "
+            f"model's is {fingerprint!r}. A state fits only the weights that made it."
+        )
+
+
+def _chosen_streams(which: Any, count: int) -> slice | np.ndarray:
+    """All for None, one by its number, or those that a mask marks."""
+    if which is None:
+        return slice(None)
+    chosen = as_array(which, "a stream's number or a mask", "biu")
+    if chosen.shape == () and chosen.dtype != bool and 0 <= int(chosen) < count:
+        return chosen.reshape(1)
+    if chosen.shape == (count,) and np.isin(chosen, (0, 1)).all():
+        return np.flatnonzero(chosen)
+    raise ShapeError(
+        f"Expected a stream's number from 0 to {count - 1}, or a mask of {count} true or false values, "
+        f"but got {which!r:.60}."
+    )
+
+
+Streams = Stream

@@ -1,21 +1,26 @@
-"""Answers each item of a stream with a prediction, and says how much the item itself surprised the model."""
+"""What `elman stream` does with each token or row, and the state file that it keeps."""
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from elman.atomic import replace_file
 from elman.data.arriving import unreadable, whole_items, whole_lines
 from elman.data.rows import BadRow, RowReader
-from elman.data.vocabulary import UNKNOWN
+from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
+from elman.runtime.json_values import entry
 from elman.runtime.stack import Array, Stack
 from elman.runtime.stream import Stream
-from elman.runtime.text import TextStream
 
+_FORMAT = "elman stream 1"
+_OTHER = "Name another file with --state"
 Answer = dict[str, Any]  # plain data, without NaN or infinity
 
 
@@ -46,15 +51,16 @@ class Watcher(Protocol):
 class TextWatcher:
     """The surprise of a token is minus the natural log of the probability that it was given."""
 
-    def __init__(self, stream: TextStream) -> None:
-        self.stream, self.width = stream, len(stream.vocabulary)
+    def __init__(self, stream: Stream, vocabulary: Vocabulary | None = None) -> None:
+        self.vocabulary = vocabulary or stream._encoder.vocabulary
+        self.stream, self.width = stream, len(self.vocabulary)
         self.progress = Progress(0, stream.state)
 
     def resume(self, progress: Progress) -> None:
         self.stream.state, self.progress = progress.state, progress
 
     def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
-        tokenizer = self.stream.vocabulary.tokenizer
+        tokenizer = self.vocabulary.tokenizer
         words = whole_items(pieces, tokenizer.words, lambda text: tokenizer.settled(text) == len(text))
         for line, word in words:
             yield from ((line, token) for token in tokenizer.split(word))
@@ -62,7 +68,7 @@ class TextWatcher:
     def answer(self, token: str, line: int) -> Answer:
         if problem := unreadable(token):
             raise ElmanError(f"Line {line} of the input is not text: {problem}.")
-        vocabulary, before = self.stream.vocabulary, self.progress.output
+        vocabulary, before = self.vocabulary, self.progress.output
         number = vocabulary.numbers.get(token, UNKNOWN)
         output = self.stream.step(token)
         best = int(output[1:].argmax()) + 1 if len(output) > 1 else UNKNOWN  # "unknown" predicts nothing
@@ -134,3 +140,38 @@ class RowWatcher:
 def _plain(value: np.float32 | float) -> float | None:
     """By way of text, so that a float32 keeps its few digits."""
     return float(str(value)) if math.isfinite(value) else None
+
+
+def save_progress(path: Path, progress: Progress) -> None:
+    text = json.dumps({"format": _FORMAT, **progress._asdict()}, default=np.ndarray.tolist)
+    replace_file(path, text.encode() + b"\n")
+
+
+def resume_from(path: Path, watcher: Watcher) -> None:
+    """Go on from the file, if there is one. An empty one, as mktemp makes, is a fresh start too."""
+    if not path.is_file() or not (data := path.read_bytes()):
+        return
+    try:
+        saved = json.loads(data)
+        if saved["format"] != _FORMAT:
+            raise ValueError(saved["format"])
+        output = None if saved["output"] is None else np.array(entry(saved, "output", list), np.float32)
+        progress = Progress(
+            entry(saved, "steps", int),
+            entry(saved, "state", dict),
+            output,
+            entry(saved, "header", str),
+            entry(saved, "decimal_commas", bool),
+        )
+    except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
+        raise ElmanError(f"{path} is not a state from `elman stream`, or is damaged. {_OTHER}.") from error
+    try:
+        watcher.resume(progress)
+        if output is not None and output.shape != (watcher.width,):
+            raise ElmanError(
+                f"Expected a last output of {watcher.width} values, but got {list(output.shape)}."
+            )
+    except ElmanError as error:
+        raise ElmanError(
+            f"Cannot go on from {path}. {error} {_OTHER}, or delete this one to start afresh."
+        ) from error

@@ -51,6 +51,8 @@ class Forecaster(Schema):
     """All of a model but its network."""
 
     geometry: Geometry
+    quantiles: list[float]  # those that the user asked for
+    nonnegative: np.ndarray  # [targets] whether each was never negative in training
 
     @classmethod
     def of(cls, bundle: Bundle) -> Forecaster:
@@ -80,11 +82,22 @@ class Forecaster(Schema):
         network(bundle, "main", rows=D, gives=geometry.segment * len(levels))
         array(bundle, "ridge", geometry.flat_width(*others) + 1, geometry.horizon)
         setting(bundle, "training.figures.next_row_rmse", dict[str, float])
-        return cls(**vars(schema), geometry=geometry)
+        nonnegative = np.isin(columns.targets, setting(bundle, "nonnegative", list[str] | None) or [])
+        return cls(**vars(schema), geometry=geometry, quantiles=quantiles, nonnegative=nonnegative)
 
     @property
     def names(self) -> list[str]:
         return self.columns.targets + self.columns.inputs + self.columns.known
+
+    @property
+    def output_names(self) -> list[str]:
+        suffixes = ["", *(f"_q{level:g}" for level in self.quantiles)]
+        return [target + suffix for target in self.columns.targets for suffix in suffixes]
+
+    def as_outputs(self, forecasts: np.ndarray) -> np.ndarray:
+        """[N, horizon, targets, levels] as [N, horizon, outputs], in the order of `output_names`."""
+        levels = [self.geometry.levels.index(level) for level in (0.5, *self.quantiles)]
+        return forecasts[..., levels].reshape(*forecasts.shape[:2], -1)
 
     def read(self, data: Any, encoding: str, decimal: str | None, date_format: str | None) -> Data:
         columns = self.columns
@@ -104,17 +117,18 @@ class Forecaster(Schema):
         )
         has_known = ~np.isnan(others[:, len(columns.features(columns.inputs)) :]).any(1)
         targets = line.fill(actual.copy(), self.target_mean) if np.isnan(actual).any() else actual
-        rows = self.rowset(targets, line.fill(others, self.other_mean))
+        signed = ~self.nonnegative | (np.arange(len(actual))[:, None] >= _first_negative(line, actual))
+        rows = self.rowset(targets, line.fill(others, self.other_mean), signed)
         return Data(line, rows, actual, has_known, first_recorded(line, actual))
 
-    def rowset(self, targets: np.ndarray, others: np.ndarray) -> Rowset:
+    def rowset(self, targets: np.ndarray, others: np.ndarray, signed: np.ndarray) -> Rowset:
         """`others` are float32, filled, and standardised in place."""
         others, inputs = self.standardise(others), len(self.columns.features(self.columns.inputs))
-        return Rowset(targets, others[:, :inputs], others[:, inputs:])
+        return Rowset(targets, others[:, :inputs], others[:, inputs:], signed)
 
     def run(self, runtime: Runtime, windows: Windows) -> np.ndarray:
         """[origins, horizon, targets, levels], for windows in the order of `every_target`."""
-        return self._by_origin(windows.forecasts(runtime.run(windows.steps())))
+        return self._by_origin(windows.bounded(windows.forecasts(runtime.run(windows.steps()))))
 
     def backtest(self, runtime: Runtime, ridge: np.ndarray, data: Data, origins: Rows) -> dict[str, Any]:
         geometry, targets = self.geometry, self.columns.targets
@@ -125,8 +139,10 @@ class Forecaster(Schema):
             actual, quantiles = self._by_origin(data.outcomes(windows)), self.run(runtime, windows)
             for scorer, forecast in {
                 MODEL: quantiles[..., geometry.levels.index(0.5)],
-                naive: self._by_origin(windows.seasonal_naive()),
-                "ridge": self._by_origin(windows.restore(apply_ridge(ridge, windows.flat()))),
+                naive: self._by_origin(windows.bounded(windows.seasonal_naive())),
+                "ridge": self._by_origin(
+                    windows.bounded(windows.restore(apply_ridge(ridge, windows.flat())))
+                ),
             }.items():
                 errors.add(scorer, forecast, actual)
                 first_errors.add(scorer, forecast[:, 0], actual[:, 0])
@@ -140,3 +156,8 @@ class Forecaster(Schema):
 
     def _by_origin(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(-1, len(self.columns.targets), *values.shape[1:]).swapaxes(1, 2)
+
+
+def _first_negative(line: Timeline, actual: np.ndarray) -> Rows:
+    """[N, targets] for each place, that of its series' first negative value, or N if it has none."""
+    return first_recorded(line, np.where(actual < 0, actual, np.nan)).repeat(line.lengths, 0)

@@ -128,7 +128,8 @@ class ForecastJob(SeriesJob):
         figures = forecaster.backtest(runtime, self.ridge, split.valid, split.valid_origins)
         settings = {
             "geometry": asdict(forecaster.geometry),
-            "quantiles": split.options.levels,
+            "quantiles": forecaster.quantiles,
+            "nonnegative": np.compress(forecaster.nonnegative, forecaster.columns.targets).tolist(),
             "seen": split.seen,
             "training": {"batch": self.batch, "dropout": self.shape.dropout, "figures": figures},
         }

@@ -5,17 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Unpack
 
 from elman.data.options import ReadKeywords
+from elman.runtime.stream import checked_count
 from elman.tasks.forecast.forecaster import RANKED_BY, Forecaster
 from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.forecast.origins import scoring_origins
 from elman.tasks.forecast.prediction import Prediction
-from elman.tasks.forecast.streaming import ForecastStream
-from elman.tasks.forecast.watcher import ForecastWatcher, PlanWatcher
+from elman.tasks.forecast.stream import ForecastStream, ForecastWatcher, PlanWatcher
 from elman.tasks.model import Figures, Model, PathLike, check_path, reads_data
 from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details
 from elman.tasks.series.seen_rows import first_to_score
-from elman.tasks.series.stream import TableStreams
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +60,7 @@ class ForecastModel(Model):
             draw = drawing(check_path("plot", plot))
         forecaster = Forecaster.of(self.bundle)
         series = forecaster.read(data, options.encoding, options.decimal, options.date_format)
-        prediction = Prediction(forecaster, self.runtime, series, self.bundle.settings["quantiles"])
+        prediction = Prediction(forecaster, self.runtime, series)
         if draw:
             draw(prediction.charts())
         return prediction.frame()
@@ -85,15 +84,19 @@ class ForecastModel(Model):
         return forecaster.backtest(self.runtime, self.bundle.arrays["ridge"], series, origins)
 
     def stream(self) -> ForecastStream:
-        return ForecastStream(self.bundle, self.runtime)
+        return self._stream(None)
 
-    def streams(self, count: int) -> TableStreams:
-        return TableStreams(self.stream(), count)
+    def streams(self, count: int) -> ForecastStream:
+        return self._stream(checked_count(count))
+
+    def _stream(self, count: int | None) -> ForecastStream:
+        forecaster = Forecaster.of(self.bundle)
+        return ForecastStream(self.runtime, forecaster, self.training["figures"]["next_row_rmse"], count)
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> ForecastWatcher:
         options = self._read_options(reading)
         first = self.stream()
-        return (PlanWatcher if first.columns.known else ForecastWatcher)(
+        return (PlanWatcher if first.schema.known else ForecastWatcher)(
             first, options.decimal, options.date_format
         )
 

@@ -30,22 +30,11 @@ class Chart(NamedTuple):
     quantiles: dict[float, np.ndarray]
 
 
-def output_names(targets: list[str], quantiles: list[float]) -> list[str]:
-    return [name for target in targets for name in (target, *(f"{target}_q{level:g}" for level in quantiles))]
-
-
-def as_outputs(values: np.ndarray, levels: list[float], quantiles: list[float]) -> np.ndarray:
-    """[..., targets, levels] in the order of `output_names`."""
-    return values[..., [levels.index(level) for level in (0.5, *quantiles)]].reshape(
-        *values.shape[:-2], values.shape[-2] * (1 + len(quantiles))
-    )
-
-
 class Prediction:
     """Of the series that have a history, each from the place after its last target."""
 
-    def __init__(self, forecaster: Forecaster, runtime: Runtime, data: Data, quantiles: list[float]) -> None:
-        self.forecaster, self.data, self.quantiles = forecaster, data, quantiles
+    def __init__(self, forecaster: Forecaster, runtime: Runtime, data: Data) -> None:
+        self.forecaster, self.data = forecaster, data
         line, geometry = data.line, forecaster.geometry
         ends = recorded_until(line, data.actual)
         self.series = np.flatnonzero(ends > line.starts)
@@ -66,13 +55,11 @@ class Prediction:
         import pandas as pd
 
         columns, geometry = self.forecaster.columns, self.forecaster.geometry
-        names = output_names(columns.targets, self.quantiles)
+        names = self.forecaster.output_names
         size = np.abs(self.values).max((1, 3), keepdims=True)
         moves = np.ptp(self.values, (1, 3), keepdims=True)
         values = _rounded(self.values, np.where(moves > 1e-6 * size, moves, size))
-        frame = pd.DataFrame(
-            as_outputs(values, geometry.levels, self.quantiles).reshape(-1, len(names)), columns=names
-        )
+        frame = pd.DataFrame(self.forecaster.as_outputs(values).reshape(-1, len(names)), columns=names)
         first, *rest = (self._times(origin, np.arange(1, geometry.horizon + 1)) for origin in self.origins)
         frame.insert(0, _time_name(columns.time, taken=names + columns.id), first.append(rest))
         for at, name in enumerate(columns.id):
@@ -98,7 +85,7 @@ class Prediction:
                     self.data.actual[origin - shown : origin, target],
                     self._times(origin, np.arange(1, geometry.horizon + 1)),
                     values[:, geometry.levels.index(0.5)],
-                    {level: values[:, geometry.levels.index(level)] for level in self.quantiles},
+                    {level: values[:, geometry.levels.index(level)] for level in self.forecaster.quantiles},
                 )
             )
         return charts

@@ -101,8 +101,11 @@ class ForecastSplit:
         places = places_between(line.starts, self.stops)
         places = places[line.rows[places] >= 0]
         schema = fit_schema(table, columns, line.frequency, line.rows[places], actual[places])
+        nonnegative = ~(actual < 0).any(0)
         geometry = self._fit_geometry(line, line.fill(actual, schema.target_mean))
-        self.forecaster = Forecaster(**vars(schema), geometry=geometry)
+        self.forecaster = Forecaster(
+            **vars(schema), geometry=geometry, quantiles=options.levels, nonnegative=nonnegative
+        )
         self.train = self.forecaster.lay_out(table, line)
         self.table_lines = describe_table(table, schema.columns, line)
 

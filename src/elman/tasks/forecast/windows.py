@@ -97,6 +97,7 @@ class Rowset(NamedTuple):
     targets: np.ndarray  # [N, targets] float64, in their own units
     inputs: Array  # [N, P] standardised
     known: Array  # [N, K] standardised
+    signed: np.ndarray  # [N, targets] whether a target has been negative: in training, or up to this row
 
 
 class Windows:
@@ -119,6 +120,11 @@ class Windows:
         self.spread = history.std(1, keepdims=True, where=self.real)
         self.history = (history / np.where(self.spread > 0, self.spread, 1)).astype(np.float32)
         self.unit = np.array(geometry.units)[channels, None] if geometry.units else self.spread
+
+    def bounded(self, forecasts: np.ndarray) -> np.ndarray:
+        """Forecasts [B, horizon, ...], clipped at zero where the target has never been negative."""
+        floor = np.where(self.rows.signed[self.past[:, -1], self.channels], -np.inf, 0)
+        return np.maximum(forecasts.T, floor).T
 
     def steps(self) -> Array:
         """[B, past_steps + future_steps, D]: each step's rows, and then its marks.

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from elman.data.options import ReadKeywords
+from elman.runtime.inputs import RowEncoder
+from elman.runtime.stream import TableStream, checked_count
 from elman.tasks.model import Figures, Model, reads_data
 from elman.tasks.regress.options import RegressOptions
-from elman.tasks.regress.regressor import RANKED_BY, Regressor
-from elman.tasks.regress.streaming import RegressStream
+from elman.tasks.regress.regressor import RANKED_BY, Regressor, typical_errors
 from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.scores import details
 from elman.tasks.series.seen_rows import first_to_score
-from elman.tasks.series.stream import TableStreams
 from elman.tasks.series.watcher import TableWatcher
 
 if TYPE_CHECKING:
@@ -82,11 +82,20 @@ class RegressModel(Model):
         firsts = first_to_score(series, self.bundle.settings["seen"], 1)
         return regressor.score(self.runtime, self.bundle.arrays["ridge"], series, firsts)
 
-    def stream(self) -> RegressStream:
-        return RegressStream(self.bundle, self.runtime)
+    def stream(self) -> TableStream:
+        return self._stream(None)
 
-    def streams(self, count: int) -> TableStreams:
-        return TableStreams(self.stream(), count)
+    def streams(self, count: int) -> TableStream:
+        return self._stream(checked_count(count))
+
+    def _stream(self, count: int | None) -> TableStream:
+        regressor = Regressor.of(self.bundle)
+        columns = regressor.columns
+        encoder, mean = (
+            RowEncoder(columns, columns.inputs, columns.targets),
+            regressor.mean[len(columns.targets) :],
+        )
+        return TableStream(self.runtime.engine, encoder, count, mean, typical_errors(self.bundle))
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> TableWatcher:
         return TableWatcher(self.stream(), self._read_options(reading).decimal)

@@ -13,11 +13,13 @@ from elman.data.rows import BadRow, read_cell
 from elman.data.table import list_columns
 from elman.data.table_numbers import check_decimal, shown_mark
 from elman.errors import ElmanError
+from elman.runtime.json_values import entry
+from elman.runtime.stream import TableStream, check_fingerprint
 from elman.runtime.watching import Answer, Progress
 from elman.tasks.series.line_reader import Cells, LineReader
-from elman.tasks.series.stream import State, TableStream
 
 _MAX_SERIES = 10_000
+Saved = dict[str, Any]  # of one series: its stream's state, and the watcher's `own_keys`
 Row = dict[str, Any]  # by column: a number, a text, or None where it is missing
 
 
@@ -25,7 +27,7 @@ class Outcome(NamedTuple):
     """What a row led to."""
 
     output: np.ndarray | None
-    kept: State  # beside the stream's own state
+    kept: Saved  # beside the stream's own state
     times: list[Any] | None = None  # of a forecast's rows
 
 
@@ -34,20 +36,20 @@ class TableWatcher:
 
     width = 0  # there is no last output for a later run to be given: the streams' states hold all
 
+    own_keys: tuple[str, ...] = ()
+
     def __init__(self, stream: TableStream, decimal: str | None) -> None:
         check_decimal(decimal)
-        self.stream, self.columns, self.decimal = stream, stream.columns, decimal
+        self.stream, self.columns, self.decimal = stream, stream.schema, decimal
         self.needed = self.columns.id + stream.inputs
         self.reader = LineReader(self.columns, self.needed, self.needed, decimal)
         self.fresh = stream.state
         self.progress = Progress(0, {"model": self.fresh["model"], "series": {}})
 
     def resume(self, progress: Progress) -> None:
-        series = progress.state.get("series")
-        if progress.state.get("model") != self.fresh["model"] or not isinstance(series, dict):
-            raise ElmanError("This state is another model's. A state fits only the weights that made it.")
-        for state in series.values():
-            self.stream.state = state
+        check_fingerprint(progress.state, self.fresh["model"])
+        for saved in entry(progress.state, "series", dict).values():
+            self._switch_to(saved)
         self.progress, self.reader.header = progress, progress.header
 
     def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -69,8 +71,7 @@ class TableWatcher:
         key, series = "\t".join(cells[name].strip() for name in self.columns.id), progress.state["series"]
         if key not in series and len(series) >= _MAX_SERIES:
             raise BadRow(f"it starts a new series, past the limit of {_MAX_SERIES:,}")
-        stream.state = before = series.get(key, self.fresh)
-        stream.surprise = None
+        self._switch_to(before := series.get(key, self.fresh))
         outcome = self._advance(row, before, cells, line)
         if outcome.output is not None and not np.isfinite(outcome.output).all():
             raise BadRow("it takes the model out of the range of finite numbers")
@@ -78,7 +79,11 @@ class TableWatcher:
         self.progress = Progress(progress.steps + 1, state, None, progress.header, decimal == ",")
         return self._as_answer(row, outcome)
 
-    def _advance(self, row: Row, before: State, cells: Cells, line: int) -> Outcome:
+    def _switch_to(self, saved: Saved) -> None:
+        check_fingerprint(saved, self.fresh["model"])
+        self.stream.state = {name: value for name, value in saved.items() if name not in self.own_keys}
+
+    def _advance(self, row: Row, before: Saved, cells: Cells, line: int) -> Outcome:
         """Gives the row to the stream, whose state is `before`. `cells` are the row as it was written."""
         require(self.needed, row)
         return Outcome(self.stream.step(row), {})

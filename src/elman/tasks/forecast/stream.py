@@ -1,0 +1,323 @@
+"""A new forecast after each row: in Python, and for `elman stream`."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from elman.data.rows import BadRow
+from elman.data.table import TEXT, Table, list_columns
+from elman.data.table_times import Times, check_date_format, read_times
+from elman.errors import ElmanError, ShapeError
+from elman.runtime import Runtime
+from elman.runtime.inputs import RowEncoder, one_each, padded
+from elman.runtime.stream import TableStream, forward_filled
+from elman.runtime.watching import Progress
+from elman.tasks.forecast.forecaster import Forecaster
+from elman.tasks.forecast.windows import every_target
+from elman.tasks.series.line_reader import Cells
+from elman.tasks.series.recorded import has_target
+from elman.tasks.series.watcher import Outcome, Row, Saved, TableWatcher, require
+from elman.wording import counted
+
+log = logging.getLogger("elman")
+_MAX_PLANNED = 100_000  # rows of one series
+Plan = dict[str, Row]  # by step in time, written as text because JSON's keys are
+
+
+class ForecastStream(TableStream):
+    """Forecasts after each row. It keeps the lookback window, and so gives what `predict` would for the same rows.
+
+        stream.step({"kw": 41.5})     # [horizon, outputs]
+        stream.feed(frame)            # [T, horizon, outputs]
+
+    Where the model has known columns, `ahead` holds their values for the next `horizon` rows. In a batch, it is a
+    list with those of each stream.
+    """
+
+    _carries_hidden_state = False  # the network reads the whole window again at each row
+
+    def __init__(
+        self, runtime: Runtime, forecaster: Forecaster, rmse: Mapping[str, float], count: int | None = None
+    ) -> None:
+        self._runtime, self.forecaster, columns = runtime, forecaster, forecaster.columns
+        self._known = RowEncoder(columns, columns.known)
+        super().__init__(runtime.engine, RowEncoder(columns, forecaster.names), count, forecaster.mean, rmse)
+        self.outputs = forecaster.output_names
+
+    def step(self, row: Any, ahead: Any = None) -> np.ndarray:
+        """Read one row, and return the forecast after it."""
+        rows = self._encoder.step(row, self._axes).reshape(len(self), 1, -1)
+        future = self._future(ahead)
+        with self._lock:
+            return self._unbatched(self._read(rows, np.ones(len(self), np.int64), future)[:, 0])
+
+    def feed(self, rows: Any, ahead: Any = None) -> np.ndarray:
+        """Read rows, and return the forecast after each. If any row is refused, none is read.
+
+        `ahead` follows the last row. Without it, the rows after the last target take its place, as in `predict`.
+        """
+        tables = self._tables(rows, self._encoder)
+        if ahead is None and self.schema.known:
+            targets = len(self.schema.targets)
+            ends = [np.flatnonzero(has_target(table[:, :targets])).max(initial=-1) + 1 for table in tables]
+            future = self._known_rows([table[end:] for table, end in zip(tables, ends, strict=True)])
+            tables = [table[:end] for table, end in zip(tables, ends, strict=True)]
+        else:
+            future = self._future(ahead)
+        with self._lock:
+            return self._unbatched(self._read(*padded(tables), future))
+
+    def read(self, rows: Any) -> None:
+        """Take rows as history, without forecasting after each."""
+        tables = self._tables(rows, self._encoder)
+        with self._lock:
+            self._read(*padded(tables), None)
+
+    def forecast(self, ahead: Any = None) -> np.ndarray:
+        """Return the forecast from the rows so far. Ask again with another `ahead` to compare two plans."""
+        future, states, lookback = self._future(ahead), self._states, self.forecaster.geometry.lookback
+        with self._lock:
+            values = forward_filled(np.concatenate([states["history"], future], 1))
+            origins = np.full(len(self), lookback)
+            forecasts = self._run(values, lookback - states["counts"], np.arange(len(self)), origins)
+            states["expected"][:] = self._next_row(forecasts)
+        return self._unbatched(self.forecaster.as_outputs(forecasts))
+
+    def has_known(self, row: dict[str, Any]) -> bool:
+        """Whether a row has a value in every known column."""
+        return row.keys() >= {*self.schema.known} and not np.isnan(self._known.sequence([row])).any()
+
+    def _initial_states(self) -> dict[str, np.ndarray]:
+        targets = len(self.schema.targets)
+        states = {
+            "history": np.tile(self._mean, (self.forecaster.geometry.lookback, 1)),
+            "counts": np.zeros(targets, np.int64),  # how many of those rows each target really has
+            "expected": np.full(targets, np.nan),  # the forecast for the next row
+        }
+        if self.forecaster.nonnegative.any():
+            states["signed"] = ~self.forecaster.nonnegative  # whether a target has ever been negative
+        return states
+
+    def _tables(self, given: Any, encoder: RowEncoder) -> list[np.ndarray]:
+        return [*map(encoder.sequence, one_each(given, len(self), "table") if self._axes else [given])]
+
+    def _future(self, ahead: Any) -> np.ndarray:
+        if ahead is not None and not self.schema.known:
+            raise ShapeError("ahead= is for a forecaster with known columns, and this model has none.")
+        return self._known_rows([] if ahead is None else self._tables(ahead, self._known))
+
+    def _known_rows(self, tables: list[np.ndarray]) -> np.ndarray:
+        """[B, horizon, features], from each stream's rows that end in the known columns. The rest is NaN."""
+        known, horizon = self.schema.known, self.forecaster.geometry.horizon
+        if known and (given := min(map(len, tables), default=0)) < horizon:
+            raise ShapeError(
+                f"The model needs {list_columns(known)} for the next {horizon} rows, but has {given}. "
+                "Pass them as ahead=."
+            )
+        future = np.full((len(self), horizon, len(self._mean)), np.nan)
+        if width := len(self.schema.features(known)):
+            future[..., -width:] = [table[:horizon, -width:] for table in tables]
+        return future
+
+    def _skip(self, count: int) -> None:
+        count = min(count, self.forecaster.geometry.lookback)
+        self._read(np.full((len(self), count, len(self._mean)), np.nan), np.full(len(self), count), None)
+
+    def _read(self, new: np.ndarray, lengths: np.ndarray, future: np.ndarray | None) -> np.ndarray:
+        """Add padded rows [B, T, features] to the history. With a `future`, return the forecast after each row."""
+        geometry, states = self.forecaster.geometry, self._states
+        (B, T, D), targets, lookback = new.shape, len(self.schema.targets), geometry.lookback
+        streams, ends = np.arange(B)[:, None], lookback + lengths[:, None]
+        values = np.concatenate([states["history"], new, np.zeros((B, geometry.horizon, D))], 1)
+        if future is not None:
+            values[streams, ends + np.arange(geometry.horizon)] = future
+        values = forward_filled(values)
+        late = np.isnan(new[..., :targets]).cumprod(1).sum(1)  # the new rows before each target's first value
+        starts = np.where(states["counts"] > 0, lookback - states["counts"], lookback + late)
+
+        # Row t of these is for the forecast before new row t: one from earlier, and then one after each.
+        expected = np.concatenate([states["expected"][:, None], np.full((B, T, targets), np.nan)], 1)
+        outputs = np.zeros((B, 0 if future is None else T, geometry.horizon, len(self.outputs)))
+        which, steps = np.nonzero(np.arange(T) < lengths[:, None])
+        if future is not None and len(which):
+            forecasts = self._run(values, starts, which, lookback + 1 + steps)
+            outputs[which, steps] = self.forecaster.as_outputs(forecasts)
+            expected[which, steps + 1] = self._next_row(forecasts)
+
+        moved, errors = np.flatnonzero(lengths), self._errors.copy()
+        last = moved, lengths[moved] - 1
+        errors[moved] = new[last][:, :targets] - expected[last]
+        self._errors = errors
+        states["history"][:] = values[streams, ends + np.arange(-lookback, 0)]
+        states["counts"][:] = np.minimum(ends - starts, lookback)
+        states["expected"][:] = expected[streams[:, 0], lengths]
+        if "signed" in states:
+            states["signed"] |= (new[..., :targets] < 0).any(1)
+        return outputs
+
+    def _run(
+        self, values: np.ndarray, starts: np.ndarray, streams: np.ndarray, origins: np.ndarray
+    ) -> np.ndarray:
+        """[N, horizon, targets, levels]: forecast n is from row `origins[n]` of `values[streams[n]]` on."""
+        forecaster, targets, (_, T, D) = self.forecaster, len(self.schema.targets), values.shape
+        signed = np.logical_or.accumulate(values[..., :targets] < 0, 1)
+        signed |= self._states["signed"][:, None] if "signed" in self._states else True
+        flat, offsets = values.reshape(-1, D), streams * T
+        rows = forecaster.rowset(
+            flat[:, :targets], flat[:, targets:].astype(np.float32), signed.reshape(-1, targets)
+        )
+        batches = every_target(
+            forecaster.geometry, rows, offsets + origins, offsets[:, None] + starts[streams]
+        )
+        return np.concatenate([forecaster.run(self._runtime, windows) for windows in batches])
+
+    def _next_row(self, forecasts: np.ndarray) -> np.ndarray:
+        return forecasts[:, 0, :, self.forecaster.geometry.levels.index(0.5)]
+
+
+class ForecastWatcher(TableWatcher):
+    """Forecasts after each row, and passes over the rows that its time shows to be absent."""
+
+    stream: ForecastStream
+    own_keys = ("tick", "plan", "place")
+
+    def __init__(self, stream: ForecastStream, decimal: str | None, date_format: str | None) -> None:
+        super().__init__(stream, decimal)
+        check_date_format(date_format)
+        self.date_format = date_format
+        self.frequency, self.geometry = stream.forecaster.frequency, stream.forecaster.geometry
+        self._noted_short = False
+
+    def _advance(self, row: Row, before: Saved, cells: Cells, line: int) -> Outcome:
+        time, tick = self._read_time(cells, line)
+        require(self.needed, row)
+        if tick is not None and isinstance(last := before.get("tick"), float):
+            steps = self._in_steps(tick - last)
+            self._check_later(steps)
+            self.stream.skip(steps - 1)
+        output = self.stream.step(row)
+        self._note_short_history()
+        return Outcome(output, {"tick": tick}, self._future_times(time, 1))
+
+    def _read_time(self, cells: Cells, line: int) -> tuple[Times, float] | tuple[None, None]:
+        """A row's time and its tick, if it gives them."""
+        names = self.columns.time
+        if not (names and all(name in cells for name in names)):
+            return None, None
+        row = {name: np.array([cells[name]], TEXT) for name in names}
+        table = Table(row, np.array([line]), "The input", delimiter=",")
+        try:
+            time = read_times(table, names, self.date_format, self.columns.date_format)
+        except ElmanError as error:  # whoever reports a bad row names its line
+            raise BadRow(
+                str(error).removeprefix(f"{table.place(0)}: ").removeprefix("The input, ")
+            ) from error
+        if (time.values.dtype.kind == "f") != (self.frequency.unit == "numbers"):
+            raise BadRow(f"its time, {cells[names[0]]!r:.40}, is not written as those of training were")
+        return time, float(self.frequency.ticks(time)[0])
+
+    def _future_times(self, time: Times | None, first: int) -> list[Any] | None:
+        """Of a forecast that starts so many steps after `time`."""
+        if time is None:
+            return None
+        times = self.frequency.around(time, first + np.arange(self.geometry.horizon))
+        if self.frequency.unit == "numbers":
+            return times.tolist()
+        if self.frequency.unit == "clock" and times.is_normalized:
+            return [str(one) for one in times]  # `astype` would write midnight as a bare date
+        return times.astype(str).tolist()
+
+    def _in_steps(self, ticks: float) -> int:
+        return math.floor(ticks / self.frequency.step + 0.5)
+
+    def _check_later(self, steps: int) -> None:
+        if steps < 1:
+            raise BadRow(f"its time must be at least one {self.frequency.noun} after the last row's")
+
+    def _note_short_history(self) -> None:
+        if not self._noted_short and self.stream.state["counts"].max() < self.geometry.lookback:
+            self._noted_short = True
+            log.warning(
+                f"The model reads the last {self.geometry.lookback:,} rows. Until a series has so many, expect "
+                "larger errors, and intervals that are too narrow."
+            )
+
+
+class PlanWatcher(ForecastWatcher):
+    """For a model with known columns. As in a file to predict on, rows without targets are the future.
+
+    It keeps each series' planned rows until their time comes, and forecasts whenever they cover the horizon.
+    """
+
+    def __init__(self, stream: ForecastStream, decimal: str | None, date_format: str | None) -> None:
+        super().__init__(stream, decimal, date_format)
+        self.reader.least = self.columns.id + self.columns.known
+        self._explained = False
+
+    def resume(self, progress: Progress) -> None:
+        super().resume(progress)
+        for state in progress.state["series"].values():
+            plan = state.get("plan")
+            rows = isinstance(plan, dict) and all(
+                re.fullmatch("-?[0-9]{1,20}", place) and isinstance(row, dict) for place, row in plan.items()
+            )
+            if not (rows and isinstance(state.get("place"), int | None)):
+                raise ElmanError("Its planned rows are damaged.")
+
+    def _advance(self, row: Row, before: Saved, cells: Cells, line: int) -> Outcome:
+        time, tick = self._read_time(cells, line)
+        plan: Plan = dict(before.get("plan", {}))
+        last = before.get("place")  # of the latest row with a target
+        planned = all(row.get(name) is None for name in self.columns.targets)
+        next_free = (last or 0) + 1 + (len(plan) if planned else 0)
+        place = next_free if tick is None else self._in_steps(tick)
+        if last is not None:
+            self._check_later(place - last)
+        earlier = plan.get(str(place), {})
+        # The plan for this time stands in for what the row leaves empty.
+        row = row | earlier | {name: value for name, value in row.items() if value is not None}
+        if planned:
+            require(self.columns.known, row)
+            plan[str(place)] = row
+            if len(plan) > _MAX_PLANNED:
+                raise BadRow(f"its series is past the limit of {_MAX_PLANNED:,} rows without a target")
+        else:
+            require(self.needed, row)
+            self._read_up_to(place, row, last, plan)
+            last = place
+        kept = {"plan": plan, "place": last}
+        if last is None or (ahead := self._ahead(plan, last)) is None:
+            if not planned:
+                self._explain_null()
+            return Outcome(None, kept)
+        self._note_short_history()
+        return Outcome(self.stream.forecast(ahead), kept, self._future_times(time, last + 1 - place))
+
+    def _read_up_to(self, place: int, row: Row, last: int | None, plan: Plan) -> None:
+        """Planned rows whose targets never came are history too, and leave the plan."""
+        plan[str(place)] = row
+        # Whichever is shorter to go through: the places since the last row, or the plan.
+        near = last is not None and place - last < len(plan)
+        for at in range((last or 0) + 1, place + 1) if near else sorted(map(int, plan)):
+            if at <= place and str(at) in plan:
+                self.stream.skip(0 if last is None else at - last - 1)
+                self.stream.read([dict.fromkeys(self.stream.inputs) | plan.pop(str(at))])
+                last = at
+
+    def _ahead(self, plan: Plan, last: int) -> list[Row] | None:
+        rows = [plan.get(str(last + 1 + step), {}) for step in range(self.geometry.horizon)]
+        return rows if all(self.stream.has_known(row) for row in rows) else None
+
+    def _explain_null(self) -> None:
+        if not self._explained:
+            self._explained = True
+            log.warning(
+                f"The output is null until {list_columns(self.columns.known)} is given for the next "
+                f"{counted(self.geometry.horizon, 'row')}. Send those with the targets empty."
+            )
