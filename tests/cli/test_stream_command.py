@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -177,6 +178,32 @@ def test_a_busy_run_stops_quietly_with_the_state_of_its_last_line(ending, tmp_pa
     assert saved["steps"] == len(lines) if ending == "signal" else 0 < saved["steps"] < len(xs)
     expected = run_float64(MODELS["rows"].stack, xs[None, : saved["steps"]])[0, -1]
     assert_allclose(saved["state"]["0.h"], expected, atol=1e-5)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on a file's size")
+def test_a_line_that_was_written_in_part_does_not_count(tmp_path):
+    import resource
+
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (4096, 4096))
+    command = [sys.executable, "-u", *ELMAN[1:], "stream", "rows", "--state", tmp_path / "state"]
+    run("rows", data=b"1,2\n")  # so that the kernels are cached
+    with (tmp_path / "out").open("wb") as output:
+        result = subprocess.run(command, input=b"1,2\n" * 500, stdout=output, preexec_fn=limit)
+    written = (tmp_path / "out").read_text()
+    assert result.returncode
+    assert not written.endswith("\n")
+    assert json.loads((tmp_path / "state").read_text())["steps"] == written.count("\n")
+
+
+def test_a_second_stream_on_the_same_state_is_refused(tmp_path):
+    state = tmp_path / "state"
+    with started("rows", "--state", state) as first:
+        send(first, b"1,2\n")
+        lines, errors = run("rows", "--state", state, data=b"3,4\n5,6\n", status=2)
+        first.communicate()
+    assert not lines
+    assert str(state) in errors
+    assert json.loads(state.read_text())["steps"] == 1
 
 
 def test_a_file_that_is_not_this_models_state_is_left_alone(tmp_path):

@@ -16,6 +16,7 @@ from elman.cli.output import notice
 from elman.data.arriving import read_pieces
 from elman.data.rows import BadRow
 from elman.errors import ElmanError
+from elman.outputs import reserve
 from elman.runtime.watching import Answer, Watcher, resume_from, save_progress
 from elman.tasks import load
 from elman.wording import counted
@@ -58,14 +59,14 @@ def command(
     watcher, encoding = loaded.watcher(**options, **reading), reading["encoding"] or "utf-8"
     if sys.stdin is None or sys.stdout is None:
         raise ElmanError("elman stream needs a standard input and a standard output, but one is closed.")
-    if state:
-        resume_from(Path(state), watcher)
-        save_progress(Path(state), watcher.progress)  # a file that cannot be written is better found now
-    if sys.stdin.isatty():
-        notice("Reading what you type. Ctrl-D ends it.")
-
-    with _Stop() as stop:
-        skipped = _answer_all(watcher, encoding, state, stop)
+    with reserve(state, model, sys.stdin, flag="--state", kind="text"):
+        if state:
+            resume_from(Path(state), watcher)
+            save_progress(Path(state), watcher.progress)  # a file that cannot be written is better found now
+        if sys.stdin.isatty():
+            notice("Reading what you type. Ctrl-D ends it.")
+        with _Stop() as stop:
+            skipped = _answer_all(watcher, encoding, state, stop)
     if stop.signal:
         raise typer.Exit(128 + stop.signal)
     if skipped:
