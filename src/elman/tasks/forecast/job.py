@@ -88,10 +88,17 @@ class ForecastJob(SeriesJob):
         _, T, D = split.train.windows(geometry, split.origins[:1], np.zeros(1, np.int64)).steps().shape
         self.cell = spanning(self.cell, T)
         inputs, outputs = D + 1, geometry.segment * len(geometry.levels)  # one more, for the mirror's mark
-        self._build(inputs, outputs, widest=0.6 * math.sqrt(examples), dropout=0.25, steps=steps)
+        rate = self._build(
+            inputs,
+            outputs,
+            widest=0.6 * math.sqrt(examples),
+            dropout=0.25,
+            rate_at_64_units=0.003,
+            steps=steps,
+        )
         self.plan = TrainingPlan(
             Budget(steps, deadline),
-            learning_rate=self._rate(0.003),
+            learning_rate=rate,
             weight_decay=0.1,
             checks=20 if len(split.valid_origins) * targets < 500 else 10,
             unit="windows",

@@ -208,10 +208,12 @@ class RegressJob(SeriesJob):
         epochs = options.epochs or max(_EPOCHS, _MIN_STEPS * rows_a_step / rows)
         steps = options.steps or math.ceil(epochs * rows / rows_a_step)
         inputs, outputs = split.train.inputs.shape[1], split.train.actual.shape[1]
-        self._build(inputs, outputs, widest=0.4 * math.sqrt(rows), dropout=0.1, steps=steps)
+        rate = self._build(
+            inputs, outputs, widest=0.4 * math.sqrt(rows), dropout=0.1, rate_at_64_units=0.005, steps=steps
+        )
         self.plan = TrainingPlan(
             Budget(steps, deadline),
-            learning_rate=self._rate(0.005),
+            learning_rate=rate,
             weight_decay=0.1,
             checks=20,
             unit="rows",

@@ -11,17 +11,16 @@ from torch import Tensor
 
 from elman.errors import ElmanError
 from elman.models.backbone import State
-from elman.models.config import BackboneConfig, backbone_defaults, find_cell
+from elman.models.config import find_cell
 from elman.models.series import SeriesModel
 from elman.tasks.series.folds import Fold
 from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.reading import Reading
-from elman.training.budget import seconds_left
 from elman.training.device import find_device, time_step
 from elman.training.job import TrainingPlan
+from elman.training.sizing import Defaults, size_run, widest_in_time
 
 _WIDTHS = (256, 192, 128, 96, 64, 48, 32)
-_ENOUGH_STEPS = 3_000  # a network is made narrower only to fit this many into the time
 
 
 class SeriesJob(ABC):
@@ -71,27 +70,23 @@ class SeriesJob(ABC):
     def _saved_weights(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
 
-    def _build(self, inputs: int, outputs: int, *, widest: float, dropout: float, steps: int) -> None:
-        """Makes the network as wide as the options say, or else as there is time for."""
-        options = self.options
-        layers = options.layers or backbone_defaults(self.cell).layers
-        dropout = dropout if options.dropout is None else options.dropout
+    def _build(
+        self, inputs: int, outputs: int, *, widest: float, dropout: float, rate_at_64_units: float, steps: int
+    ) -> float:
+        """Makes the network as wide as the options say, or else as there is time for. Returns its learning rate."""
 
-        def build(hidden: int) -> None:
-            self.shape = BackboneConfig(hidden, layers, dropout)
+        def build(hidden: int) -> float:
+            rate = rate_at_64_units * math.sqrt(64 / hidden)
+            sizing = size_run(
+                Defaults(hidden=hidden, dropout=dropout, learning_rate=rate), self.options, self.cell
+            )
+            self.shape = sizing.config
             self.network = SeriesModel(self.cell, inputs, outputs, self.shape).to(self.device)
+            return sizing.learning_rate
+
+        def step_seconds(hidden: int) -> float:
+            build(hidden)
+            return time_step(lambda: self.loss(0, None)[0], self.device)
 
         widths = [width for width in _WIDTHS if width <= max(widest, _WIDTHS[-1])]
-        hidden = options.hidden or widths[0]
-        if not options.hidden and len(widths) > 1 and self.deadline < math.inf:
-            build(hidden)
-            seconds = min(steps, _ENOUGH_STEPS) * time_step(lambda: self.loss(0, None)[0], self.device)
-            left = seconds_left(self.deadline)
-            # A step's time grows a little slower than the square of the width, as some of it is the same for all.
-            in_time = [width for width in widths if seconds * (width / hidden) ** 1.5 <= left]
-            hidden = max(in_time, default=widths[-1])
-        build(hidden)
-
-    def _rate(self, at_64_units: float) -> float:
-        usual = at_64_units * math.sqrt(64 / self.shape.hidden) * backbone_defaults(self.cell).rate_scale
-        return self.options.learning_rate or usual
+        return build(self.options.hidden or widest_in_time(widths, step_seconds, steps, self.deadline))
