@@ -81,7 +81,7 @@ def compile_training(
 
 @cache
 def _routines(target: Target) -> Library:
-    return load_library(target, "routines", lambda module: emit_routines(module, target.lanes), ROUTINES)
+    return load_library(target, "routines", lambda module: emit_routines(module, target), ROUTINES)
 
 
 def load_library(

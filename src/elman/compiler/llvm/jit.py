@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 _lock = threading.Lock()  # llvmlite's calls share one LLVM context
+if hasattr(os, "register_at_fork"):  # a child would inherit the lock held, and LLVM halfway through a change
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _MOST_OPTIMISED = 20_000  # instructions; the optimiser's time grows with their square
 
 
@@ -20,6 +23,23 @@ class Target:
     cpu: str
     features: str
     lanes: int  # floats in a vector
+
+    @property
+    def registers(self) -> int:
+        """Vector registers."""
+        return 32 if self.lanes == 16 or self._is_arm else 16
+
+    @property
+    def bfloat16_dot(self) -> str | None:
+        """The intrinsic that adds the dot products of bfloat16 pairs to float32 sums, if there is one."""
+        features = self.features.split(",")
+        if self.lanes == 16 and "+avx512bf16" in features:
+            return "llvm.x86.avx512bf16.dpbf16ps.512"
+        return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if self._is_arm and "+bf16" in features else None
+
+    @property
+    def _is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
 
 
 @cache
