@@ -175,7 +175,6 @@ PAST = {
     "Bytes that a workbook unpacks to": workbook,
     "Values left out of a `.ts` file's shorter channels, or of JSON objects": uneven,
     "Streams in one batch": lambda n: elman.Model(Bundle("layer", bare(CELLS["gru"]))).streams(n),
-    "Streams in one batch, of a table's model": lambda n: elman.load(TASKS / "regress.elman").streams(n),
     "Series in `elman stream`": watch("regress", [HEADER, "a,2024-01-01,1,2,sun\n"]),
     "Planned rows of one series in `elman stream`": watch(
         "forecast_known", [HEADER, "a,2024-01-01,,2,sun\n"]

@@ -41,7 +41,7 @@ def test_each_vector_width_runs_on_this_host(lanes, cell, D, H, monkeypatch):
 def test_vector_code_is_emitted_for_other_processors(target, multiply_add, mode):
     plans = plan_training(size(elman.cells.lstm.graph, 5, 19), target.lanes, ["x"], True)
     emitters = [lambda module, plan=plan: emit_pass(module, Offsets(plan)) for plan in plans]
-    emitters.append(lambda module: emit_routines(module, target.lanes))
+    emitters.append(lambda module: emit_routines(module, target))
     texts = [compile_module(emit, target, assembly=True).decode() for emit in emitters]
     assert all(re.search(multiply_add, text) for text in texts)
     assert all(mode in text for text in texts[:2])

@@ -15,8 +15,8 @@ from elman.cli.flags import (
 )
 from elman.cli.output import notice, print_result
 from elman.errors import ElmanError
+from elman.outputs import reserve
 from elman.tasks import load
-from elman.training.destination import check_destination
 
 EXAMPLE = "load.elman load.csv --plot load.png"
 
@@ -28,7 +28,7 @@ def command(
         list[Path],
         typer.Argument(
             metavar="DATA",
-            help="A file like the one the model was trained on, or - for standard input. For captions, pictures too.",
+            help="A file like the one the model was trained on, or - for standard input. For captions, images too.",
         ),
     ],
     output: Annotated[
@@ -44,7 +44,7 @@ def command(
         ),
     ] = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a page of pictures with their captions.")
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page of images with their captions.")
     ] = None,
     beam: BeamWidth = None,
     n_best: Annotated[
@@ -60,17 +60,18 @@ def command(
     task = loaded.task
     if len(data) > 1 and not loaded.predicts_several_files:
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
-    for flag, path in {"-o": output, "--plot": plot, "--report": report}.items():
-        if path:
-            check_destination(path, model, data, flag=flag)
     options = {"plot": plot, "report": report, "beam": beam, "n_best": n_best}
     reading |= options | {"length_penalty": length_penalty, "encoder": encoder}
-    paths = [Path("/dev/stdin") if path == Path("-") and not path.exists() else path for path in data]
-    given = paths if len(paths) > 1 else paths[0]
-    text = loaded.format_predictions(given, **reading)
-    if output:
-        replace_file(output, text.encode(errors="backslashreplace"))
-    else:
-        print_result(text)
+    sources = [Path("/dev/stdin") if path == Path("-") and not path.exists() else path for path in data]
+    with (
+        reserve(output, model, sources, encoder, flag="-o", kind="text"),
+        reserve(plot, model, sources, flag="--plot"),
+        reserve(report, model, sources, flag="--report"),
+    ):
+        text = loaded.format_predictions(sources if len(sources) > 1 else sources[0], **reading)
+        if output:
+            replace_file(output, text.encode(errors="backslashreplace"))
+        else:
+            print_result(text)
     for path in filter(None, [output, plot, report]):
         notice(f"Wrote {path}.")

@@ -16,8 +16,8 @@ from elman.data.options import ReadKeywords, ReadOptions
 from elman.data.table_writer import frame_to_csv
 from elman.errors import ElmanError, OptionError
 from elman.options import as_flag
+from elman.outputs import reserve
 from elman.runtime.model_file import Bundle, setting, write
-from elman.training.destination import note_if_export
 
 if TYPE_CHECKING:
     from elman.runtime import Runtime
@@ -109,8 +109,8 @@ class Model:
         Args:
             path: The file to write.
         """
-        note_if_export(Path(path))
-        write(path, self.bundle)
+        with reserve(path, kind="model"):
+            write(path, self.bundle)
         self.path = Path(path)
 
     def export(self, path: PathLike, *, prefix: str | None = None) -> str:
@@ -129,7 +129,8 @@ class Model:
         facts = None
         with suppress(ElmanError):  # a file may lack its task's arrays, and still hold a whole network
             facts = self.info()
-        return export(self.bundle, path, prefix=prefix, facts=facts)
+        with reserve(path, self.path):
+            return export(self.bundle, path, prefix=prefix, facts=facts)
 
     @reads_data
     def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
@@ -256,19 +257,20 @@ class Model:
 
         if report:
             check_page(check_path("report", report), data)
-        result = probe(
-            self.task,
-            lambda: self.subject(data, **reading),
-            window=window,
-            item=item,
-            to=to,
-            at=at,
-            seed=seed,
-        )
-        if report:
-            from elman.analysis.report.probe import write
+        with reserve(report, self.path, data, flag="--report"):
+            result = probe(
+                self.task,
+                lambda: self.subject(data, **reading),
+                window=window,
+                item=item,
+                to=to,
+                at=at,
+                seed=seed,
+            )
+            if report:
+                from elman.analysis.report.probe import write
 
-            write(report, result, (f"{self.path.name}, " if self.path else "") + self._summary())
+                write(report, result, (f"{self.path.name}, " if self.path else "") + self._summary())
         return result
 
     def info(self) -> dict[str, Any]:

@@ -183,7 +183,7 @@ def _emit_sweep(module: ir.Module, words: _Floats, rows: int) -> ir.Function:
 
 
 def _emit_outer(module: ir.Module, words: _Floats) -> None:
-    """c[first:last, :] += a[:m, first:last].T @ b[:m, :]. b is `panels` vectors wide; first and last are whole vectors."""
+    """c[first:last, :] += a[:m, first:last].T @ b[:m, :]. b has `panels` vectors; first and last are whole ones."""
     lanes = words.lanes
     rows = min(words.target.registers // 4, lanes)
     code = Code(module, "outer", "ppppiiiiii", lanes)

@@ -10,7 +10,7 @@ from elman.data.table_writer import to_csv
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_inputs
 from elman.runtime.stack import Array
-from elman.runtime.stream import Stream, Streams
+from elman.runtime.stream import Stream
 from elman.runtime.watching import RowWatcher
 from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
 from elman.tasks.model import Model, reads_data
@@ -56,7 +56,7 @@ class LayerModel(Model):
     def stream(self) -> Stream:
         return self.runtime.stream()
 
-    def streams(self, count: int) -> Streams:
+    def streams(self, count: int) -> Stream:
         return self.runtime.streams(count)
 
     def format_predictions(self, data: Any, **options: Any) -> str:
