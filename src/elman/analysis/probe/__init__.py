@@ -24,7 +24,7 @@ def probe(
     to: str | None = None,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Every probe's figures and the verdict, as plain data."""
+    """Every probe's figures and the verdict, as plain data. `Model.probe` documents the options."""
     window = check_whole("window", window, 2, MAX_WINDOW)
     seed = check_whole("seed", seed, 0, MAX_SEED) or 0
 
@@ -32,7 +32,7 @@ def probe(
 
     from elman.analysis.probe.gates import measure_gates, measure_units
     from elman.analysis.probe.gradient import measure_gradient
-    from elman.analysis.probe.item import choose_item, measure_item
+    from elman.analysis.probe.item import candidates, measure_item, most_important
     from elman.analysis.probe.recall import measure_recall
     from elman.analysis.probe.sampling import Sampler
     from elman.analysis.probe.use import measure_use
@@ -41,21 +41,23 @@ def probe(
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng([]):
         subject = make_subject()
         sampler = Sampler(subject, seed, window, MAX_WINDOW)
-        change = choose_item(sampler, item, at, to)  # first, since a user's choice can be refused
+        choices = candidates(sampler, item, at, to)  # first, since the user's choice can be refused
         gradient = measure_gradient(sampler)
-        if gradient["explodes"]:  # further back, all else would be lost in the overflow
-            sampler.farthest = max(2, gradient["window"])
+        if gradient["explodes"]:  # further back, the other probes would overflow
+            sampler.stop_at(max(2, gradient["window"]))
         use = measure_use(sampler, gradient["effective_context"] or gradient["window"])
+        perturbation = most_important(sampler, choices, use["context"])
         reach = max(gradient["effective_context"] or 0, use["window"])
         result = {
             "task": task,
             "unit": subject.unit,
             "rows_a_step": subject.rows_a_step,
+            "history": use["needed"] * subject.rows_a_step + subject.overlap,
             **gradient,
             "use": use,
             "recall": measure_recall(sampler, reach),
-            "item": measure_item(sampler, change, reach),
+            "item": measure_item(sampler, perturbation, reach),
             "gates": measure_gates(sampler),
-            "units": measure_units(sampler, change.place),
+            "units": measure_units(sampler, perturbation.index),
         }
     return {"verdict": "\n".join(verdict(result)), **result}

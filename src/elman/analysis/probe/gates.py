@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.analysis.probe.item import labels
+from elman.analysis.probe.item import running_text
 from elman.analysis.probe.sampling import Sampler
 from elman.analysis.probe.tracing import Trace, node_values, states_before, traces_of
 from elman.compiler.graph import Graph
@@ -56,7 +56,7 @@ def measure_units(sampler: Sampler, place: int) -> dict[str, Any]:
     return {
         "layer": len(traces),
         "at": int(batch.indices[0, steps[0]]) + 1,
-        "text": subject.tokens and labels(subject, batch.indices[0, steps]),
+        "text": subject.tokens and running_text(subject, batch.indices[0, steps]),
         "series": {name: values[:, group].mean(1).tolist() for name, group in columns},
         "units": units.tolist(),
         "maps": maps,

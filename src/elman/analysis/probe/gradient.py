@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from elman.analysis.probe.sampling import Sampler, batches
+from elman.analysis.probe.sampling import Sampler, minibatches
 from elman.analysis.probe.tracing import Trace, has_state, node_values, traces_of, tracing
 from elman.errors import ElmanError
 from elman.tasks.subject import Subject, WindowBatch
@@ -166,7 +166,7 @@ def _norms(sampler: Sampler, window: int, most: int) -> dict[str, np.ndarray]:
     batch = sampler.batch(window + min(window // 4, 64), most, 0.5)  # the oldest state has a past too
     units = sum(getattr(module, "hidden_size", 0) for module in subject.network.modules())
     parts = [
-        _of_batch(subject, part, window, sampler.seed) for part in batches(batch, _CELLS_AT_ONCE // units)
+        _of_batch(subject, part, window, sampler.seed) for part in minibatches(batch, _CELLS_AT_ONCE // units)
     ]
     nothing = [np.full_like(part[_ALL], np.nan) for part in parts]
     names = dict.fromkeys(name for part in parts for name in part)

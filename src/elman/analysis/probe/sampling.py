@@ -1,4 +1,4 @@
-"""Which steps the probes look at, and the kinds into which they sort tokens."""
+"""Which steps the probes look at, and the kinds and classes into which they sort tokens."""
 
 from __future__ import annotations
 
@@ -10,20 +10,26 @@ import numpy as np
 
 from elman.data.ragged import Places
 from elman.errors import ElmanError
+from elman.nn import Recurrent
 from elman.tasks.subject import Subject, WindowBatch
 
-# Which steps the probes look at, and how many: a larger model gets fewer, so that each takes about as long.
-
-_WORK = 5e10  # steps times weights, in one run over a sample
+# The multiply-adds of one pass over a sample. A larger model gets fewer steps, so that each takes about as long.
+_BUDGET = 5e10
+_STATE_COST = 16  # a step's element-wise work on one number of the state, in a matmul's multiply-adds
 _MAX_STEPS = 1 << 17
-_STEPS_AT_ONCE, _ROWS_AT_ONCE = 1 << 13, 256
+_MIN_CASES = 16
+_MINIBATCH_STEPS, _MINIBATCH_ROWS = 1 << 13, 256
+
+_OWN_CLASSES = 64  # the commonest tokens are each a class of the read-out
+_HASH_BITS = 3  # rarer tokens of one kind share 2 ** _HASH_BITS classes
+_COMMON_WORDS = 100
 
 
 class Symbols(NamedTuple):
-    """The tokens by name, since several may have the same."""
+    """The distinct names of the tokens. Several token ids may share one."""
 
     names: list[str]
-    of_token: Places  # each token's place among the names
+    of_token: Places  # each token id's index in `names`
     counts: Places  # of each name in the data
 
 
@@ -32,67 +38,70 @@ class Sampler:
         self.subject, self.seed, self.given_window = subject, seed, window
         self.histories = subject.steps_before(subject.scored)
         if not len(self.histories):
-            raise ElmanError(
-                "There is nothing to probe: the data has no answer that the model was trained to give."
-            )
-        # Far enough back, there would be a handful of cases to judge by.
-        longest = int(np.quantile(self.histories, 0.9, method="higher"))
-        if longest < 1:
+            raise ElmanError("There is nothing to probe: the data has no target that the model can predict.")
+        # Further back than this quantile, there would be only a handful of cases to judge by.
+        self.longest = min(max_window, int(np.quantile(self.histories, 0.9, method="higher")))
+        if self.longest < 1:
             raise ElmanError(
                 f"Probing needs sequences of several {subject.unit}s, but nearly all of these have just one. "
-                "Give longer data: a few thousand steps serve well."
+                "Give longer data: a few thousand steps are enough."
             )
-        self.farthest = min(longest, window or max_window)
-        self.weights = max(_WORK / _MAX_STEPS, sum(weight.numel() for weight in subject.network.parameters()))
-        self.steps = int(_WORK / self.weights)
+        self.farthest = min(self.longest, window or max_window)
+        layers = [module for module in subject.network.modules() if isinstance(module, Recurrent)]
+        self.state_size = sum(size for layer in layers for size in layer.state_sizes.values())
+        weights = sum(weight.numel() for weight in subject.network.parameters())
+        self.step_cost = max(_BUDGET / _MAX_STEPS, weights + _STATE_COST * self.state_size)
+        self.steps = int(_BUDGET / self.step_cost)  # in one pass
+
+    @property
+    def affordable_window(self) -> int:
+        """The longest window at which the smallest sample is still within the budget."""
+        return self.steps // _MIN_CASES
+
+    def stop_at(self, back: int) -> None:
+        """Keeps every later probe from looking further back."""
+        self.longest = self.farthest = back
 
     def random(self) -> np.random.Generator:
-        """The same for each probe, so that none depends on what another drew."""
+        """A fresh generator, so that no probe's sample depends on what another drew."""
         return np.random.default_rng(self.seed)
 
     def window(self, wanted: int) -> int:
-        """How far back a probe may look, if it would like to look so far."""
+        """The user's window, or else as much of the wanted one as the data allows."""
         return self.farthest if self.given_window else min(wanted, self.farthest)
 
-    def batch(self, back: int, most: int, share: float = 1.0) -> WindowBatch:
-        """Up to `most` answers with the steps before them, for this share of the work of one run."""
-        asked = self.subject.scored[with_history(self.histories, back)]
-        length = (
-            min(back, self.histories.mean()) + 1 + min(self.subject.lookahead, self.subject.observed.mean())
-        )
-        affordable = int(share * _WORK / (length * self.weights + self.subject.head_cost))
-        chosen = self.random().choice(asked, min(len(asked), most, max(16, affordable)), replace=False)
-        return self.subject.batch(chosen[np.argsort(self.subject.steps_before(chosen), kind="stable")], back)
+    def batch(self, back: int, cases: int, share: float = 1.0) -> WindowBatch:
+        """Up to `cases` scored steps, each with `back` steps of history, for this share of one pass's budget."""
+        subject = self.subject
+        scored = subject.scored[with_history(self.histories, back)]
+        length = min(back, self.histories.mean()) + 1 + min(subject.lookahead, subject.observed.mean())
+        affordable = int(share * _BUDGET / (length * self.step_cost + subject.head_cost))
+        count = min(len(scored), cases, max(_MIN_CASES, affordable))
+        chosen = self.random().choice(scored, count, replace=False)
+        return subject.batch(chosen[np.argsort(subject.steps_before(chosen), kind="stable")], back)
 
     @cached_property
     def symbols(self) -> Symbols:
         assert self.subject.tokens
         numbers: dict[str, int] = {}
-        indices = np.array([numbers.setdefault(name, len(numbers)) for name in self.subject.tokens.names])
-        counts = np.bincount(indices[self.subject.steps.values], minlength=len(numbers))
-        return Symbols(list(numbers), indices, counts)
+        of_token = np.array([numbers.setdefault(name, len(numbers)) for name in self.subject.tokens.names])
+        counts = np.bincount(of_token[self.subject.steps.values], minlength=len(numbers))
+        return Symbols(list(numbers), of_token, counts)
 
 
 def with_history(histories: Places, back: int) -> np.ndarray:
-    """A mask of the cases that can look so far back or, where those are the few, of all."""
+    """A mask of the cases with at least this much history, or of all cases if under half have it."""
     full = histories >= back
     return full if full.mean() >= 0.5 else np.ones_like(full)
 
 
-def batches(batch: WindowBatch, steps: int = _STEPS_AT_ONCE) -> Iterator[WindowBatch]:
-    rows = min(_ROWS_AT_ONCE, max(4, steps // batch.indices.shape[1]))
+def minibatches(batch: WindowBatch, steps: int = _MINIBATCH_STEPS) -> Iterator[WindowBatch]:
+    rows = min(_MINIBATCH_ROWS, max(4, steps // batch.indices.shape[1]))
     return (batch.take(slice(start, start + rows)) for start in range(0, len(batch.query), rows))
 
 
-# Sorts tokens into kinds that a person would name, and into classes few enough for a read-out to learn.
-
-_OWN_CLASSES = 64
-_COMMON_WORDS = 100
-_SIDES = 3  # rarer tokens of a kind share 2 ** _SIDES classes
-
-
 def kinds_of(sampler: Sampler) -> list[str]:
-    """The kind of each of `sample.symbols`."""
+    """The kind of each of `sampler.symbols`, such as "capitals" or "rarer words"."""
     names, _, counts = sampler.symbols
     ranks = (-counts).argsort(kind="stable").argsort()
     unit = sampler.subject.unit
@@ -100,7 +109,10 @@ def kinds_of(sampler: Sampler) -> list[str]:
 
 
 def classes_of(sampler: Sampler) -> Places:
-    """The class of each token. Rare ones share a class with those of their kind that the model finds alike."""
+    """The read-out's class for each token id.
+
+    Rare tokens of one kind are grouped by the signs of their embeddings' top principal components.
+    """
     assert sampler.subject.tokens
     _, symbols, counts = sampler.symbols
     common = np.argsort(-counts, kind="stable")[:_OWN_CLASSES]
@@ -108,12 +120,12 @@ def classes_of(sampler: Sampler) -> Places:
     classes = symbols.copy()
     for kind in np.unique(kinds):
         rare = np.flatnonzero((kinds == kind) & ~np.isin(symbols, common))
-        classes[rare] = -1 - (kind << _SIDES)
-        if (counts[symbols[rare]] > 0).sum() > 1 << _SIDES:
+        classes[rare] = -1 - (kind << _HASH_BITS)
+        if (counts[symbols[rare]] > 0).sum() > 1 << _HASH_BITS:
             vectors = np.nan_to_num(sampler.subject.tokens.embedding[rare].astype(np.float64))
             vectors -= vectors.mean(0)
-            sides = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -_SIDES:] > 0
-            classes[rare] -= sides @ (1 << np.arange(sides.shape[1]))
+            signs = vectors @ np.linalg.eigh(vectors.T @ vectors)[1][:, -_HASH_BITS:] > 0
+            classes[rare] -= signs @ (1 << np.arange(signs.shape[1]))
     return classes
 
 

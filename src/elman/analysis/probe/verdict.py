@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
+from elman.analysis.probe.gradient import FADED
 from elman.analysis.probe.recall import SURVIVES
+from elman.analysis.probe.use import TOLERANCE
 from elman.wording import counted, joined
 
 Result = dict[str, Any]
-_FEW_ROWS = 5000  # a read-out that is fitted on fewer finds plainly less than the state holds
+_FEW_ROWS = 5000  # a read-out that is fitted on fewer finds clearly less than the state holds
 GUIDE = (
-    "Each figure answers a different question. For how much history to give the model, go by what its answers "
-    "rest on."
+    "Each figure answers a different question, and is measured on the data given. The losses are test scores only "
+    "if training saw none of it."
 )
 
 
 def verdict(result: Result) -> list[str]:
     """A line for each probe that has something to say. The first names what survives and what does not."""
     if result["explodes"]:
-        order = [_say_gradient, _say_recall, _say_sample, _say_kinds, _say_use]
+        order = [_say_gradient, _say_recall, _say_sample, _say_kinds, _say_use, _say_history]
     else:
-        order = [_say_recall, _say_sample, _say_kinds, _say_use, _say_gradient]
+        order = [_say_recall, _say_sample, _say_kinds, _say_use, _say_history, _say_gradient]
     lines = [line for say in (*order, _say_gates, _say_item) if (line := say(result))]
     if result["rows_a_step"] > 1:
         lines[0] += f" (This model reads {result['rows_a_step']:,} rows as one step.)"
@@ -33,7 +37,7 @@ def _say_recall(result: Result) -> str:
     if result["decay"] == "none" and result["use"]["context"] == 1 and not (recall and any(recall["bits"])):
         return f"This model has no memory: nothing that came before the current {unit} reaches its output."
     if recall is None:
-        short = f"The data is too short or too even to tell what the state holds: give thousands of varied {unit}s."
+        short = f"The data is too short or too uniform to tell what the state holds: give thousands of varied {unit}s."
         return "" if result["explodes"] else short
     holder = "The state" if recall["of"] == "state" else "Each step's output"
     lost = (
@@ -51,12 +55,22 @@ def _say_recall(result: Result) -> str:
     if recall["survives"] > (reach := remembered(result)):
         near = recall | {"held": min(recall["held"], reach), "survives": reach}
         return (
-            f"{holder} holds {_held(near, unit)}. Inputs up to {recall['survives']:,} back can be read from it too, "
-            "but they no longer move it: the data is regular enough to infer them."
+            f"{holder} holds {_held(near, unit)}. {_recovered(near)} Inputs up to {recall['survives']:,} back can be "
+            "read from it too, but they no longer move it: the data is regular enough to infer them."
         )
     if recall["survives"] == recall["distances"][-1]:
-        return f"{holder} holds {_held(recall, unit)}, which is as far back as was measured."
-    return f"{holder} holds {_held(recall, unit)}. {lost}"
+        return f"{holder} holds {_held(recall, unit)}, which is as far back as was measured. {_recovered(recall)}"
+    return f"{holder} holds {_held(recall, unit)}. {_recovered(recall)} {lost}"
+
+
+def _recovered(recall: Result) -> str:
+    distances = dict.fromkeys(distance for distance in (recall["held"], recall["survives"]) if distance)
+    shares = [f"{_share_at(recall, distance):.0%} of the input {distance:,} back" for distance in distances]
+    return f"A read-out recovers {joined(shares)}."
+
+
+def _share_at(curve: Result, distance: int) -> float:
+    return float(np.interp(distance, curve["distances"], curve["share"]))
 
 
 def _say_sample(result: Result) -> str:
@@ -111,41 +125,90 @@ def _say_kinds(result: Result) -> str:
     best, worst = (_listed([name for name in reaches if reaches[name] == one]) for one in (most, least))
     to_the_end = any(most == kind["survives"] == kind["distances"][-1] for kind in kinds.values())
     further = " or more" if to_the_end else ""
-    line = f"What survives longest: {best}, {counted(most, result['unit'])} back{further}."
+
+    def share(reach: int, distance: int) -> str:
+        best = max(_share_at(kinds[name], distance) for name in kinds if reaches[name] == reach)
+        return f"{best:.0%} recovered"
+
+    line = (
+        f"What survives longest: {best}, {counted(most, result['unit'])} back{further} ({share(most, most)})."
+    )
     if most > _reach(result):
         line += " So far back, an input is more likely inferred from later ones than remembered."
-    return f"{line} What is lost first: {worst}, {f'beyond {least:,} back' if least else 'at once'}."
+    when = f"beyond {least:,} back ({share(least, least)} there)" if least else f"at once ({share(least, 1)})"
+    return f"{line} What is lost first: {worst}, {when}."
 
 
 def _say_use(result: Result) -> str:
     use, unit = result["use"], result["unit"]
-    context, losses = use["context"], {one["last"]: one["loss"] for one in use["kept"]}
+    context, window, losses = use["context"], use["window"], _losses(use, "kept")
     if not all(map(math.isfinite, losses.values())):
         return ""  # the state overflowed
     if context == 1:
         return f"Its answers gain nothing measurable from anything before the current {unit}."
-    if context == use["window"]:
-        line = f"Its answers use all of the last {context:,} {unit}s, which is as far back as was measured."
-    elif use["loss"]:
-        line = (
-            f"Its answers rest on the last {context:,} {unit}s: the loss is {losses[context]:#.3g} with those, "
-            f"{losses[1]:#.3g} with one and {use['loss']:#.3g} with {use['window']:,}."
-        )
+    if context == window:
+        line = f"Its answers use all of the last {context:,} {unit}s, which is as far back as was measured"
     else:
-        line = f"Its output rests on the last {context:,} {unit}s: older ones move it little."
-    if use["order_context"] == 1:
-        return f"{line} Shuffling the earlier ones makes no measurable difference."
-    if use["order_context"] < context:
-        return f"{line} Order matters only within the last {use['order_context']:,}."
-    return line
+        line = f"Its answers rest on the last {context:,} {unit}s"
+    if use["loss"]:
+        counts = {context: "those", 1: "one"} | ({window: f"{window:,}"} if context < window else {})
+        line += f": the loss is {joined([f'{losses[at]:#.3g} with {name}' for at, name in counts.items()])}."
+    else:
+        line += f": with just one the output is off by {losses[1] ** 0.5:.2g} standard deviations"
+        line += f", and with those by {losses[context] ** 0.5:.2g}." if context < window else "."
+    if use["loss"] and losses[1] - use["loss"] <= 2 * use["kept"][0]["error"]:
+        line += f" On {counted(use['cases'], 'answer')}, that difference is within the noise."
+    if use["gain_beyond_window"]:
+        line += f" Still older inputs lower the loss by a further {use['gain_beyond_window']:.2g}."
+    return line + _say_order(use)
+
+
+def _say_order(use: Result) -> str:
+    order, shuffled = use["order_context"], _losses(use, "shuffled")
+    if order == 1:
+        return " Shuffling the earlier ones makes no measurable difference."
+    if order >= use["context"]:
+        return ""
+    return (
+        f" Order matters only within the last {order:,}: the loss is {shuffled[order]:#.3g} with the older ones "
+        f"shuffled, and {shuffled[1]:#.3g} with all shuffled."
+    )
+
+
+def _say_history(result: Result) -> str:
+    use, losses = result["use"], _losses(result["use"], "kept")
+    if result["history"] == 1 or not all(map(math.isfinite, losses.values())):
+        return ""
+    history = counted(result["history"], history_unit(result))
+    if use["needed"] == use["window"]:
+        return f"Give it at least {history} of history, and more if you have it."
+    if not use["loss"]:
+        return f"Give it at least {history} of history."
+    reason = " The extra ones warm its state up." if use["needed"] > use["context"] else ""
+    return (
+        f"Give it at least {history} of history: the loss is then {losses[use['needed']]:#.3g}, at most "
+        f"{TOLERANCE:.0%} above that with the whole window.{reason}"
+    )
+
+
+def history_unit(result: Result) -> str:
+    return "row" if result["rows_a_step"] > 1 else result["unit"]
+
+
+def _losses(use: Result, ablation: str) -> dict[int, float]:
+    return {point["last"]: point["loss"] for point in use[ablation]} | {use["window"]: use["loss"]}
 
 
 def _say_gradient(result: Result) -> str:
     gradient, sentences = result["gradient"], [_decay(result)]
     if bound := gradient["bound"]:
-        sentences.append(f"The Elman bound allows {shown_rate(bound['rate'])} a step.")
+        sentences.append(f"The Elman bound allows {shown_rate(bound['rate'])} per step.")
     if gradient["any_path"]:
-        sentences.append("The model also reads earlier steps directly, past the state.")
+        back = min(result["effective_context"] or result["window"], result["window"])
+        sentences.append(
+            "The model also reads earlier steps directly, by pooling or attention: with those paths, the gradient "
+            f"{counted(back, result['unit'])} back is {_percent(gradient['any_path'][back])}."
+        )
     return " ".join(sentences)
 
 
@@ -153,12 +216,12 @@ def _decay(result: Result) -> str:
     unit, context, gradient = result["unit"], result["effective_context"], result["gradient"]
     if result["decay"] == "none":
         return f"No gradient reaches an earlier {gradient['of']}."
-    rate, last = f"gamma = {shown_rate(result['gamma'])} a step", gradient["norm"][-1]
+    rate, last = f"gamma = {shown_rate(result['gamma'])} per step", gradient["norm"][-1]
     back = f"{counted(result['window'], unit)} back"
     if result["explodes"]:
         return (
             f"The gradient explodes: {back} it is {last:.3g} times as large ({rate}), so a small change long ago "
-            "can rule the output."
+            "can dominate the output."
         )
     if result["outlasts_window"]:
         still = f"The gradient outlasts the window: {back} it is still {last:.0%}"
@@ -195,14 +258,30 @@ def _say_item(result: Result) -> str:
     change += f" at step {item['at']:,}"
     if not item["peak"]:
         return f"{change} does not move {item['on']}."
+
+    def size(effect: float) -> str:
+        if item["measure"] == "probability moved":
+            return f"{_percent(effect)} of the probability"
+        return f"{effect:.2g} standard deviations"
+
+    effect, peak = item["effect"], item["peak"]
+    if peak < FADED:
+        return f"{change} hardly moves {item['on']}: by {size(peak)} at most."
     if not lasts:
-        return f"{change} moves {item['on']} at that step alone."
-    further = ", as far as it was followed" if lasts == len(item["effect"]) - 1 else ""
-    return f"{change} still moves {item['on']} {counted(lasts, unit)} later{further}."
+        return f"{change} moves {item['on']} by {size(peak)}, at that step alone."
+    later = effect.index(peak)
+    line = f"{change} moves {item['on']} by {size(peak)} {f'{counted(later, unit)} later' if later else 'at once'}"
+    if lasts > later:
+        line += f", and still by {size(effect[lasts])} {counted(lasts, unit)} later"
+    return line + (", which is as far as it was followed." if lasts == len(effect) - 1 else ".")
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
 
 
 def shown_rate(rate: float) -> str:
-    """With enough figures to tell it from 1."""
+    """With enough digits to tell it from 1."""
     return f"{rate:.5f}" if 0 < abs(1 - rate) < 0.005 else f"{rate:.3f}"
 
 

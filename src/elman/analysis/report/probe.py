@@ -10,11 +10,9 @@ import numpy as np
 
 from elman.analysis.probe.gradient import FADED
 from elman.analysis.probe.recall import SURVIVES
-from elman.analysis.probe.verdict import GUIDE, remembered, shown_rate
+from elman.analysis.probe.verdict import GUIDE, history_unit, remembered, shown_rate
 from elman.analysis.report.charts import COLOURS, INK, Line, chart, clipped, label_axis, line_chart
 from elman.analysis.report.page import Block, Chart, Section, Shaded, Table, write_page
-
-# The parts of a probe's page that show gates and units.
 
 Result = dict[str, Any]
 _BLANKS = {" ": "\N{MIDDLE DOT}", "\n": "\N{PILCROW SIGN}", "\t": "\N{RIGHTWARDS ARROW}"}
@@ -32,7 +30,9 @@ def gates_section(result: Result) -> Section:
             )
             for one in forget[-8:]
         ]
-        caption = "How long a unit takes to lose half of its value through its forget gate, or its like."
+        caption = (
+            "How long a unit takes to lose half of its value through its forget gate, or the equivalent."
+        )
         y_label = f"half-life in {result['unit']}s"
         blocks.append(line_chart("Half-lives", lines, "% of the units", y_label, log_y=True, caption=caption))
     if saturation:
@@ -41,7 +41,7 @@ def gates_section(result: Result) -> Section:
             for one in saturation
         ]
         caption = "Saturation: the share of all units and steps at which a gate is below 0.1, or above 0.9."
-        blocks.append(Table(["layer", "gate", "mean", "% shut", "% open"], rows, caption, narrow=True))
+        blocks.append(Table(["layer", "gate", "mean", "% closed", "% open"], rows, caption, narrow=True))
     return Section("Gates", blocks)
 
 
@@ -75,7 +75,7 @@ def _heat_map(one: dict[str, Any], units: dict[str, Any]) -> Chart:
     values = np.nan_to_num(np.array(one["values"], float), posinf=0, neginf=0)
     names = [_visible(piece) for piece in (units["text"] or ())][: values.shape[1]]
     upright = all(len(name) == 1 for name in names)
-    values = values if upright else values[:, :56]  # words stand on end, and need more room
+    values = values if upright else values[:, :56]  # words stand on end, and need more space
     reach = float(np.quantile(np.abs(values), 0.99)) or 1.0
     if one["gate"]:
         title, low, high, shades = f"The gate {one['name']}", 0.0, 1.0, ["white", COLOURS[0]]
@@ -132,14 +132,18 @@ def _headline(result: Result) -> dict[str, Any]:
     def tile(value: int | str | None, label: str) -> dict[str, Any]:
         return {f"{result['unit']}{'' if value == 1 else 's'} {label}": value}
 
+    def more(key: str) -> str:
+        return "+" if use[key] == use["window"] else ""
+
     recall, use = result["recall"], result["use"]
-    used = f"{use['context']:,}+" if use["context"] == use["window"] else use["context"]
+    used = f"{use['context']:,}{more('context')}" if more("context") else use["context"]
     context = f"over {result['window']:,}" if result["outlasts_window"] else result["effective_context"]
     return {
         **(tile(remembered(result), f"back can be read from the {recall['of']}") if recall else {}),
         **tile(used, "that the answers rest on"),
+        f"{history_unit(result)}s of history to give it": f"{result['history']:,}{more('needed')}",
         **tile("explodes" if result["explodes"] else context, "until the gradient is 1%"),
-        "gamma, the gradient's decay a step": shown_rate(result["gamma"]),
+        "gamma, the gradient's decay per step": shown_rate(result["gamma"]),
     }
 
 
@@ -158,11 +162,11 @@ def _recall(result: Result) -> Section:
             "Recovered of one earlier input",
             [Line("", recall["distances"], recall["bits"])],
             back,
-            f"bits a {recall['bits_of']}",
+            f"bits per {recall['bits_of']}",
             log_x=True,
             y_range=(0, None if any(recall["bits"]) else 1),
             caption=f"By a linear read-out of {recall['features']:,} numbers of the {recall['of']}, scored on "
-            "held-out steps. What the current input already tells of the past is not counted.",
+            "test steps that it was not fitted to. What the current input already tells of the past is not counted.",
         ),
         line_chart(
             f"What survives, by {by_what}",
@@ -197,8 +201,8 @@ def _use(result: Result) -> Section:
         log_x=True,
         levels={"": use["loss"]} if np.isfinite(use["loss"]) else None,
         marks={f"rests on {use['context']:,}": use["context"]},
-        caption=f"On {use['cases']:,} answers. The dotted level is the loss with {use['window']:,} {unit}s, "
-        "and a band is two standard errors of the rise from it.",
+        caption=f"On {use['cases']:,} answers of the data given. The dotted level is the loss with "
+        f"{use['window']:,} {unit}s, and a band is two standard errors of the rise from it.",
     )
     shuffled = {one["last"]: one["loss"] for one in use["shuffled"]}
     kept = [one for one in use["kept"] if one["last"].bit_count() == 1 and one["last"] < use["window"]]
@@ -254,7 +258,7 @@ def _gradient_caption(gradient: Result) -> str:
             f"is {bound['mean_slope']:.2f}."
         )
     if gradient["any_path"]:
-        caption += " The paths past the state are those of pooling or attention."
+        caption += " Pooling and attention are the paths that bypass the state."
     return caption
 
 

@@ -115,7 +115,8 @@ def test_a_delay_line_holds_all_until_its_end_and_nothing_after():
 
 def test_the_verdict_names_the_column_that_is_dropped():
     verdict = probe(bare(*delay_line(5, 2, columns=[1, 0])), noise(1500, 2))["verdict"]
-    assert "What survives longest: column 1, 5 steps back. What is lost first: column 2, at once." in verdict
+    assert "What survives longest: column 1, 5 steps back (100% recovered)." in verdict
+    assert "What is lost first: column 2, at once (0% recovered)." in verdict
 
 
 def test_tokens_are_recovered_in_bits_beyond_what_the_current_one_tells():
@@ -205,10 +206,10 @@ def test_every_state_of_every_layer_gets_the_gradient_that_torch_gives(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["feedforward", "transformer"])
-def test_a_rival_reaches_to_the_end_of_its_window(name):
+def test_a_baseline_backbone_reaches_to_the_end_of_its_window(name):
     torch.manual_seed(0)
-    rival = build_backbone(BaselineBackbone(name, window=5), 2, BackboneConfig(16, 1))
-    result = probe(bare(*to_layers(rival)), noise(1000, 2), window=16)
+    backbone = build_backbone(BaselineBackbone(name, window=5), 2, BackboneConfig(16, 1))
+    result = probe(bare(*to_layers(backbone)), noise(1000, 2), window=16)
     assert (result["effective_context"], result["item"]["lasts"]) == (5, 4)
     assert all((point["loss"] > 1e-6) == (point["last"] < 5) for point in result["use"]["kept"])
     assert (result["gradient"]["of"], result["recall"]["of"]) == ("input", "output")
@@ -216,22 +217,22 @@ def test_a_rival_reaches_to_the_end_of_its_window(name):
 
 
 @pytest.mark.parametrize("window", [2, 5])
-def test_a_window_holds_as_many_steps_as_a_rival_s(window, tmp_path):
+def test_a_window_holds_as_many_steps_as_a_baseline_backbones(window, tmp_path):
     torch.manual_seed(0)
-    rival = elman.Model(
+    backbone = as_model(
         bare(
             *to_layers(
                 build_backbone(BaselineBackbone("feedforward", window=window), 2, BackboneConfig(16, 1))
             )
         )
     )
-    result = rival.probe(noise(300, 2), window=window, report=tmp_path / "a.html" if window == 2 else None)
+    result = backbone.probe(noise(300, 2), window=window, report=tmp_path / "a.html" if window == 2 else None)
     assert result["window"] == result["use"]["window"] == result["use"]["context"] == window
     assert f"use all of the last {window} steps" in result["verdict"]
 
 
 def test_the_caller_s_modes_and_generator_are_left_alone():
-    model, before = elman.Model(bare(rotation(0.5))), torch.get_rng_state()
+    model, before = as_model(bare(rotation(0.5))), torch.get_rng_state()
     with torch.inference_mode():
         result = elman.probe(model, noise(150))
     assert torch.equal(before, torch.get_rng_state())
@@ -269,7 +270,7 @@ def test_what_regular_data_gives_away_is_not_called_memory():
         in result["verdict"]
     )
     assert "regular enough to infer" in result["verdict"]
-    assert probe(gru, np.ones((300, 1)))["verdict"].startswith("The data is too short or too even")
+    assert probe(gru, np.ones((300, 1)))["verdict"].startswith("The data is too short or too uniform")
 
 
 def test_a_stable_chain_that_first_grows_does_not_explode():
@@ -283,7 +284,7 @@ def test_a_bare_layer_takes_a_table_with_dates_names_and_decimal_commas(tmp_path
     rows = np.abs(noise(60, 2)).clip(1, 9).round(3)
     lines = [f'2024-01-01 00:{at:02},"{a:.3f}","{b:.3f}"'.replace(".", ",") for at, (a, b) in enumerate(rows)]
     (tmp_path / "a.csv").write_text("\n".join(["time,load,heat", *lines]))
-    model = elman.Model(bare(rotation(0.5, 2)))
+    model = as_model(bare(rotation(0.5, 2)))
     np.testing.assert_allclose(model.predict(tmp_path / "a.csv", decimal=","), model.predict(rows), atol=1e-5)
     for item in ("heat", "2"):
         assert model.probe(tmp_path / "a.csv", item=item, decimal=",")["item"]["item"] == "heat"
