@@ -1,11 +1,13 @@
 """Runs the manual's examples, on small files with the names that they use, and follows its links."""
 
 import io
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -77,6 +79,43 @@ def quickly(words):
     return [*words, "--steps=1", "--threads=1", *size, *more]
 
 
+NUMBER = r"-?\d[\d,]*\.\d+"
+PRINTS = {
+    "train": rf"(?ms)^valid.* {NUMBER} at step .*^saved +\S+",
+    "eval": rf"(?msi)(test|validation).*^model +{NUMBER}",
+    "predict": r"\A.*\n",  # a translator of one step may write empty lines
+    "generate": r"(?s)\A.{20}",
+    "probe": r"(?m)^- .*\d",
+    "trip": r"solved|failed|partly",
+    "size": r"(?i)parameters",
+    "compare": rf"(?s)parameters.*{NUMBER}",
+    "info": r"(?ms)^task +\w+$.*^parameters +[\d,]+$",
+}
+OPENS = {".elman": b'"elman"', ".html": b"<html", ".png": b"PNG", ".svg": b"<svg", ".jsonl": b'"step"'}
+
+
+def check_result(words, printed):
+    """What the command printed is its kind of result, and each file that it names is of that file's kind."""
+    name = words[0]
+    if "--help" in words:
+        assert f"elman {name}" in printed
+    elif name == "stream":
+        answers = [json.loads(line) for line in printed.splitlines()]
+        assert answers
+        assert all(answer["step"] > 0 for answer in answers)
+    elif "--json" in words:
+        assert json.loads(printed)
+    elif name in PRINTS and not (name == "predict" and "-o" in words):
+        assert re.search(PRINTS[name], printed), printed
+    for flag, value in pairwise(words):
+        if flag in ("-o", "--report", "--plot", "--log"):
+            written = Path(value).read_bytes()
+            assert written
+            assert OPENS.get(Path(value).suffix, b"") in written[:1000], value
+    if name == "train" and "-o" in words:
+        assert elman.load(words[words.index("-o") + 1]).task in words
+
+
 @pytest.mark.usefixtures("_files")
 @pages_with(shell_lines)
 def test_the_commands_run(page, monkeypatch, capsys):
@@ -92,8 +131,8 @@ def test_the_commands_run(page, monkeypatch, capsys):
         source = f"cat {file}" if file else (source or "true").replace(" -f ", " ")
         piped = subprocess.run(source, shell=True, check=True, capture_output=True).stdout
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(piped)))
-        printed = command(capsys, *quickly(shlex.split(words, comments=True)))
-        assert printed.out or printed.err, line
+        words = quickly(shlex.split(words, comments=True))
+        check_result(words, command(capsys, *words).out)
 
 
 def test_links_lead_to_pages_and_headings():
