@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 import elman
-from elman.compiler.shapes import size
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
 from elman.tasks import as_model
@@ -133,7 +132,7 @@ def random_model(cell, D, H, layers=1, vocabulary=None):
         return np.random.default_rng(shape).uniform(-0.1, 0.1, shape).astype(np.float32)
 
     def layer(inputs):
-        weights = {name: weight(*shape) for name, shape in size(cell.graph, inputs, H).shapes.items()}
+        weights = {name: weight(*shape) for name, shape in cell.sized(inputs, H).shapes.items()}
         return RecurrentLayer((Direction(cell, inputs, H, weights),))
 
     stack = tuple(layer(H if at else D) for at in range(layers))

@@ -29,7 +29,7 @@ def everything(layer, x, state, read=False, **options):
 
 def random_state(layer, batch):
     count = layer.num_layers * layer.directions
-    return {name: torch.rand(count, batch, width) - 0.3 for name, width in layer.state_sizes.items()}
+    return {name: torch.rand(count, batch, *shape) - 0.3 for name, shape in layer.state_shapes.items()}
 
 
 def errors(layer, x, state=None, **options):

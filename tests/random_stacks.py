@@ -5,8 +5,7 @@ import numpy as np
 import elman
 from elman import ops
 from elman.cells import BUILT_IN, projected_lstm
-from elman.compiler.interpreter import NUMPY, evaluate
-from elman.compiler.shapes import size
+from elman.compiler.interpreter import NUMPY, run_step
 from elman.models.config import BackboneConfig
 from elman.ops import linear, named, sigmoid, tanh, vector
 from elman.runtime import Runtime
@@ -18,7 +17,7 @@ def normal(*shape, seed=0, scale=1.0):
 
 
 def direction(cell, D, H, *, reverse=False, seed=0):
-    shapes = size(cell.graph, D, H).shapes
+    shapes = cell.sized(D, H).shapes
     weights = {
         name: normal(*shape, seed=100 * seed + k, scale=shape[-1] ** -0.5 if len(shape) == 2 else 0.5)
         for k, (name, shape) in enumerate(shapes.items())
@@ -67,9 +66,8 @@ def run_float64(stack, xs):
         state = {key: np.zeros((len(xs), width)) for key, width in step.graph.widths("state").items()}
         ys = np.zeros((*xs.shape[:2], step.output_size))
         for t in range(xs.shape[1])[:: -1 if step.reverse else 1]:
-            values = evaluate(step.graph, NUMPY, {"x": xs[:, t]}, state, step.weights)
-            state = {key: values[at] for key, at in step.graph.updates.items()}
-            ys[:, t] = values[step.graph.outputs["y"]]
+            outputs, state = run_step(step.graph, NUMPY, {"x": xs[:, t]}, state, step.weights)
+            ys[:, t] = outputs["y"]
         return ys
 
     def log_softmax(v):

@@ -41,10 +41,10 @@ STATED = {
 
 def chain(operations, width=1):
     """A cell without weights: its input, its state, and negations."""
-    nodes = [Node("input", name="x", width=-2), Node("state", name="h", width=-1)]
-    nodes += [Node("neg", (at,)) for at in range(1, operations - 1)]
+    nodes = [Node("input", name="x", shape=(width,)), Node("state", name="h", shape=(width,))]
+    nodes += [Node("neg", (at,), shape=(width,)) for at in range(1, operations - 1)]
     graph = Graph(tuple(nodes), {"h": operations - 1}, {"y": operations - 1})
-    return RecurrentLayer((Direction(Cell("chain", graph), width, width, {}),))
+    return RecurrentLayer((Direction(Cell.of("chain", graph), width, width, {}),))
 
 
 def transformer(**sizes):

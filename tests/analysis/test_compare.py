@@ -77,7 +77,7 @@ def test_time_is_shared_equally_and_a_failure_costs_only_its_own_row(text, tmp_p
     cells = [
         BaselineBackbone("feedforward"),
         BaselineBackbone("transformer"),
-        Cell("<b>$x$", elman.cells.rnn.graph),
+        Cell("<b>$x$", elman.cells.rnn.source),
     ]
     page = tmp_path / "r.html"
     result = elman.compare("text", text, cell=cells, parameters="4k", minutes=60, report=page, **QUICK)

@@ -8,14 +8,13 @@ from elman.compiler.affine import Linear, as_linear
 from elman.compiler.autodiff import differentiate
 from elman.compiler.interpreter import NUMPY, evaluate
 from elman.compiler.rewrite import with_resets, with_zoneout
-from elman.compiler.shapes import size
 from elman.ops import layer_norm, linear, where
 
 
 @pytest.mark.parametrize("name", LINEAR)
 @pytest.mark.parametrize("rewrite", [lambda g: g, with_resets, lambda g: with_resets(with_zoneout(g, None))])
 def test_the_lines_give_the_next_state_from_any_state(name, rewrite):
-    graph, rng = rewrite(size(LINEAR[name].graph, 3, 4)), np.random.default_rng(0)
+    graph, rng = rewrite(LINEAR[name].sized(3, 4)), np.random.default_rng(0)
     form = as_linear(graph)
     inputs = {
         name: rng.integers(-1, 2, (20, max(width, 1))) * 0.7 for name, width in graph.widths("input").items()
@@ -35,7 +34,7 @@ def test_the_lines_give_the_next_state_from_any_state(name, rewrite):
 
 @pytest.mark.parametrize("name", LINEAR)
 def test_the_backward_step_is_linear_too(name):
-    assert isinstance(as_linear(differentiate(size(LINEAR[name].graph, 3, 4)).graph), Linear)
+    assert isinstance(as_linear(differentiate(LINEAR[name].sized(3, 4)).graph), Linear)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +47,10 @@ def test_the_backward_step_is_linear_too(name):
         (elman.cell(lambda x, h: where(h, h, linear("b", x))), "the state h is a condition"),
         (
             elman.cell(lambda x, h: layer_norm("n", h + linear("b", x))),
-            "a mean over the units mixes those of the state h",
+            "a sum over the units mixes those of the state h",
         ),
         (elman.cell(lambda x, h, c: (c + linear("b", x), -h)), "the states c and h feed each other"),
     ],
 )
 def test_the_reason_why_not(cell, reason):
-    assert as_linear(size(cell.graph, 3, 4)) == reason
+    assert as_linear(cell.sized(3, 4)) == reason

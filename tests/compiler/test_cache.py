@@ -95,12 +95,11 @@ PROGRAM = """
 import sys
 from dataclasses import replace
 import elman
-from elman.compiler.shapes import size
 from elman.compiler import kernel
 if sys.argv[1] != "build":
     kernel.compile_module = lambda *_: sys.exit(7)
 target = replace(kernel.host(), **{sys.argv[1]: "other"}) if sys.argv[1] in ("cpu", "features") else None
-kernel.compile_forward(size(elman.cells.gru.graph, 3, 5), target)
+kernel.compile_forward(elman.cells.gru.sized(3, 5), target)
 """
 
 

@@ -10,13 +10,11 @@ from elman.compiler.abi import Offsets
 from elman.compiler.llvm import jit
 from elman.compiler.llvm.loops import emit_pass
 from elman.compiler.planner import LARGE, plan_forward, plan_training
-from elman.compiler.shapes import size
-from elman.compiler.trace import tracing
 from elman.ops import layer_norm, linear, tanh, vector
 
 
 def mean(value):
-    return tracing().add("mean", value)
+    return value.mean()
 
 
 def centred(h, count):
@@ -40,7 +38,7 @@ def one_scalar_at_many_widths(h, count):
 
 
 def graph_of(shape, count):
-    return size(elman.cell(lambda x, h: shape(h + linear("in", x), count)).graph, 3, 5)
+    return elman.cell(lambda x, h: shape(h + linear("in", x), count)).sized(3, 5)
 
 
 def instructions(plan):
@@ -76,6 +74,6 @@ def test_unoptimised_code_of_a_large_cell_is_right(monkeypatch, tmp_path):
             h = 0.9 * h + 0.1
         return tanh(one_scalar_at_many_widths(h, 24))
 
-    assert len(large.graph.nodes) > LARGE
+    assert len(large.sized(3, 5).nodes) > LARGE
     torch.manual_seed(0)
     assert_matches_reference(elman.nn.Recurrent(large, 3, 19), torch.randn(3, 4, 3), 1e-4, lengths=[4, 0, 2])

@@ -4,7 +4,6 @@ from layer_checks import mgu
 from elman import cells
 from elman.compiler.plan import Matmul, Outer
 from elman.compiler.planner import plan_forward, plan_training
-from elman.compiler.shapes import size
 
 
 def products(stages, kind=Matmul):
@@ -21,19 +20,19 @@ def products(stages, kind=Matmul):
     ],
 )
 def test_only_products_of_the_state_stay_in_the_loop(cell, hoisted, looped):
-    forward, backward = plan_training(size(cell.graph, 3, 16), 8, ["x"], True)
+    forward, backward = plan_training(cell.sized(3, 16), 8, ["x"], True)
     assert (products(forward.before), products(forward.loop)) == (hoisted, looped)
     assert (products(backward.after), products(backward.loop)) == (hoisted, looped)
     assert sorted(products(backward.after, Outer)) == sorted(hoisted + looped)
 
 
 def test_the_tape_holds_only_what_is_costly_to_compute_again():
-    graph = size(cells.lstm.graph, 3, 16)
+    graph = cells.lstm.sized(3, 16)
     forward, _ = plan_training(graph, 8, ["x"], True)
     assert sorted(graph.nodes[at].op for at in forward.tape) == ["sigmoid"] * 3 + ["state"] * 2 + ["tanh"] * 2
     assert plan_forward(graph, 8).row_floats["tape"] == 0
 
 
 def test_gradients_that_are_not_wanted_cost_nothing():
-    _, backward = plan_training(size(cells.gru.graph, 3, 16), 8, [], False)
+    _, backward = plan_training(cells.gru.sized(3, 16), 8, [], False)
     assert not backward.after

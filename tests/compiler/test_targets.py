@@ -11,7 +11,6 @@ from elman.compiler.llvm.jit import Target, compile_module, host
 from elman.compiler.llvm.loops import emit_pass
 from elman.compiler.llvm.matmul import emit_routines
 from elman.compiler.planner import plan_training
-from elman.compiler.shapes import size
 from elman.nn import native
 
 
@@ -39,7 +38,7 @@ def test_each_vector_width_runs_on_this_host(lanes, cell, D, H, monkeypatch):
     ids=lambda value: getattr(value, "triple", ""),
 )
 def test_vector_code_is_emitted_for_other_processors(target, multiply_add, mode):
-    plans = plan_training(size(elman.cells.lstm.graph, 5, 19), target.lanes, ["x"], True)
+    plans = plan_training(elman.cells.lstm.sized(5, 19), target.lanes, ["x"], True)
     emitters = [lambda module, plan=plan: emit_pass(module, Offsets(plan)) for plan in plans]
     emitters.append(lambda module: emit_routines(module, target))
     texts = [compile_module(emit, target, assembly=True).decode() for emit in emitters]

@@ -8,7 +8,6 @@ import torch
 
 import elman
 from elman.compiler.serialize import from_json, to_json
-from elman.compiler.shapes import size
 from elman.errors import CellError
 from elman.ops import linear, named, tanh, vector, where
 
@@ -32,17 +31,20 @@ def test_branching_names_the_line_and_suggests_where():
         (lambda x: x, "at least one state"),
         (lambda x, h: None, r"return its new states \(h\) but returned None"),
         (lambda x, h, c: h, r"\(h, c\) but returned a value"),
-        (lambda x, h, c: (h, (h, c)), r"returned \(a value, \(a value, a value\)\).*no separate output"),
-        (lambda x, h: torch.cat([x, h]), r"linear\(name, x, h\) for cat"),
+        (lambda x, h, c: (h, (h, c)), r"returned \(a value, \(a value, a value\)\).*unless Output"),
+        (lambda x, h: torch.cat([x, h]), "elman.nn.Scan"),
         (lambda x, h: torch.nn.Linear(3, 3)(x), r"test_trace\.py, line"),
         (lambda x, h: max(h, 0), "maximum or minimum"),
         (lambda x, h: math.tanh(h), "not math's"),
         (lambda x, h: torch.tanh(h), "may use"),
         (lambda x, h: np.tanh(h), "may use"),
-        (lambda x, h: h[0], "may use"),
-        (lambda x, h: h.sum(), "may use"),
-        (lambda x, h: h * np.ones(3), "got ndarray"),
-        (lambda x, h: h**0.5, "whole power"),
+        (lambda x, h: h[h > 0], "whole numbers, slices"),
+        (lambda x, h: h.relu(), "has no relu"),
+        (lambda x, h: h * torch.ones(3), "got Tensor"),
+        (lambda x, h: sum(h), "cannot be unpacked"),
+        (lambda x, h: [h for _ in range(x.shape[0])], "cannot count a loop"),
+        (lambda x, h: h.reshape(h.shape[0] / 2, 2), "with //"),
+        (lambda x, h: linear("9z", x), "not starting with a digit"),
         (lambda x, h: linear(x, h), "Expected a name"),
         (lambda x, h: linear("a b", x), "'a b'"),
         (lambda x, h: linear("a"), "one or more traced values"),
@@ -54,7 +56,7 @@ def test_branching_names_the_line_and_suggests_where():
 )
 def test_mistakes_in_a_step_are_explained(step, message):
     with pytest.raises(CellError, match=message):
-        elman.cell(step)
+        elman.cell(step).sized(4, 4)
 
 
 def test_the_argument_order_of_jax_is_warned_of():
@@ -75,7 +77,7 @@ def test_widths_follow_from_what_values_meet():
         narrow = linear("down", h, x - last, width=2) * vector("v")
         return tanh(gain * linear("up", narrow, bias=False)), x, narrow, counter + np.float32(1)
 
-    graph = size(step.graph, 3, 7)
+    graph = step.sized(3, 7)
     assert graph.widths("state") == {"h": 7, "last": 3, "narrow": 2, "counter": 7}
     assert graph.shapes == {
         "down_weight0": (2, 7),
@@ -87,31 +89,38 @@ def test_widths_follow_from_what_values_meet():
 
 
 def test_unequal_widths_are_named():
-    with pytest.raises(CellError, match=r"x \(3 wide\) with a_weight0 \(7 wide\)"):
-        size(elman.cell(lambda x, h: x + linear("a", h)).graph, 3, 7)
+    with pytest.raises(CellError, match=r"(?s)test_trace.py, line.*shapes \[3\] and \[7\]"):
+        elman.cell(lambda x, h: x + linear("a", h)).sized(3, 7)
 
 
 def test_a_graph_survives_strict_json():
-    graph = elman.cell(lambda x, h: named("n", where(h == 0, -math.inf, linear("a", x, bias=(0, 1))))).graph
+    graph = elman.cell(lambda x, h: named("n", where(h == 0, -math.inf, linear("a", x, bias=(0, 1))))).sized(
+        3, 4
+    )
     assert from_json(json.loads(json.dumps(to_json(graph), allow_nan=False))) == graph
 
 
 @pytest.mark.parametrize(
     "node",
     [
-        ["system", [0], "", "0", 0],
-        ["tanh", [7], "", "0", 0],
-        ["tanh", [-1], "", "0", 0],
-        ["tanh", [0, 1], "", "0", 0],
-        ["product", [0], 'w"; call', "0", 4],
-        ["product", [0], "w", "0", 1 << 40],
-        ["const", [], "", "one", 0],
-        ["state", [], "h", "0", 4],
+        ["system", [0], "", "0", [3], []],
+        ["tanh", [7], "", "0", [3], []],
+        ["tanh", [-1], "", "0", [3], []],
+        ["tanh", [0, 1], "", "0", [3], []],
+        ["weight", [], 'w"; call', "0", [4, 3], []],
+        ["weight", [], "w", "0", [1 << 40, 3], []],
+        ["weight", [], "w", "0", [4, 2], []],
+        ["input", [], "w", "0", [4, 3], []],
+        ["slice", [0], "", "0", [3], [0, 1, 1]],
+        ["broadcast", [1], "", "0", [4, 3], []],
+        ["array", [], "", "0", [4, 3], ["1.0"]],
+        ["const", [], "", "one", [], []],
+        ["state", [], "h", "0", [4, 3], []],
         None,
     ],
 )
 def test_a_graph_from_outside_is_checked(node):
-    data = to_json(elman.cells.rnn.graph)
+    data = to_json(elman.cells.rnn.sized(3, 4))
     data["nodes"][2] = node
     with pytest.raises(CellError):
         from_json(data)

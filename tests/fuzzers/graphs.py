@@ -5,9 +5,8 @@ from random_cells import random_cell
 from random_stacks import CELLS, bare, normal, run_compiled, run_float64
 
 from elman import ElmanError
-from elman.compiler.graph import ARITY
 from elman.compiler.serialize import from_json
-from elman.compiler.shapes import size
+from elman.compiler.shapes import ARITY
 from elman.interop.c.source import to_c
 from elman.runtime.model_file import read
 from elman.runtime.serialize import pack
@@ -26,9 +25,9 @@ def case(chance, folder):
     stack, arrays = pack(bare(cell, H if cell.name == "delay" else D, H), "stacks.main.")
     direction = stack["layers"][0]["directions"][0]
     for _ in range(chance.randint(1, 3)):
-        _rewire(direction["graph"], chance)
+        _rewire(direction["step"], chance)
     if chance.random() < 0.4:
-        mutate(direction, chance, [*ARITY, "pullback", "inf", "nan", "1e999", _MARK])
+        mutate(direction, chance, [*ARITY, "matmul_backward", "inf", "nan", "1e999", _MARK])
     if chance.random() < 0.9:
         arrays = _fitting(direction) or arrays
     seal(
@@ -56,13 +55,13 @@ def _rewire(graph, chance):
     at, draw = chance.randrange(1, len(nodes)), chance.random()
     if draw < 0.45 and nodes[at][0] not in ("input", "state"):
         op = chance.choice([op for op in ARITY if op not in ("input", "state")])
-        name = f"w{at}" * (op in ("vector", "product"))
-        width = chance.choice([-3, -2, -1, -1, -1, 0, 1, 9])
-        nodes[at] = [op, [chance.randrange(at) for _ in range(ARITY[op])], name, "0.75", width]
+        args = [chance.randrange(at) for _ in range(chance.randint(1, 3) if op == "concat" else ARITY[op])]
+        attrs = {"slice": [0, chance.randrange(3), 1], "sum": [0], "max": [0], "concat": [0]}.get(op, [])
+        nodes[at] = [op, args, f"w{at}" * (op == "weight"), "0.75", nodes[at][4], attrs]
     elif draw < 0.7:
         nodes[at][1] = [chance.randrange(at) for _ in nodes[at][1]]
     elif draw < 0.8:
-        nodes[at][4] = chance.choice([-3, -2, -1, 0, 1, 9, 33])
+        nodes[at][4] = chance.choice([[], [-1], [0], [1], [9], [3, 3], [33]])
     else:
         chance.choice(graph["updates"] + graph["named"])[1] = at
         graph["outputs"][0][1] = graph["updates"][0][1]
@@ -70,11 +69,8 @@ def _rewire(graph, chance):
 
 def _fitting(direction):
     """Weights of the shapes that the graph asks for, if it gets that far and they are small."""
-    sizes = [direction.get(key) for key in ("input_size", "hidden_size")]
-    if not all(type(one) is int for one in sizes):
-        return None
     try:
-        shapes = size(from_json(direction.get("graph")), *sizes).shapes
+        shapes = from_json(direction.get("step")).shapes
     except ElmanError:
         return None
     if any(np.prod(shape) > 10_000 for shape in shapes.values()):

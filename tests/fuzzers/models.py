@@ -6,7 +6,6 @@ import numpy as np
 from random_stacks import CELLS
 
 import elman
-from elman.compiler.shapes import size
 from elman.runtime.architectures import FeedforwardDesign, TransformerDesign
 from elman.runtime.model_file import read
 from elman.runtime.serialize import pack, unpack
@@ -103,7 +102,7 @@ def _network(description, arrays, chance):
     sizes["window"] = chance.choice([1, 3])
     cell, kind = CELLS[chance.choice(["gru", "lstm"])], chance.randrange(6)
     if kind < 3:
-        shapes = size(cell.graph, D, H).shapes
+        shapes = cell.sized(D, H).shapes
         sides = [(False,), (True,), (False, True)][kind]
         layers = [RecurrentLayer(tuple(Direction(cell, D, H, weights(shapes), side) for side in sides))]
     elif kind < 5:

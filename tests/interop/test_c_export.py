@@ -188,7 +188,7 @@ def test_the_comment_names_the_file_and_the_columns(tmp_path):
 
 
 def test_the_source_reads_like_the_cell(tmp_path):
-    cell = elman.Cell("*/ gru ??/", CELLS["gru"].graph)
+    cell = elman.Cell("*/ gru ??/", CELLS["gru"].source)
     Compiled(Bundle("layer", bare(cell)), tmp_path)
     source = (tmp_path / "net.c").read_text()
     assert "new_h[j] = (1.0f - v_z) * v_n + v_z * state->layer0_h[j];" in source

@@ -44,7 +44,7 @@ def path(tmp_path):
 def test_a_stack_comes_back_the_same(stack, path):
     write(path, Bundle("layer", stack))
     back = read(path).stack
-    assert [one.cell for one in back.directions] == [one.cell for one in stack.directions]
+    assert [one.graph for one in back.directions] == [one.graph for one in stack.directions]
     assert_array_equal(run_float64(back, normal(2, 4, 3)), run_float64(stack, normal(2, 4, 3)))
 
 
@@ -254,8 +254,8 @@ FAULTS = {
     "float32 array, but is float64": lambda d, a: a.update({BIAS: np.zeros(6)}),
     "unknown option 'skip'": lambda d, a: first(d).update(skip=True),
     "needs 'hidden_size'": lambda d, a: first(d).update(hidden_size=6.0),
-    "one input, x": lambda d, a: first(d)["graph"]["nodes"].append(["input", [], "reset", "0", 0]),
-    "one output, y": lambda d, a: first(d)["graph"]["outputs"].append(["extra", 0]),
+    "one input, x": lambda d, a: first(d)["step"]["nodes"].append(["input", [], "reset", "0", [], []]),
+    "one output, y": lambda d, a: first(d)["step"]["outputs"].append(["extra", 0]),
     "short line of text": lambda d, a: first(d).update(cell="\x1b[2J"),
     "the embedding has 3 rows": lambda d, a: d["vocabulary"].pop(),
     "each of them once": lambda d, a: d.update(vocabulary=["a", "b", "a"]),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
 from elman.runtime.network import _chain
+from elman.runtime.serialize import unpack_direction
+from elman.runtime.stack import RecurrentLayer, Stack
 from elman.tasks import as_model
 
 XS = normal(10, 3)
@@ -74,12 +77,11 @@ def test_a_state_survives_json_and_npz(rows, tmp_path):
 
 
 def test_the_fingerprint_never_changes():
-    """Users' saved states hold it."""
-    weights = {
-        name: np.ones(shape, np.float32) for name, shape in bare(mgu).directions[0].graph.shapes.items()
-    }
-    stack = bare(mgu)
-    stack.directions[0].weights.update(weights)
+    """Users' saved states hold it. The description is the one that a format 1 file has."""
+    described = json.loads((Path(__file__).parent / "version1" / "mgu_direction.json").read_text())
+    shapes = bare(mgu).directions[0].graph.shapes
+    weights = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+    stack = Stack((RecurrentLayer((unpack_direction(described, weights, ""),)),))
     assert Runtime(stack).stream().state["model"] == "24faaf386d3560c0"
 
 

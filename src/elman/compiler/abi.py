@@ -45,7 +45,7 @@ class Arg(IntEnum):
     THREAD = auto()  # addresses of the thread pool's functions, or zero on one thread
     THREADS = auto()
     BARRIER = auto()
-    PRODUCT = auto()  # addresses of the matrix routines
+    MATMUL = auto()  # addresses of the matrix routines
     OUTER = auto()
     PACK = auto()
 
@@ -72,18 +72,16 @@ class Offsets:
         self.plan, lanes = plan, plan.lanes
         graph = plan.graph
         maps = [stage for stage in plan.stages if isinstance(stage, Map)]
-        products = [stage for stage in plan.stages if isinstance(stage, Matmul)]
+        matmuls = [stage for stage in plan.stages if isinstance(stage, Matmul)]
         outers = [stage.matrix for stage in plan.stages if isinstance(stage, Outer)]
 
         used = graph.sources(at for stage in maps for at in stage.roots)
-        vectors = {
-            name: _lines(graph.nodes[at].width) for name, at in graph.find("vector").items() if at in used
-        }
+        vectors = {name: _lines(graph.nodes[at].size) for name, at in graph.vectors.items() if at in used}
         self.vectors, end = _offsets(vectors)
-        sizes = {stage: _lines(packed_floats(*self.extent(stage), lanes)) for stage in products}
+        sizes = {stage: _lines(packed_floats(*self.extent(stage), lanes)) for stage in matmuls}
         self.matrices, self.packed_floats = _offsets(sizes, end)
 
-        widths = graph.widths("vector")
+        widths = graph.widths("weight")
         summed = {name: _lines(widths[name]) for stage in maps for _, name in stage.sums}
         self.vector_sums, end = _offsets(summed)
         self.outer_space = end
@@ -91,7 +89,7 @@ class Offsets:
         sums = {matrix: self.height(matrix) * padded(matrix.width, lanes) for matrix in outers}
         self.matrix_sums, self.worker_floats = _offsets(sums)  # and each worker, a thread or the team, these
 
-        self.weights = [*self.vectors, *self._names(stage.matrix for stage in products)]
+        self.weights = [*self.vectors, *self._names(stage.matrix for stage in matmuls)]
         self.gradients = [*summed, *self._names(outers)]
         fields = {("input", name): PORT for name in plan.inputs}
         fields |= {("output", name): PORT for name in plan.outputs}
@@ -104,7 +102,7 @@ class Offsets:
         return sum(padded(height, self.plan.lanes) for height in matrix.heights)
 
     def extent(self, stage: Matmul) -> tuple[int, int]:
-        """The depth of a product, and the panels of its result."""
+        """The depth of a matmul, and the panels of its result."""
         lanes, matrix = self.plan.lanes, stage.matrix
         if stage.transposed:
             return self.height(matrix), padded(matrix.width, lanes) // lanes

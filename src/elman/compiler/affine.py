@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from elman.compiler.graph import PRODUCTS, REDUCTIONS, Builder, Graph, Value
+from elman.compiler.graph import Builder, Graph, Value
+from elman.compiler.shapes import REDUCTIONS
 
 
 class AffineRecurrence(NamedTuple):
@@ -58,9 +59,12 @@ def as_linear(graph: Graph) -> Linear | str:
 
 
 def _check_diagonal(graph: Graph, state: str, path: set[int]) -> None:
+    if len(graph.state_shapes[state]) > 1:
+        raise _NotLinear(f"the state {state} is a matrix, and a scan would store it at every step")
     for node in (graph.nodes[at] for at in sorted(path)):
-        if node.op in PRODUCTS:
-            raise _NotLinear(f"the matrix {node.name} mixes the units of the state {state}")
+        if node.op == "matmul":
+            matrix = graph.nodes[node.args[1]].name or "computed from the weights"
+            raise _NotLinear(f"the matrix {matrix} mixes the units of the state {state}")
         if node.op in REDUCTIONS:
             raise _NotLinear(f"a {node.op} over the units mixes those of the state {state}")
 

@@ -155,7 +155,7 @@ def _weight_fields(kernel: Kernel, kind: str, layouts: tuple, places: Places) ->
     """Each weight's argument, array and offset in bytes. The check is remembered: it takes longer than a small pass."""
     fields, where = [], {name: (at, row) for name, at, row in places}
     for name in kernel.layout.weights if kind == "weight" else kernel.layout.gradients:
-        (at, row), (height, *rest) = where[name], kernel.shapes[name]
+        (at, row), (height, *rest) = where[name], kernel.shapes[name] or (1,)
         shape, strides, dtype, has_memory = layouts[at]
         if len(shape) != 1 + len(rest) or not 0 <= row <= shape[0] - height:
             raise ShapeError(

@@ -21,10 +21,10 @@ class Gates(NamedTuple):
 
 
 def find_gates(graph: Graph) -> Gates:
-    """Try each bias of a sized graph at both extremes, with the matrices at zero so that only direct paths count."""
+    """Try each bias of a graph at both extremes, with the matrices at zero so that only direct paths count."""
     keep: dict[str, int] = {}
     write: dict[str, int] = {}
-    biases = [name for name in graph.find("vector") if name.endswith("_bias")]
+    biases = find_biases(graph)
     for state in graph.updates:
         keepers = {}
         for bias in biases:
@@ -58,21 +58,35 @@ def _kept(graph: Graph, state: str, biases: dict[str, float]) -> float:
     return (_next(graph, state, 0.51, biases) - _next(graph, state, 0.5, biases)) / 0.01
 
 
+def find_biases(graph: Graph) -> list[str]:
+    """The weights that are only ever added to something."""
+    readers: dict[int, set[str]] = {at: set() for at in graph.vectors.values()}
+    for node in graph.nodes:
+        for arg in readers.keys() & node.args:
+            readers[arg].add(node.op)
+    return [name for name, at in graph.vectors.items() if readers[at] == {"add"}]
+
+
 def _next(graph: Graph, state: str, value: float, biases: dict[str, float]) -> float:
     """The state's next value from this one. Other states are at one half, and so are the other biases."""
+    values = dict.fromkeys(find_biases(graph), 0.5) | biases
     weights = {
-        name: np.full(
-            width, biases.get(name, 0.5 if name.endswith("_bias") else np.mean(graph.starts.get(name, 0)))
-        )
-        for name, width in graph.widths("vector").items()
+        name: np.broadcast_to(values[name] if name in values else _typical(graph, name), shape)
+        for name, shape in graph.shapes.items()
     }
     states = {
         name: np.full(width, value if name == state else 0.5) for name, width in graph.widths("state").items()
     }
     zeros = {
-        at: np.zeros(max(node.width, 1))
-        for at, node in enumerate(graph.nodes)
-        if node.op in ("input", "product")
+        at: np.zeros(node.shape or 1) for at, node in enumerate(graph.nodes) if node.op in ("input", "matmul")
     }
     with np.errstate(all="ignore"):
         return float(evaluate(graph, NUMPY, {}, states, weights, zeros)[graph.updates[state]].mean())
+
+
+def _typical(graph: Graph, weight: str) -> float:
+    """The middle of a weight's initial values."""
+    start = graph.starts.get(weight, (0.0, 0.0))
+    if callable(start):
+        return float(np.mean(start(np.full(graph.shapes[weight], 0.5))))
+    return float(np.mean(start if isinstance(start, tuple) else start.numbers))

@@ -1,4 +1,4 @@
-"""Splits a step into stages, and moves out of the time loop every product that does not have to be in it."""
+"""Splits a step into stages, and moves out of the time loop every matmul that does not have to be in it."""
 
 from __future__ import annotations
 
@@ -7,25 +7,44 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from elman.compiler.autodiff import Gradient, differentiate
-from elman.compiler.graph import COMPARISONS, PRODUCTS, REDUCTIONS, SCALAR, Graph, Node
+from elman.compiler.autodiff import MATMULS, Gradient, differentiate
+from elman.compiler.graph import SCALAR, Graph, Node
 from elman.compiler.plan import LINE, Map, Matmul, Matrix, Outer, Plan, Slot, Space, Stage, padded
+from elman.compiler.rewrite import RESET
+from elman.compiler.shapes import COMPARISONS, ELEMENTWISE, REDUCTIONS
 
 # Which values a pass stores, and which it computes again where they are needed.
 
 # Computing these again costs less than storing them.
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "where", "spread", *COMPARISONS}
+_CHEAP = {"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "where", "broadcast", *COMPARISONS}
+
+
+def is_vector_step(graph: Graph) -> bool:
+    """Whether this planner can take the graph: its values are vectors or scalars, and each matrix has one use."""
+    nodes = graph.nodes
+    matrices = [node.args[1] for node in nodes if node.op == "matmul"]
+    if len(graph.matrices) != len(matrices):
+        return False
+    others = set(range(len(nodes))) - set(matrices)
+    for node in (nodes[at] for at in others):
+        shapes = {nodes[arg].shape for arg in node.args}
+        if node.op in (*ELEMENTWISE, "broadcast"):
+            fits = shapes <= {(), node.shape}
+        elif node.op in ("input", "state", "weight"):
+            fits = bool(node.shape) or (node.op, node.name) == ("input", RESET)
+        else:
+            fits = node.op in ("const", "matmul") or (node.op in REDUCTIONS and node.args[0] in others)
+        if not fits or len(node.shape) > 1:
+            return False
+    return all(len(nodes[at].shape) == 1 for at in graph.outputs.values())
 
 
 def tape_nodes(graph: Graph, gradient: Gradient) -> list[int]:
     """The nodes that the forward pass must keep for the backward pass."""
     backward, first = gradient.graph, len(graph.nodes)
-    roots = [*backward.updates.values(), *backward.outputs.values()]
-    roots += [*gradient.vectors.values(), *gradient.matrices.values()]
+    roots = gradient.roots()
     read = {arg for at in backward.sources(roots) if at >= first for arg in backward.nodes[at].args}
-    read |= {
-        graph.nodes[at].args[0] for name, at in graph.find("product").items() if name in gradient.matrices
-    }
+    read.update(roots)
     # The backward pass reads the inputs from where the caller keeps them.
     return worth_storing(graph, (at for at in read if at < first), graph.find("input").values())
 
@@ -33,7 +52,7 @@ def tape_nodes(graph: Graph, gradient: Gradient) -> list[int]:
 def worth_storing(graph: Graph, wanted: Iterable[int], stored: Iterable[int]) -> list[int]:
     """The nodes to store so that each wanted one is stored, or cheap to compute from what is."""
     varying = graph.dependents(
-        at for at, node in enumerate(graph.nodes) if node.op in ("input", "state", "product")
+        at for at, node in enumerate(graph.nodes) if node.op in ("input", "state", "matmul")
     )
     wanted, at_hand, chosen = set(wanted), set(stored), []
     for at, node in enumerate(graph.nodes):
@@ -57,7 +76,7 @@ def is_scalar_arithmetic(node: Node) -> bool:
 
 
 BEFORE, LOOP, AFTER = range(3)
-Moment = tuple[int, int]  # a phase, and a position in it: its maps run first, then its products
+Moment = tuple[int, int]  # a phase, and a position in it: its maps run first, then its matmuls
 
 # Past this many nodes nothing is computed twice, or the code could grow with the square of the graph.
 LARGE = 256
@@ -105,14 +124,14 @@ class _Planner:
     def __init__(self, graph: Graph, lanes: int, forward: Plan | None = None) -> None:
         self.graph, self.lanes, self.forward = graph, lanes, forward
         self.large = len((forward.graph if forward else graph).nodes) > LARGE
-        self.matrix_nodes = graph.find("product")
+        self.matrix_nodes = graph.matrices
         self.homes = dict(forward.tape) if forward else {}  # where stored nodes are read from
         self.ready = dict.fromkeys(self.homes, (BEFORE, 0))  # when a map can first use a node
         self.written: dict[Slot, Moment] = {}  # the slots that maps write
         self.blocks: list[tuple[Slot, ...]] = []  # slots that must lie side by side
         self.stacks: dict[tuple[int, ...], tuple[Slot, ...]] = {}
         self.work: dict[tuple[Moment, int], _Work] = defaultdict(_Work)  # by moment and width
-        self.products: dict[Moment, list[Stage]] = defaultdict(list)
+        self.matmuls: dict[Moment, list[Stage]] = defaultdict(list)
 
     def plan(self, keep: Collection[int] = (), gradient: Gradient | None = None) -> Plan:
         graph = self.graph
@@ -129,9 +148,9 @@ class _Planner:
         for name, at in vectors.items():
             self.work[self.ready[at], graph.nodes[at].width].sums.append((at, name))
         last = max((AFTER, 0), *self.ready.values())
-        for argument, products in outers.items():
-            stacked = self._stack([matrices[graph.nodes[at].name] for at in products])
-            self.products[last].append(Outer(self._matrix(products), self._home(argument), stacked))
+        for argument, matmuls in outers.items():
+            stacked = self._stack([matrices[name] for name in self._matrix(matmuls).names])
+            self.matmuls[last].append(Outer(self._matrix(matmuls), self._home(argument), stacked))
         self._store_what_crosses_maps()
 
         phases = self._phases(carried)
@@ -143,12 +162,12 @@ class _Planner:
         return Plan(graph, self.lanes, backward, inputs, carried, outputs, before, loop, after, tape, floats)
 
     def _schedule(self, live: set[int], keep: Collection[int]) -> None:
-        """Give every node its earliest moment, and place the products and reductions that set those."""
+        """Give every node its earliest moment, and place the matmuls and reductions that set those."""
         nodes = self.graph.nodes
         recurrent = self.graph.sources(self.graph.updates.values())
-        groups = self._by_argument(at for at in live if nodes[at].op == "product")
+        groups = self._by_argument(at for at in live if nodes[at].op == "matmul")
         # Maps of every width may want a scalar at the same moment, and each would compute it again.
-        spread = {arg for at in live if self.large and nodes[at].width != SCALAR for arg in nodes[at].args}
+        broadcast = {arg for at in live if self.large and nodes[at].width != SCALAR for arg in nodes[at].args}
         for at in sorted(live):
             node = nodes[at]
             if at in self.ready:
@@ -157,34 +176,34 @@ class _Planner:
             if node.op in ("input", "state"):
                 self.homes[at] = self._slot(node.width)
                 self.ready[at] = (LOOP, 1) if node.op == "state" else moment
-            elif node.op in REDUCTIONS or (at in spread and is_scalar_arithmetic(node)):
+            elif node.op in REDUCTIONS or (at in broadcast and is_scalar_arithmetic(node)):
                 self.homes[at] = self._slot(SCALAR)
                 self._store(at, self.homes[at], moment)
                 self.ready[at] = (moment[0], moment[1] + 1)
-            elif node.op in PRODUCTS:
-                members = groups[node.args[0]] if node.op == "product" else [at]
-                self._place_product(members, in_loop=not recurrent.isdisjoint(members), keep=keep)
+            elif node.op in MATMULS:
+                members = groups[node.args[0]] if node.op == "matmul" else [at]
+                self._place_matmul(members, in_loop=not recurrent.isdisjoint(members), keep=keep)
 
-    def _place_product(self, members: list[int], in_loop: bool, keep: Collection[int]) -> None:
+    def _place_matmul(self, members: list[int], in_loop: bool, keep: Collection[int]) -> None:
         node = self.graph.nodes[members[0]]
         results = self._block([self.graph.nodes[at].width for at in members])
-        if node.op == "product":
+        if node.op == "matmul":
             if node.args[0] in keep:
-                self._taped(node.args[0])  # so that one copy serves the product and the tape
+                self._taped(node.args[0])  # so that one copy serves the matmul and the tape
             sources: tuple[Slot, ...] = (self._home(node.args[0]),)
             stage = Matmul(self._matrix(members), sources[0], results, transposed=False)
         else:
-            matrix = self._matrix([self.matrix_nodes[name] for name in node.name.split(",")])
-            sources = self._stack(list(node.args))
+            matrix = self._matrix([self.matrix_nodes[self.graph.nodes[at].name] for at in node.args[1::2]])
+            sources = self._stack(list(node.args[::2]))
             stage = Matmul(matrix, results[0], sources, transposed=True)
         # A value that no map writes is there one moment before a map could use it.
         phase, position = moment = max(
             self.written.get(slot, (self.ready[arg][0], max(self.ready[arg][1] - 1, 0)))
-            for arg, slot in zip(node.args, sources, strict=True)
+            for arg, slot in zip(node.args[::2], sources, strict=True)
         )
         if phase == LOOP and not in_loop:
             phase, position = moment = (AFTER, 0)
-        self.products[moment].append(stage)
+        self.matmuls[moment].append(stage)
         self.homes.update(zip(members, results, strict=True))
         self.ready.update(dict.fromkeys(members, (phase, position + 1)))
 
@@ -220,8 +239,8 @@ class _Planner:
                 at: self.homes[at] for at in sorted(self.graph.sources(work.roots, there)) if at in there
             }
             maps[moment].append(Map(width, loads, tuple(work.stores), tuple(work.sums)))
-        for moment in sorted({*maps, *self.products}):
-            phases[moment[0]] += maps[moment] + self.products[moment]
+        for moment in sorted({*maps, *self.matmuls}):
+            phases[moment[0]] += maps[moment] + self.matmuls[moment]
         return phases
 
     def _lay_out(self, ports: list[Slot], outside_loop: list[Stage]) -> dict[Space, int]:
@@ -237,16 +256,20 @@ class _Planner:
         floats = {space: (-(-end // LINE) | 1) * LINE if end else 0 for space, end in ends.items()}
         return floats | {"tape": self.forward.row_floats["tape"]} if self.forward else floats
 
-    def _by_argument(self, products: Iterable[int]) -> dict[int, list[int]]:
+    def _by_argument(self, matmuls: Iterable[int]) -> dict[int, list[int]]:
         groups = defaultdict(list)
-        for at in sorted(products):
+        for at in sorted(matmuls):
             groups[self.graph.nodes[at].args[0]].append(at)
         return groups
 
-    def _matrix(self, products: list[int]) -> Matrix:
-        nodes = [self.graph.nodes[at] for at in products]
+    def _matrix(self, matmuls: list[int]) -> Matrix:
+        nodes = [self.graph.nodes[at] for at in matmuls]
         width = self.graph.nodes[nodes[0].args[0]].width
-        return Matrix(tuple(node.name for node in nodes), tuple(node.width for node in nodes), width)
+        return Matrix(
+            tuple(self.graph.nodes[node.args[1]].name for node in nodes),
+            tuple(node.width for node in nodes),
+            width,
+        )
 
     def _block(self, widths: list[int]) -> tuple[Slot, ...]:
         self.blocks.append(tuple(Slot(width) for width in widths))
@@ -278,7 +301,7 @@ class _Planner:
 
     def _taped(self, at: int) -> Slot:
         slot = self._home(at)
-        if (slot,) not in self.blocks:  # one part of a stacked product: copy it rather than keep them all
+        if (slot,) not in self.blocks:  # one part of a stacked matmul: copy it rather than keep them all
             slot = self._slot(slot.width)
             self._store(at, slot, self.ready[at])
         slot.space = "tape"

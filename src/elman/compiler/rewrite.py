@@ -1,15 +1,23 @@
-"""Resets, regularisers and read-outs, as changes to a sized graph: so every back end has them for any cell."""
+"""Resets, regularisers and read-outs, as changes to a graph: so every back end has them for any cell."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from elman.compiler.graph import SCALAR, Builder, Graph, Node, Value
+from elman.compiler.graph import Builder, Graph, Node, Value
 from elman.errors import CellError
 
 RESET = "reset"  # the input that `with_resets` adds
 DROPOUT = "_elman_dropout_mask"  # the state that `with_recurrent_dropout` adds, beside the user's own
+
+Change = Callable[[Builder, Node, Value], Value]
+
+
+def rebuild(graph: Graph, change: Change) -> Graph:
+    """A copy in which each node's readers see `change(builder, node, value)`. New inputs and states come last."""
+    builder = _with_leaves(graph)
+    return _finish(graph, builder, _copy(graph, builder, change))
 
 
 def with_readout(graph: Graph, names: Sequence[str]) -> Graph:
@@ -20,73 +28,91 @@ def with_readout(graph: Graph, names: Sequence[str]) -> Graph:
     return replace(graph, outputs=graph.outputs | {f"read_{name}": readable[name] for name in names})
 
 
-def with_resets(graph: Graph) -> Graph:
-    """Zero every state before each step at which the scalar input `reset` is not zero."""
+def with_resets(graph: Graph, initial: Mapping[str, str] | None = None) -> Graph:
+    """Zero every state before each step at which the scalar input `reset` is not zero.
+
+    A state that is in `initial` goes back to the weight of that name instead.
+    """
 
     def reset(builder: Builder, node: Node, value: Value) -> Value:
         if node.op != "state" or node.name == DROPOUT:
             return value
-        return builder.add("where", builder.add("input", name=RESET, width=SCALAR), 0, value)
+        start = (
+            builder.leaf("weight", initial[node.name], node.shape) if initial and node.name in initial else 0
+        )
+        return builder.add("where", builder.leaf("input", RESET, ()), start, value)
 
-    builder, values = _copy(graph, reset)
-    return _finish(graph, builder, values)
+    return rebuild(graph, reset)
+
+
+def with_joined_ports(graph: Graph) -> Graph:
+    """One input `x` and one output `y`, which hold the graph's own, flattened and side by side."""
+    builder, sizes = Builder(), graph.widths("input")
+    x, start, parts = builder.leaf("input", "x", (sum(sizes.values()),)), 0, {}
+    for name, size in sizes.items():
+        parts[name], start = x[start : start + size], start + size
+    values: list[Value] = []
+    for node in graph.nodes:
+        values.append(
+            parts[node.name].reshape(node.shape) if node.op == "input" else again(builder, node, values)
+        )
+    y = builder.concat(values[at].reshape(-1) for at in graph.outputs.values())
+    return replace(_finish(graph, builder, values), outputs={"y": y.at})
 
 
 def with_zoneout(graph: Graph, rate: float | None = None) -> Graph:
     """Keep a share of each state's old value: the rate, or without one what the input `zoneout_STATE` says."""
-    builder, values = _copy(graph)
+    builder = _with_leaves(graph)
+    values = _copy(graph, builder)
     updates = {}
     for name, at in graph.find("state").items():
         old, new = values[at], values[graph.updates[name]]
-        kept = builder.add("input", name=f"zoneout_{name}", width=old.width) if rate is None else rate
+        kept = builder.leaf("input", f"zoneout_{name}", old.shape) if rate is None else rate
         updates[name] = kept * old + (1 - kept) * new
     builder.named = {name: values[at] for name, at in graph.named.items()}
-    return builder.finish(updates, {"y": next(iter(updates.values()))})
+    y = next(iter(updates.values())) if graph.output_is_state else values[graph.outputs["y"]]
+    return builder.finish(updates, {"y": y})
 
 
 def with_recurrent_dropout(graph: Graph) -> Graph:
-    """Multiply the first state by a mask wherever it flows into a matrix. The mask is a constant last state."""
+    """Multiply the first state by a mask wherever it flows into a recurrent matmul. The mask is a last state."""
     builder = _with_leaves(graph)
-    first = next(iter(graph.find("state").values()))
-    width = graph.nodes[first].width
-    mask = builder.add("state", name=DROPOUT, width=width)
+    first, recurrent = next(iter(graph.find("state").values())), graph.sources(graph.updates.values())
+    mask = builder.leaf("state", DROPOUT, graph.nodes[first].shape)
     plain: list[Value] = []
     masked: list[Value] = []  # each node again, as it is with the masked state
     for at, node in enumerate(graph.nodes):
-        plain.append(_again(builder, node, masked if node.op == "product" else plain))
-        masked.append(plain[at] * mask if at == first else _again(builder, node, masked))
+        plain.append(again(builder, node, masked if node.op == "matmul" and at in recurrent else plain))
+        masked.append(plain[at] * mask if at == first else again(builder, node, masked))
     result = _finish(graph, builder, plain)
     if mask.at not in result.sources(result.updates.values()):
         raise CellError(
-            "recurrent_dropout masks the output state where it enters linear(...), which in this cell it never "
-            "does. Use zoneout."
+            "recurrent_dropout masks the first state where linear(...) feeds it back, which this cell never does. "
+            "Use zoneout."
         )
     return replace(result, updates=result.updates | {DROPOUT: mask.at})
 
 
+def again(builder: Builder, node: Node, values: Sequence[Value] | Mapping[int, Value]) -> Value:
+    """Another graph's node in this builder, given where that graph's earlier nodes are."""
+    return builder.insert(node._replace(args=tuple(values[arg].at for arg in node.args)))
+
+
 def _with_leaves(graph: Graph) -> Builder:
     """A builder that starts with the graph's inputs and states, so that any new ones come after them."""
-    return Builder(tuple(node for node in graph.nodes if node.op in ("input", "state")))
+    return Builder(node for node in graph.nodes if node.op in ("input", "state"))
 
 
-def _again(builder: Builder, node: Node, values: Sequence[Value]) -> Value:
-    args = [values[arg] for arg in node.args]
-    return builder.add(node.op, *args, name=node.name, value=node.value, width=node.width)
-
-
-def _copy(
-    graph: Graph, change: Callable[[Builder, Node, Value], Value] = lambda builder, node, value: value
-) -> tuple[Builder, list[Value]]:
-    builder = _with_leaves(graph)
+def _copy(graph: Graph, builder: Builder, change: Change = lambda builder, node, value: value) -> list[Value]:
     values: list[Value] = []
     for node in graph.nodes:
-        values.append(change(builder, node, _again(builder, node, values)))
-    return builder, values
+        values.append(change(builder, node, again(builder, node, values)))
+    return values
 
 
 def _finish(graph: Graph, builder: Builder, values: Sequence[Value]) -> Graph:
     def moved(roots: dict[str, int]) -> dict[str, Value]:
         return {name: values[at] for name, at in roots.items()}
 
-    builder.named = moved(graph.named)
+    builder.named, builder.starts = moved(graph.named), graph.starts
     return builder.finish(moved(graph.updates), moved(graph.outputs))

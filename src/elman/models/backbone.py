@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from elman.compiler.shapes import size
 from elman.errors import CellError
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.feedforward import Feedforward
@@ -51,7 +50,7 @@ def build_backbone(cell: Core, input_size: int, shape: BackboneConfig) -> Backbo
     if isinstance(cell, BaselineBackbone):
         return build_baseline(cell.design(input_size, shape), shape.dropout)
     between = shape.dropout if shape.layers > 1 else 0.0
-    weight_drop = shape.weight_drop if any(cell.graph.recurrent_weights()) else 0.0
+    weight_drop = shape.weight_drop if any(cell.sized(input_size, shape.hidden).recurrent_weights()) else 0.0
     return Recurrent(cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=weight_drop)
 
 
@@ -65,7 +64,7 @@ def count_weights(cell: Core, input_size: int, shape: BackboneConfig) -> int:
         return cell.design(input_size, shape).parameter_count
     count = 0
     for _ in range(shape.layers):
-        graph = size(cell.graph, input_size, shape.hidden)
+        graph = cell.sized(input_size, shape.hidden)
         count += sum(math.prod(dims) for dims in graph.shapes.values())
         input_size = graph.output_widths["y"]
     return count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -40,19 +41,23 @@ class Batch:
         self.lengths = None if lengths is None else self._lengths(lengths)
         self.resets = None if resets is None else self._resets(resets, data)
 
-    def states(self, given: Sequence[Any], widths: Mapping[str, int], count: int) -> list[Tensor]:
-        """Initial states as [count, B, width], in the order of the rows. None stands for zeros."""
+    def states(self, given: Sequence[Any], shapes: Mapping[str, tuple[int, ...]], count: int) -> list[Tensor]:
+        """Initial states as [count, B, size], flat and in the order of the rows. None stands for zeros."""
         states = []
-        for state, (name, width) in zip(given, widths.items(), strict=True):
+        for state, (name, own) in zip(given, shapes.items(), strict=True):
+            width = math.prod(own)
             if state is None:
                 states.append(self.x.new_zeros((count, self.size, width)))
                 continue
-            shape = [count, width] if self.single else [count, self.size, width]
+            shape = [count, *own] if self.single else [count, self.size, *own]
             if not isinstance(state, Tensor) or list(state.shape) != shape:
                 got = list(state.shape) if isinstance(state, Tensor) else type(state).__name__
                 axes = "layers * directions, units" if self.single else "layers * directions, batch, units"
                 raise ShapeError(f"Expected state {name} of shape {shape} ({axes}), but got {got}.")
-            state = self._converted(f"state {name}", state[:, None] if self.single else state)
+            state = self._converted(
+                f"state {name}",
+                state if len(own) == 1 and not self.single else state.reshape(count, self.size, width),
+            )
             order = None if self.packed is None else self.packed.sorted_indices
             states.append(state if order is None else state.index_select(1, order))
         return states
@@ -83,8 +88,10 @@ class Batch:
             )
         return y[0] if self.single else y
 
-    def per_direction(self, values: Tensor, is_state: bool) -> Tensor:
-        """[count, B, ...] with the caller's order of rows, and without B if the input had none."""
+    def per_direction(self, values: Tensor, is_state: bool, shape: tuple[int, ...] = (-1,)) -> Tensor:
+        """[count, B, ..., *shape] with the caller's order of rows, and without B if the input had none."""
+        if len(shape) != 1:
+            values = values.reshape(*values.shape[:-1], *shape)
         if is_state and self.packed is not None and self.packed.unsorted_indices is not None:
             return values.index_select(1, self.packed.unsorted_indices)
         return values[:, 0] if self.single else values
@@ -127,7 +134,7 @@ class Batch:
                 f"Expected lengths to be integers of shape [{self.size}], one a row, "
                 f"but got {lengths.dtype} of shape {list(lengths.shape)}."
             )
-        return lengths.long()
+        return lengths.to(torch.int64, copy=True)  # the caller may fill its buffer again before backward
 
     def _resets(self, given: Any, data: Tensor) -> Tensor:
         resets = _as_tensor("resets", data_of(given))
@@ -137,6 +144,17 @@ class Batch:
                 f"but got {list(resets.shape)}."
             )
         return (resets[None] if self.single else resets).to(data.device) != 0
+
+
+def joined_inputs(inputs: Any, sizes: tuple[int, ...]) -> Steps:
+    """A cell's several inputs as the columns of one."""
+    parts = [data_of(x) for x in inputs] if type(inputs) in (tuple, list) else [inputs]
+    found = [list(x.shape) if isinstance(x, Tensor) else [type(x).__name__] for x in parts]
+    if [shape[-1:] for shape in found] != [[n] for n in sizes] or any(s[:-1] != found[0][:-1] for s in found):
+        wanted = ", ".join(f"[B, T, {size}]" for size in sizes)
+        raise ShapeError(f"Expected a tuple of inputs with the shapes {wanted}, but got {found}.")
+    x = torch.cat(parts, -1)
+    return inputs[0]._replace(data=x) if isinstance(inputs[0], PackedSequence) else x
 
 
 def data_of(x: Steps) -> Tensor:

@@ -41,7 +41,7 @@ def run_compiled(run: StepCall, traced: bool) -> list[Tensor]:
 class Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, run: StepCall, traced: bool, *tensors: Tensor) -> tuple[Tensor, ...]:
-        needs = (run.inputs[0].requires_grad, any(weight.requires_grad for weight in run.weights))
+        needs = (*(x.requires_grad for x in run.inputs), any(weight.requires_grad for weight in run.weights))
         if traced:
             *results, tape = torch.ops.elman.forward(*_arguments(run), needs)
         else:
@@ -97,9 +97,8 @@ def _wants_gradient(run: StepCall) -> bool:
 
 
 def _has_gradient(run: StepCall, needs: Sequence[bool]) -> list[bool]:
-    """For each of `run.tensors`. Of the inputs only the first can have one: the rest are masks."""
-    inputs = [needs[0]] + [False] * (len(run.inputs) - 1)
-    return inputs + [True] * len(run.states) + [needs[1]] * len(run.weights)
+    """For each of `run.tensors`."""
+    return [*needs[:-1], *[True] * len(run.states), *[needs[-1]] * len(run.weights)]
 
 
 def _arguments(run: StepCall) -> tuple[Any, ...]:

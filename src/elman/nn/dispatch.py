@@ -11,8 +11,8 @@ from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
 from elman.nn.gpu.route import run_on_gpu
 from elman.nn.native import sequences_of
 from elman.nn.parallel_scan import linear_form, run_scan
-from elman.nn.paths import fall_back, wants_reference, why_not_compiled
-from elman.nn.reference import run_reference
+from elman.nn.paths import as_first_computed, fall_back, wants_reference, why_no_kernels, why_not_compiled
+from elman.nn.reference import run_reference, with_folded_weights
 from elman.nn.step import StepCall
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -26,12 +26,16 @@ def recur(*arguments: Any) -> list[Tensor]:
     watched = torch._C._len_torch_dispatch_stack() or not all(
         type(tensor) in _PLAIN for tensor in run.tensors
     )
-    return _run(run, traced=bool(watched))
+    if torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
+        return _run(run, traced=bool(watched))
+    with as_first_computed(run.step):
+        return _run(run, traced=bool(watched))
 
 
 def _run(run: StepCall, traced: bool) -> list[Tensor]:
-    reason = why_not_compiled(run.tensors)
+    reason = why_not_compiled(run.tensors) or why_no_kernels(run.step, run.inputs[0])
     if reason is None:
+        run = run if run.step.is_vector else with_folded_weights(run)
         return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
     fall_back(reason)
     if _readable(run.lengths):

@@ -10,13 +10,12 @@ from torch import Tensor
 from elman.compiler.llvm.jit import host
 from elman.compiler.plan import Map, Matmul, Plan, Stage
 from elman.compiler.planner import plan_forward
-from elman.compiler.trace import Cell
 from elman.compiler.triton.persistent import MAX_WEIGHTS
 from elman.nn import native
 from elman.nn.gpu.passes import passes
 from elman.nn.gpu.precision import wanted_precision, with_precision
 from elman.nn.parallel_scan import linear_form
-from elman.nn.paths import wants_reference, why_not_compiled
+from elman.nn.paths import wants_reference, why_no_kernels, why_not_compiled
 from elman.nn.step import Step
 
 # Says in words how a step runs in Triton.
@@ -45,27 +44,30 @@ def describe(step: Step, like: Tensor) -> str:
     return f"  The time loop: {loop}.\n  Matrix products: in {_PRECISIONS.get(precision, precision)}."
 
 
-def explain(cell: Cell, step: Step, like: Tensor, not_cudnn: str | None) -> str:
+def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has no such cell") -> str:
     linear = linear_form(step)
     if isinstance(linear, str):
         scan = f"It cannot be scanned over time, because {linear}."
     else:
         scan = "It can be scanned over time, because each state is linear and diagonal in its last value."
 
-    if reason := why_not_compiled([like]):
+    compiled = step if step.is_vector else step.folded[1]
+    if reason := why_not_compiled([like]) or why_no_kernels(step, like):
         loops = wants_reference() or isinstance(linear, str)
         path = "reference, a loop of torch operations" if loops else "a scan in torch operations"
         path = f"{path}, because {reason}."
     elif like.is_cpu:
-        path = _on_cpu(step)
+        path = _on_cpu(compiled)
     else:
-        path = f"compiled by Triton for {torch.cuda.get_device_name(like.device)}.\n{describe(step, like)}"
+        path = (
+            f"compiled by Triton for {torch.cuda.get_device_name(like.device)}.\n{describe(compiled, like)}"
+        )
 
     if not_cudnn is None:
         path = f"cuDNN, because the layer is one of torch.nn's.\n  With lengths, resets or read-outs: {path}"
     elif like.is_cuda:
         path += f"\n  Not cuDNN, because {not_cudnn}."
-    return f"{cell.name}: {path}\n  {scan}"
+    return f"{name}: {path}\n  {scan}"
 
 
 def _on_cpu(step: Step) -> str:

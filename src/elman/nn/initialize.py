@@ -5,13 +5,27 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from elman.compiler.gates import find_gates, opening_for
-from elman.compiler.graph import Graph
+from elman.compiler.graph import Constant, Graph, Start
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
+
+
+def fill_weight(weight: Tensor, start: Start) -> None:
+    """Give a weight the initial value that its cell asks for."""
+    if isinstance(start, tuple):
+        torch.nn.init.uniform_(weight, *start)
+        return
+    if isinstance(start, Constant):
+        values = np.reshape(start.numbers, start.shape)
+    else:
+        values = start(torch.rand(weight.shape, dtype=torch.float64, device="cpu").numpy())
+    with torch.no_grad():
+        weight.copy_(torch.tensor(np.array(values, np.float64), device="cpu"))
 
 
 def initial_values(cell: Cell, graph: Graph, name: str, options: dict[str, float]) -> dict[str, Tensor]:

@@ -13,10 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from elman.compiler.graph import Graph
-from elman.compiler.shapes import size
 from elman.compiler.trace import Cell
 from elman.errors import CellError, ElmanError, ShapeError
-from elman.nn.batch import Batch, Lengths, Steps, data_of
+from elman.nn.batch import Batch, Lengths, Steps, data_of, joined_inputs
 from elman.nn.dispatch import recur
 from elman.nn.dropout import drop
 from elman.nn.explain import explain
@@ -39,40 +38,49 @@ class Source(NamedTuple):
 class Layers(torch.nn.Module):
     """A stack of one cell. Subclasses name the parameters, and say what form the state takes."""
 
-    def __init__(
+    def __init__(self, *settings: Any) -> None:
+        torch.nn.Module.__init__(self)  # not the next base class's, which may be one of torch's layers
+        self._configure(*settings)
+
+    def _configure(
         self,
         cell: Cell,
-        input_size: int,
+        input_size: int | tuple[int, ...],
         hidden_size: int,
         num_layers: int,
         bidirectional: bool,
         batch_first: bool,
         rates: tuple[float, float, float, float],
     ) -> None:
-        super().__init__()
         if not isinstance(cell, Cell):
             raise CellError(
                 f"Expected a cell, but got {cell!r:.80}. Give one of elman.cells, such as elman.cells.gru, "
                 "or a step function decorated with @elman.cell."
             )
         self.cell, self.bidirectional, self.batch_first = cell, bool(bidirectional), bool(batch_first)
-        self.input_size = _whole("input_size", input_size)
+        sizes = input_size if isinstance(input_size, tuple | list) else [input_size]
+        self.input_sizes = tuple(_whole("input_size", size) for size in sizes)
+        self.input_size = sum(self.input_sizes)
         self.hidden_size = _whole("hidden_size", hidden_size)
         self.num_layers = _whole("num_layers", num_layers)
         if not 1 <= self.num_layers <= MAX_LAYERS:
             raise ElmanError(f"num_layers must be from 1 to {MAX_LAYERS}, but is {num_layers}.")
         self.dropout, self.recurrent_dropout, self.weight_drop, self.zoneout = map(_rate, _RATES, rates)
 
-        graphs = [size(cell.graph, self.input_size, self.hidden_size)]
-        self.state_sizes = graphs[0].widths("state")
+        graphs = [cell.sized(self.input_sizes, self.hidden_size)]
+        self.state_sizes, self.state_shapes = graphs[0].widths("state"), graphs[0].state_shapes
         self.output_size = graphs[0].output_widths["y"] * self.directions
         if self.num_layers > 1:
-            graphs += [size(cell.graph, self.output_size, self.hidden_size)] * (self.num_layers - 1)
-        if graphs[-1].widths("state") != self.state_sizes:
+            if len(self.input_sizes) > 1:
+                raise CellError(f"{cell.name} takes several inputs, so it cannot be stacked with num_layers.")
+            graphs += [cell.sized(self.output_size, self.hidden_size)] * (self.num_layers - 1)
+        if graphs[-1].state_shapes != self.state_shapes:
             raise CellError(
                 f"{cell.name}'s states are as wide as its input, which must then be the same in each layer."
             )
-        self._readable = (*graphs[0].updates, *graphs[0].named)
+        readable = graphs[0].updates | graphs[0].named
+        self._readable = {name: graphs[0].nodes[at].shape for name, at in readable.items()}
+        self._output_is_state = graphs[0].output_is_state
         self._sources = self._weight_sources(graphs[0])
         self._sums = list(dict.fromkeys(source.parameters for source in self._sources.values()))
         places = {
@@ -123,11 +131,31 @@ class Layers(torch.nn.Module):
         It joins the last layer's forward output at each row's last real step with its reverse output at the first.
         `y[:, -1]` is not that: it may be padding, and there the reverse direction has seen one step.
         """
+        if not self._output_is_state:
+            raise CellError(f"{self.cell.name}'s output is not its state. Use layer.last_output(y, lengths).")
         h = self._listed(state)[0]
         return torch.cat(h[-self.directions :].unbind(0), -1)
 
+    def last_output(self, y: Tensor, lengths: Lengths = None) -> Tensor:
+        """What `summary` gives, but taken from the output, and so for any cell.
+
+            y, state = layer(x, lengths=lengths)
+            layer.last_output(y, lengths)  # [B, output_size]
+
+        Args:
+            y: The layer's output, padded and with a batch axis.
+            lengths: The lengths that the layer was given. An empty row gives zeros.
+        """
+        y = y if self.batch_first else y.transpose(0, 1)
+        (B, T), width = y.shape[:2], self.output_size // self.directions
+        if not T:
+            return y.sum(1)
+        ends = torch.full((B,), T) if lengths is None else torch.as_tensor(lengths)
+        last = y[torch.arange(B, device=y.device), (ends.to(y.device, torch.int64) - 1).clamp(min=0)]
+        return torch.cat([last[:, :width], y[:, 0, width:]], -1)
+
     def initialize(self, name: str, **options: float) -> Self:
-        """Start some weights afresh, and return the layer.
+        """Initialise some weights again, and return the layer. Frozen weights are left alone.
 
             layer.initialize("chrono", longest_lag=1000).initialize("orthogonal")
 
@@ -145,16 +173,19 @@ class Layers(torch.nn.Module):
                             raise ElmanError(
                                 f"{parameter} is computed from other weights. Initialise it before that."
                             )
-                        target[row : row + len(value)] = 0 if at else value
+                        if target.requires_grad:
+                            (target[row : row + len(value)] if value.dim() else target)[...] = (
+                                0 if at else value
+                            )
         return self
 
     def explain(self, x: Steps | None = None) -> str:
         """Which path a call would take now, and why. Give an input to have its type and device count."""
-        like = self._like() if x is None else data_of(x)
-        return explain(self.cell, Step.of(self._steps[0]), like, cudnn.why_not_cudnn(self, like))
+        like = self._like() if x is None else data_of(x[0] if type(x) is tuple else x)
+        return explain(self.cell.name, Step.of(self._steps[0]), like, cudnn.why_not_cudnn(self, like))
 
     def graph(self, layer: int = 0) -> Graph:
-        """One layer's step, with its widths."""
+        """One layer's step, as a graph."""
         return Step.of(self._steps[layer]).graph
 
     def cell_weights(self, layer: int = 0, reverse: bool = False) -> dict[str, Tensor]:
@@ -169,9 +200,11 @@ class Layers(torch.nn.Module):
     def _run(
         self, x: Steps, state: Any, lengths: Lengths, resets: Any, read: tuple[str, ...]
     ) -> tuple[Any, Any, dict[str, Tensor]]:
+        if len(self.input_sizes) > 1:
+            x = joined_inputs(x, self.input_sizes)
         batch = Batch(x, lengths, resets, self.input_size, self.batch_first, self._like(x))
         given = [None] * len(self.state_sizes) if state is None else self._listed(state)
-        initial = batch.states(given, self.state_sizes, self.num_layers * self.directions)
+        initial = batch.states(given, self.state_shapes, self.num_layers * self.directions)
         if batch.x.is_cuda and not read and cudnn.takes(self, batch):
             y, finals = cudnn.run_cudnn(self, batch, initial)
             return batch.output(y), self._formed([batch.per_direction(s, is_state=True) for s in finals]), {}
@@ -190,8 +223,10 @@ class Layers(torch.nn.Module):
             y = torch.cat(outputs, -1) if self.bidirectional else outputs[0]
 
         stacked = [
-            batch.per_direction(torch.stack([results[at] for results in passes]), is_state=at >= len(read))
-            for at in range(len(read) + len(initial))
+            batch.per_direction(
+                torch.stack([results[at] for results in passes]), at >= len(read), self._readable[name]
+            )
+            for at, name in enumerate([*read, *self.state_shapes])
         ]
         return batch.output(y), self._formed(stacked[len(read) :]), dict(zip(read, stacked, strict=False))
 

@@ -7,6 +7,7 @@ import os
 import struct
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -106,8 +107,8 @@ class Tape:
         return [part.view_as(state) for part, state in zip(parts, like, strict=True)]
 
 
-# Which gradients the backward pass will give besides the states': of the input, and of the weights.
-Needs = tuple[bool, bool]
+# Which gradients the backward pass will give besides the states': of each input, and last of the weights.
+Needs = tuple[bool, ...]
 
 TAPE_LIMIT = 64 << 20  # floats; a longer tape is not kept, but made again a segment at a time
 SEGMENT = 2 << 20
@@ -160,9 +161,12 @@ def backward(
         for grad, width in zip(grads, step.outputs.values(), strict=False)
     ]
     carried = [grad if grad is None else _dense(grad) for grad in grads[len(given) :]]
-    x_grad = _new_rows(run, sequences, x.shape[-1]) if needs[0] else None
+    input_grads = {
+        name: _new_rows(run, sequences, given.shape[-1])
+        for name, given in compress(zip(step.inputs, run.inputs, strict=True), needs)
+    }
     state_grads = [torch.empty_like(state) for state in run.states]
-    weight_grads = _new_gradients(step, run.weights, kernel) if needs[1] else []
+    weight_grads = _new_gradients(step, run.weights, kernel) if needs[-1] else []
     unwanted = [None] * (len(run.weights) - len(weight_grads))
 
     split = kernel.split(sequences, threads())
@@ -170,7 +174,7 @@ def backward(
     call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
     call.set_weight_rows("gradient", [*map(_view, weight_grads)], step.places)
     inputs = _views(run, step.inputs, run.inputs) | _views(run, _primed(step.outputs), given)
-    outputs = {} if x_grad is None else _views(run, ["x'"], [x_grad])
+    outputs = _views(run, _primed(input_grads), list(input_grads.values()))
     finals = _states(_primed(step.states), state_grads)
     call.set_data(inputs, outputs, _states(_primed(step.states), carried), finals)
     if not span:
@@ -188,7 +192,7 @@ def backward(
             call.run(job if segment else job | Work.COLLECT, steps, part.body)
             call.set_data(inputs, outputs, finals, finals)
             job = Work.RUN
-    return [x_grad, *[None] * (len(run.inputs) - 1), *state_grads, *weight_grads, *unwanted]
+    return [*map(input_grads.get, step.inputs), *state_grads, *weight_grads, *unwanted]
 
 
 def tape_floats(run: StepCall, needs: Needs) -> int:
@@ -211,7 +215,7 @@ def sequences_of(run: StepCall) -> Sequences:
 def kernels(step: Step, needs: Needs | None, target: Target) -> tuple[Kernel, ...]:
     if not needs:
         return (compile_forward(step.graph, target),)
-    return compile_training(step.graph, ["x"] if needs[0] else [], needs[1], target)
+    return compile_training(step.graph, list(compress(step.inputs, needs)), needs[-1], target)
 
 
 def _forward_call(

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from elman.compiler.affine import Linear, as_linear
-from elman.compiler.interpreter import evaluate
+from elman.compiler.interpreter import evaluate, flatten
 from elman.nn.reference import on_padded, torch_table
 from elman.nn.step import Step, StepCall
 
 
 @lru_cache(maxsize=256)
 def linear_form(step: Step) -> Linear | str:
-    """The step's lines, or why it cannot be scanned."""
+    """The step's affine recurrences, or why it cannot be scanned."""
     return as_linear(step.graph)
 
 
@@ -24,28 +24,37 @@ def run_scan(run: StepCall) -> list[Tensor]:
     return on_padded(run, _scan)
 
 
-class _Lines(NamedTuple):
-    """One line a step, along the first axis."""
+class _Affine(NamedTuple):
+    """One affine map a step, along the first axis."""
 
     slope: Tensor
     offset: Tensor
     link: Tensor | None
 
-    def pick(self, steps: slice) -> _Lines:
-        return _Lines(self.slope[steps], self.offset[steps], None if self.link is None else self.link[steps])
+    def pick(self, steps: slice) -> _Affine:
+        return _Affine(self.slope[steps], self.offset[steps], None if self.link is None else self.link[steps])
 
     def carry(self, state: Tensor) -> Tensor:
-        return self.slope * (state if self.link is None else torch.where(self.link, state, 0))
+        state = state if self.link is None else torch.where(self.link, state, 0)
+        return _finite_where(state == 0, self.slope) * state
 
     def apply(self, state: Tensor) -> Tensor:
         return self.carry(state) + self.offset
 
-    def after(self, first: _Lines) -> _Lines:
+    def after(self, first: _Affine) -> _Affine:
         link = None if self.link is None or first.link is None else self.link & first.link
-        return _Lines(self.carry(first.slope), self.apply(first.offset), link)
+        return _Affine(
+            self.carry(_finite_where(self.slope == 0, first.slope)), self.apply(first.offset), link
+        )
 
 
-def _states(lines: _Lines, start: Tensor) -> Tensor:
+def _finite_where(mask: Tensor, slope: Tensor) -> Tensor:
+    """The slope of many steps may overflow, where the loop would only ever have multiplied zero by each step's."""
+    largest = torch.finfo(slope.dtype).max
+    return torch.where(mask, slope.clamp(-largest, largest), slope)
+
+
+def _states(lines: _Affine, start: Tensor) -> Tensor:
     """The state before each step and after the last. Joining the steps in pairs halves the problem."""
     steps = len(lines.offset)
     if not steps:
@@ -84,7 +93,12 @@ def _scan(run: StepCall, real: Tensor | None) -> list[Tensor]:
             slope, offset = torch.where(real, slope, 1), torch.where(real, offset, 0)
             link = None if link is None else link | ~real
         slope, offset = (value.expand(T, B, step.states[name]) for value in (slope, offset))
-        states = _states(_Lines(slope, offset, None if link is None else link.expand_as(slope)), starts[name])
+        states = _states(
+            _Affine(slope, offset, None if link is None else link.expand_as(slope)), starts[name]
+        )
         known[graph.find("state")[name]], finals[name] = states[:-1], states[-1].clone()
-    outputs = [in_order(y.expand(T, B, -1)).clone() for y in compute(*graph.outputs.values())]
+    outputs = [
+        in_order(flatten(table, compute(at)[0], graph.nodes[at], (T, B))).clone()
+        for at in graph.outputs.values()
+    ]
     return outputs + [finals[name] for name in step.states]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -12,9 +13,13 @@ from torch.autograd import forward_ad
 
 from elman.errors import BackendError, ElmanError
 from elman.nn.gpu.launch import why_no_triton
+from elman.nn.step import Step
 
 BACKENDS = ("auto", "compiled", "reference")
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
+_checkpointed: WeakKeyDictionary[Step, str] = (
+    WeakKeyDictionary()
+)  # the back end of each one's last forward pass
 
 
 @contextmanager
@@ -37,6 +42,20 @@ def backend(name: str) -> Iterator[None]:
         _backend.reset(token)
 
 
+def as_first_computed(step: Step) -> AbstractContextManager[None]:
+    """Gradient checkpointing computes a step again during backward, and needs it to save the same tensors."""
+    if torch._C._current_graph_task_id() < 0 or step not in _checkpointed:
+        _checkpointed[step] = _backend.get()
+    return backend(_checkpointed[step])
+
+
+def why_no_kernels(step: Step, x: Tensor) -> str | None:
+    """What keeps this step from native code on this tensor's device, if anything."""
+    if step.is_vector or step.folded[1].is_vector:
+        return None
+    return "the step has matrices, slices or scalars among its values, and the GPU kernels are for vectors"
+
+
 def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
     """What sends a call on these tensors to the reference loop, if anything."""
     if reason := why_only_torch(tensors):
@@ -56,6 +75,10 @@ def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
 def why_only_torch(tensors: Sequence[Tensor]) -> str | None:
     """What rules out native code on any device."""
     return 'elman.backend("reference") is in force' if wants_reference() else transform_in_use(tensors)
+
+
+def current_backend() -> str:
+    return _backend.get()
 
 
 def wants_reference() -> bool:

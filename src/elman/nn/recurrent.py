@@ -10,6 +10,7 @@ from torch import Tensor
 from elman.compiler.graph import Graph
 from elman.compiler.trace import Cell
 from elman.nn.batch import Lengths, Steps
+from elman.nn.initialize import fill_weight
 from elman.nn.layers import Layers, Source, parameter_name
 
 
@@ -29,7 +30,7 @@ class Recurrent(Layers):
     def __init__(
         self,
         cell: Cell,
-        input_size: int,
+        input_size: int | tuple[int, ...],
         hidden_size: int,
         num_layers: int = 1,
         bidirectional: bool = False,
@@ -50,12 +51,12 @@ class Recurrent(Layers):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Matrices start as torch.nn's do, and vectors where the cell says."""
+        """Initialise each weight as the cell says, or else as torch.nn's recurrent layers do."""
         bound = self.hidden_size**-0.5
         for layer, reverse in self._passes():
+            starts = self.cell.sized(self.output_size if layer else self.input_sizes, self.hidden_size).starts
             for name in self._sources:
-                low, high = self.cell.graph.starts.get(name, (-bound, bound))
-                torch.nn.init.uniform_(self._parameter(name, layer, reverse), low, high)
+                fill_weight(self._parameter(name, layer, reverse), starts.get(name, (-bound, bound)))
 
     def forward(
         self, x: Steps, state: Any = None, lengths: Lengths = None, resets: Any = None

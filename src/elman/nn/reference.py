@@ -3,16 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elman.compiler.interpreter import ARITHMETIC, Table, evaluate
+from elman.compiler.interpreter import ARITHMETIC, Table, evaluate, flatten
+from elman.compiler.shapes import COMPARISONS
 from elman.nn.batch import packed_mask
 from elman.nn.step import StepCall
+
+_SAME_NAME = (
+    "sigmoid",
+    "tanh",
+    "relu",
+    "exp",
+    "log",
+    "sqrt",
+    "abs",
+    "sin",
+    "cos",
+    "erf",
+    "detach",
+    "maximum",
+    "minimum",
+    "sum",
+)
 
 
 def torch_table(like: Tensor) -> Table:
@@ -21,24 +39,34 @@ def torch_table(like: Tensor) -> Table:
     def comparison(relation: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
         return lambda a, b: relation(a, b).to(like.dtype)
 
-    def constant(value: float) -> Tensor:
-        rounded = value * math.inf if abs(value) > torch.finfo(like.dtype).max else value
-        return torch.full((1,), rounded, dtype=like.dtype, device=like.device)
+    def array(values: Sequence[float]) -> Tensor:
+        largest = torch.finfo(like.dtype).max
+        rounded = [value * math.inf if abs(value) > largest else value for value in values]
+        if len(rounded) == 1:  # without a copy from the host
+            return torch.full((1,), rounded[0], dtype=like.dtype, device=like.device)
+        return torch.tensor(rounded, dtype=like.dtype, device=like.device)
 
     return {
         **ARITHMETIC,
-        **{op: getattr(torch, op) for op in ("sigmoid", "tanh", "relu", "exp", "log", "sqrt", "abs")},
-        **{op: comparison(getattr(torch, op)) for op in ("lt", "le", "eq", "ne")},
-        "maximum": torch.maximum,
-        "minimum": torch.minimum,
+        **{op: getattr(torch, op) for op in _SAME_NAME},
+        **{op: comparison(getattr(torch, op)) for op in COMPARISONS},
         "softplus": partial(functional.softplus, threshold=40),  # exact in float64 too
-        "const": constant,
-        "product": lambda value, weight: functional.linear(value, weight).to(like.dtype),
-        "spread": lambda value, width: value.expand(*value.shape[:-1], width),
-        "mean": lambda value: value.mean(-1, keepdim=True),
-        "peak": lambda value: value.detach().amax(-1, keepdim=True),
+        "array": array,
+        "matmul": lambda value, weight: functional.linear(value, weight).to(like.dtype),
+        "max": lambda value, axes: value.detach().amax(axes),
+        "broadcast": torch.broadcast_to,
+        "transpose": torch.permute,
+        "concat": torch.cat,
         "where": lambda condition, a, b: torch.where(condition != 0, a, b),
     }
+
+
+def with_folded_weights(run: StepCall) -> StepCall:
+    """The same call, with all that depends on the weights alone computed now, by differentiable operations."""
+    prelude, step = run.step.folded
+    with torch.autocast(run.inputs[0].device.type, enabled=False):
+        values = evaluate(prelude, torch_table(run.inputs[0]), {}, {}, run.step.weights(run.weights))
+    return run._replace(step=step, weights=[values[at] for at in prelude.outputs.values()])
 
 
 def run_reference(run: StepCall) -> list[Tensor]:
@@ -52,7 +80,7 @@ def on_padded(run: StepCall, loop: Callable[[StepCall, Tensor | None], list[Tens
     """
     inputs, real, device = list(run.inputs), None, run.inputs[0].device
     if run.batch_sizes is not None:
-        real = packed_mask(run.batch_sizes, run.states[0].shape[0])
+        real = packed_mask(run.batch_sizes, int(run.batch_sizes[0]))
         places = tuple(index.to(device) for index in real.nonzero(as_tuple=True))
         inputs = [x.new_zeros(*real.shape, x.shape[-1]).index_put(places, x) for x in inputs]
     elif not run.time_major:
@@ -87,14 +115,14 @@ def _loop(run: StepCall, real: Tensor | None) -> list[Tensor]:
     T, B, _ = run.inputs[0].shape
     table, weights = torch_table(run.inputs[0]), step.weights(run.weights)
 
-    # What does not depend on a state is computed for all steps at once.
-    carried = graph.dependents(graph.find("state").values())
+    # What does not depend on a state is computed for all steps at once, unless it is a matrix at each.
+    stepwise = graph.dependents([*graph.find("state").values(), *graph.large])
     inputs = dict(zip(step.inputs, run.inputs, strict=True))
-    hoisted = evaluate(graph, table, inputs, {}, weights, known=dict.fromkeys(carried, run.inputs[0]))
-    read = {arg for at in carried for arg in graph.nodes[at].args}
+    hoisted = evaluate(graph, table, inputs, {}, weights, known=dict.fromkeys(stepwise, run.inputs[0]))
+    read = {arg for at in stepwise for arg in graph.nodes[at].args}
     read |= {*graph.updates.values(), *graph.outputs.values()}
-    fixed = {at: value for at, value in enumerate(hoisted) if at not in carried}
-    by_step = {at: value.unbind(0) for at, value in fixed.items() if at in read and value.dim() == 3}
+    fixed = {at: value for at, value in enumerate(hoisted) if at not in stepwise}
+    by_step = {at: value.unbind(0) for at, value in fixed.items() if at in read and at in graph.varying}
 
     states = dict(zip(step.states, run.states, strict=True))
     outputs: list[list[Tensor]] = [[] for _ in step.outputs]
@@ -103,9 +131,9 @@ def _loop(run: StepCall, real: Tensor | None) -> list[Tensor]:
             graph, table, {}, states, weights, fixed | {at: row[t] for at, row in by_step.items()}
         )
         for name, at in graph.updates.items():
-            new = values[at].expand(B, -1)
+            new = flatten(table, values[at], graph.nodes[at], (B,))
             states[name] = new if real is None else torch.where(real[t], new, states[name])
         for output, at in zip(outputs, graph.outputs.values(), strict=True):
-            output.append(values[at].expand(B, -1))
+            output.append(flatten(table, values[at], graph.nodes[at], (B,)))
     ys = [torch.stack(output[::-1] if run.reverse else output) for output in outputs]
     return ys + [state.contiguous() for state in states.values()]

@@ -41,7 +41,7 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
     def direction(layer: int, reverse: bool) -> Direction:
         cell, graph = module.cell, module.graph(layer)
         if module.zoneout:
-            cell = Cell(cell.name, with_zoneout(graph, module.zoneout))
+            cell = Cell.of(cell.name, with_zoneout(graph, module.zoneout))
         weights = {
             name: weight.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
             for name, weight in module.cell_weights(layer, reverse).items()

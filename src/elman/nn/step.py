@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
 from elman.compiler import rewrite
+from elman.compiler.folding import split_weights
 from elman.compiler.graph import Graph
+from elman.compiler.planner import is_vector_step
 from elman.compiler.serialize import from_json, to_json
 
 F = TypeVar("F", bound=Callable)
 
 
 class Step:
-    """A sized graph, and for each of its weights the tensor that holds it and its first row there.
+    """A graph, and for each of its weights the tensor that holds it and its first row there.
 
     Layers pass a step around as its text, which torch.compile and torch.export treat as a constant.
     """
@@ -31,6 +34,15 @@ class Step:
         self.inputs = tuple(self.graph.find("input"))
         self.states = self.graph.widths("state")
         self.outputs = self.graph.output_widths
+        self.is_vector = is_vector_step(self.graph)
+
+    @cached_property
+    def folded(self) -> tuple[Graph, Step]:
+        """What is computed from the weights once a call, and the step that takes the results as its weights."""
+        prelude, graph = split_weights(self.graph)
+        return prelude, Step.of(
+            Step.describe(graph, {name: (at, 0) for at, name in enumerate(prelude.outputs)})
+        )
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -45,18 +57,25 @@ class Step:
         """For each tensor, whether the named weights fill all its rows."""
         filled = [0] * len(tensors)
         for name in names:
-            filled[self.sources[name][0]] += self.shapes[name][0]
-        return [rows == tensor.shape[0] for tensor, rows in zip(tensors, filled, strict=True)]
+            filled[self.sources[name][0]] += math.prod(self.shapes[name])
+        return [count == tensor.numel() for tensor, count in zip(tensors, filled, strict=True)]
 
     def weights(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Each of the graph's weights, as a view."""
         return {
-            name: tensors[at].narrow(0, row, self.shapes[name][0]) for name, (at, row) in self.sources.items()
+            name: tensors[at]
+            if tensors[at].numel() == math.prod(shape)
+            else tensors[at].narrow(0, row, shape[0])
+            for name, (at, row) in self.sources.items()
+            for shape in [self.shapes[name]]
         }
 
 
 class StepCall(NamedTuple):
-    """A step, and the tensors to run it on. Every back end returns the step's outputs, then its final states."""
+    """A step, and the tensors to run it on. Every back end returns the step's outputs, then its final states.
+
+    Inputs, states and outputs are flat, whatever their shapes in the graph.
+    """
 
     step: Step
     inputs: Sequence[Tensor]  # as in `step.inputs`: [B, T, width], [T, B, width] or packed [N, width]

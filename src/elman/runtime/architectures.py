@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from elman.compiler.serialize import MAX_WIDTH
+from elman.compiler.shapes import MAX_WIDTH
 from elman.errors import ElmanError
 
 POSITIONS = ("rotary", "sinusoidal", "learned")

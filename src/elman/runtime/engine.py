@@ -53,7 +53,7 @@ class Engine:
     def fingerprint(self) -> str:
         """Tells this model from any other. Saved states hold it, so what goes into it must never change."""
         stack = self.stack
-        cells: list[Any] = [to_json(direction.cell.graph)["nodes"] for direction in stack.directions]
+        cells: list[Any] = [one.format1_nodes or to_json(one.graph)["nodes"] for one in stack.directions]
         cells += [sorted(asdict(rival.design).items()) for rival in stack.rivals]
         weights = [*(step.weights for step in stack.steps()), *(rival.weights for rival in stack.rivals)]
         arrays = [named[name] for named in weights for name in sorted(named)]

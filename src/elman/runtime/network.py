@@ -13,10 +13,12 @@ import numpy as np
 
 from elman.compiler.abi import Work
 from elman.compiler.call import Call, Lookup
+from elman.compiler.folding import fold_weights
 from elman.compiler.graph import Builder, Graph
 from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, load_library
 from elman.compiler.llvm.jit import Library, host
 from elman.compiler.llvm.loops import CHAIN, emit_chain
+from elman.compiler.planner import is_vector_step
 from elman.compiler.sequences import Sequences, View
 from elman.compiler.serialize import to_json
 from elman.errors import ElmanError
@@ -125,11 +127,13 @@ class Network(Engine):
             yield [self._part(_log_softmax(stack.output_size), {})]
 
     def _part(self, graph: Graph, weights: dict[str, Array], layer: int = 0, reverse: bool = False) -> Part:
+        if not is_vector_step(graph):
+            graph, weights = fold_weights(graph, weights)
         key = json.dumps(to_json(graph))
         if key not in self._kernels:
             self._kernels[key] = compile_forward(graph)
         call = Call(self._kernels[key], Sequences.dense(1, 1))
-        call.set_weights({name: View.of(weight) for name, weight in weights.items()})
+        call.set_weights({name: View.of(np.atleast_1d(weight)) for name, weight in weights.items()})
         call.run(Work.PACK)
         widths = graph.widths("state")
         states = {name: f"{layer}.{name}{'.reverse' if reverse else ''}" for name in widths}
@@ -139,14 +143,14 @@ class Network(Engine):
 
 def _scaling(scaler: Scaler) -> tuple[Graph, dict[str, Array]]:
     builder, width = Builder(), len(scaler.mean)
-    x = builder.add("input", name="x", width=width)
-    mean, scale = (builder.add("vector", name=name, width=width) for name in ("mean", "scale"))
+    x = builder.leaf("input", "x", (width,))
+    mean, scale = (builder.leaf("weight", name, (width,)) for name in ("mean", "scale"))
     return builder.finish({}, {"y": (x - mean) / scale}), {"mean": scaler.mean, "scale": scaler.scale}
 
 
 def _log_softmax(width: int) -> Graph:
     builder = Builder()
-    x = builder.add("input", name="x", width=width)
-    shifted = x - builder.add("peak", x)
-    total = builder.add("mean", builder.add("exp", shifted)) * width
+    x = builder.leaf("input", "x", (width,))
+    shifted = x - x.reduce("max")
+    total = builder.add("exp", shifted).sum()
     return builder.finish({}, {"y": shifted - builder.add("log", total)})

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
+from elman.compiler.format1 import from_format1
 from elman.compiler.serialize import from_json, to_json
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
@@ -52,9 +53,9 @@ def pack(stack: Stack, prefix: str) -> tuple[dict[str, Any], Arrays]:
         "scaler": stack.scaler is not None,
         "layers": layers,
         "log_softmax": bool(stack.log_softmax),
+        "tied": stack.tied,
     }
-    if stack.tied:  # the key is left out otherwise, so that earlier releases still read the file
-        description["tied"] = True
+    if stack.tied:
         del arrays[f"layers.{len(layers) - 1}.weight"]
     return description, {prefix + name: array for name, array in arrays.items()}
 
@@ -82,7 +83,7 @@ def unpack(description: Any, arrays: Arrays, prefix: str) -> Stack:
 def describe(direction: Direction) -> dict[str, Any]:
     return {
         "cell": direction.cell.name,
-        "graph": to_json(direction.cell.graph),
+        "step": to_json(direction.graph),
         "input_size": int(direction.input_size),
         "hidden_size": int(direction.hidden_size),
         "reverse": bool(direction.reverse),
@@ -117,12 +118,15 @@ def _design(description: Any, kind: type[Design]) -> Design:
 
 
 def unpack_direction(description: Any, arrays: Arrays, prefix: str) -> Direction:
-    _only(description, "cell", "graph", "input_size", "hidden_size", "reverse")
-    cell = Cell(entry(description, "cell", str), from_json(entry(description, "graph", dict)))
-    names = list(cell.graph.shapes)
-    weights = dict(zip(names, _take(arrays, prefix, *names), strict=True))
+    format1 = isinstance(description, dict) and "graph" in description
+    _only(description, "cell", "graph" if format1 else "step", "input_size", "hidden_size", "reverse")
     sizes = entry(description, "input_size", int), entry(description, "hidden_size", int)
-    return Direction(cell, *sizes, weights, entry(description, "reverse", bool))
+    data = entry(description, "graph" if format1 else "step", dict)
+    graph = from_format1(data, *sizes) if format1 else from_json(data)
+    names = list(graph.shapes)
+    weights = dict(zip(names, _take(arrays, prefix, *names), strict=True))
+    cell, reverse = Cell.of(entry(description, "cell", str), graph), entry(description, "reverse", bool)
+    return Direction(cell, *sizes, weights, reverse, data["nodes"] if format1 else None)
 
 
 def _take(arrays: Arrays, prefix: str, *names: str) -> list[np.ndarray]:

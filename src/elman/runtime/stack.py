@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from elman.compiler.graph import SCALAR, Builder, Graph, Value
-from elman.compiler.serialize import MAX_WIDTH, check_graph
-from elman.compiler.shapes import size
+from elman.compiler.graph import Builder, Graph
+from elman.compiler.serialize import check_graph
+from elman.compiler.shapes import MAX_WIDTH
 from elman.compiler.trace import Cell
 from elman.errors import CellError, ElmanError
+from elman.ops import softmax
 from elman.runtime.architectures import Design, check_windows
 
 # Checks the arrays that a network is made of.
@@ -73,25 +74,24 @@ class Direction:
     hidden_size: int
     weights: dict[str, Array]  # named and shaped as `graph.shapes` says
     reverse: bool = False
+    format1_nodes: Any = None  # if it was read from such a file; saved stream states hold a digest of them
 
     def __post_init__(self) -> None:
-        check_graph(self.cell.graph)
         graph, name = self.graph, self.cell.name
+        check_graph(graph)
         if not isinstance(name, str) or not name.isprintable() or len(name) > 200:
             raise CellError(f"A cell's name must be a short line of text, but is {name!r:.80}.")
         if graph.widths("input") != {"x": self.input_size}:
             raise CellError(
                 f"Cell {name} must have one input, x, but has the widths {graph.widths('input')}."
             )
-        if not graph.updates or graph.outputs != {"y": next(iter(graph.updates.values()))}:
-            raise CellError(f"Cell {name} must have one output, y, which is its first state.")
-        if any(node.op == "spread" and graph.nodes[node.args[0]].width != SCALAR for node in graph.nodes):
-            raise CellError(f"Cell {name} spreads a value that is not a scalar.")
+        if not graph.updates or list(graph.outputs) != ["y"]:
+            raise CellError(f"Cell {name} must have a state, and one output, y.")
         object.__setattr__(self, "weights", fitted(f"cell {name}", self.weights, graph.shapes))
 
     @cached_property
     def graph(self) -> Graph:
-        return size(self.cell.graph, self.input_size, self.hidden_size)
+        return self.cell.sized(self.input_size, self.hidden_size)
 
     @property
     def output_size(self) -> int:
@@ -154,13 +154,14 @@ class LinearLayer:
 
     @cached_property
     def graph(self) -> Graph:
-        """The layer, activation included, as a sized step from x to y without states. It uses `weights`."""
+        """The layer, activation included, as a step from x to y without states. It uses `weights`."""
         builder = Builder()
-        x = builder.add("input", name="x", width=self.input_size)
-        y = builder.add("product", x, name="weight", width=self.output_size)
-        y = y + builder.add("vector", name="bias", width=self.output_size)
+        x = builder.leaf("input", "x", (self.input_size,))
+        y = builder.leaf("weight", "weight", self.weight.shape) @ x + builder.leaf(
+            "weight", "bias", self.bias.shape
+        )
         if self.activation:
-            y = _softmax(y) if self.activation == "softmax" else builder.add(self.activation, y)
+            y = softmax(y) if self.activation == "softmax" else builder.add(self.activation, y)
         return builder.finish({}, {"y": y})
 
 
@@ -228,7 +229,13 @@ class Stack:
             )
         if self.scaler is not None:
             checked("The scaler's mean", self.scaler.mean, self.input_size)
-        widths = [node.width for step in self.steps() for node in step.graph.nodes]
+        # The matrices are in the file, and so bounded already.
+        widths = [
+            node.size
+            for step in self.steps()
+            for node in step.graph.nodes
+            if node.op != "weight" or len(node.shape) != 2
+        ]
         if len(widths) > MAX_OPERATIONS or sum(widths) > MAX_UNITS:
             raise ElmanError(
                 f"One step of a model may take {MAX_OPERATIONS:,} operations on {MAX_UNITS:,} units in all, "
@@ -237,7 +244,7 @@ class Stack:
         check_windows(*(rival.design for rival in self.rivals))
 
     def steps(self) -> Iterator[Direction | LinearLayer]:
-        """Every direction and linear layer, in order. Each has a sized `graph` and its `weights`."""
+        """Every direction and linear layer, in order. Each has a `graph` and its `weights`."""
         for layer in self.layers:
             if not isinstance(layer, BaselineLayer):
                 yield from layer.directions if isinstance(layer, RecurrentLayer) else (layer,)
@@ -295,9 +302,3 @@ class Stack:
         for design in designs:
             facts |= {key: value for key, value in vars(design).items() if key in _SHOWN}
         return facts
-
-
-def _softmax(value: Value) -> Value:
-    builder = value.builder
-    powers = builder.add("exp", value - builder.add("peak", value))
-    return powers / (builder.add("mean", powers) * value.width)

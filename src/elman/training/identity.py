@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from elman.compiler.serialize import to_json
 from elman.compiler.trace import Cell
 from elman.options import as_flag
 from elman.training.ranks import ranks
@@ -52,7 +51,7 @@ def differences(before: Identity, now: Identity) -> list[str]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Cell):
-        return f"{value.name} ({_digest(iter([json.dumps(to_json(value.graph)['nodes']).encode()]))[:8]})"
+        return f"{value.name} ({value.digest})"
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 

@@ -12,7 +12,6 @@ import elman
 from elman.cells import BUILT_IN
 from elman.compiler.planner import plan_training
 from elman.compiler.rewrite import with_resets
-from elman.compiler.shapes import size
 from elman.compiler.triton.maps import BULK_TILE, map_kernel
 from elman.compiler.triton.persistent import whole_kernel
 from elman.compiler.triton.scan import scan_kernels
@@ -38,7 +37,7 @@ for kernel in pickle.load(sys.stdin.buffer):
 
 def kernels_of(cell, hidden):
     """Each kind of kernel, forward and backward."""
-    for plan in plan_training(with_resets(size(cell.graph, 4, hidden)), 1, ["x"], True):
+    for plan in plan_training(with_resets(cell.sized(4, hidden)), 1, ["x"], True):
         schedule = Schedule(plan)
         yield from scan_kernels(schedule) or [whole_kernel(schedule)]
         for maps in schedule.before + schedule.after:

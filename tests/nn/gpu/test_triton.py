@@ -34,7 +34,7 @@ def padded(lengths, steps, width):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, cell in BUILT_IN.items() if any(cell.graph.recurrent_weights())]
+    "name", [name for name, cell in BUILT_IN.items() if any(cell.sized(4, 4).recurrent_weights())]
 )
 def test_built_in_cells(device, way, name):
     check(Recurrent(BUILT_IN[name], 3, 5, device=device), torch.randn(2, 4, 3))

@@ -98,7 +98,7 @@ class Worker:
 
 def emit_packing(worker: Worker) -> None:
     code, layout = worker.code, worker.layout
-    widths = layout.plan.graph.widths("vector")
+    widths = layout.plan.graph.widths("weight")
     with code.when(worker.thread.equals(0)):
         for name, offset in layout.vectors.items():
             read_row(code, worker.field("weight", name).pointer(), worker.packed + offset, widths[name])
@@ -106,7 +106,7 @@ def emit_packing(worker: Worker) -> None:
         (depth, panels), matrix, start = layout.extent(stage), stage.matrix, 0
         for name, height in zip(matrix.names, matrix.heights, strict=True):
             span = padded(height, code.lanes)
-            # Weights are [out, in], and a packed matrix [K, N]: so it is the forward product that transposes.
+            # Weights are [out, in], and a packed matrix [K, N]: so it is the forward matmul that transposes.
             region = (start, span, 0) if stage.transposed else (0, depth, start // code.lanes)
             shape = (height, matrix.width, int(not stage.transposed), depth, panels)
             weight, target = worker.field("weight", name).pointer(), worker.packed + offset
@@ -124,7 +124,7 @@ def emit_clearing(worker: Worker) -> None:
 def emit_collecting(worker: Worker) -> None:
     """Add up the threads' sums, in a fixed order, into the caller's gradients."""
     code, layout = worker.code, worker.layout
-    widths = layout.plan.graph.widths("vector")
+    widths = layout.plan.graph.widths("weight")
     with code.when(worker.thread.equals(0)):
         for name, offset in layout.vector_sums.items():
             source = worker.thread_sums(code.int(0)) + offset
@@ -241,7 +241,7 @@ class _Group:
             yield step, {**rows, **moved}, running
 
     def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, step: Int | None = None) -> None:
-        """A team splits maps by row and products by column, so it waits wherever the two meet.
+        """A team splits maps by row and matmuls by column, so it waits wherever the two meet.
 
         From one step to the next each member keeps its rows, so the loop needs no fence of its own.
         """
@@ -255,7 +255,7 @@ class _Group:
             if isinstance(stage, Map):
                 self._map(stage, rows, count, step if stage is busiest else None)
             elif isinstance(stage, Matmul):
-                self._product(stage, rows, count, step)
+                self._matmul(stage, rows, count, step)
             else:
                 self._outer(stage, rows, count)
         if not step or previous is not Map:
@@ -266,7 +266,7 @@ class _Group:
         graph = self.plan.graph
         used = (graph.nodes[at] for at in sorted(graph.sources(stage.roots, stage.loads)))
         vectors = {
-            node.name: worker.packed + layout.vectors[node.name] for node in used if node.op == "vector"
+            node.name: worker.packed + layout.vectors[node.name] for node in used if node.op == "weight"
         }
         sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
@@ -287,7 +287,7 @@ class _Group:
             *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
         ]
 
-    def _product(self, stage: Matmul, rows: Rows, count: Int, step: Int | None) -> None:
+    def _matmul(self, stage: Matmul, rows: Rows, count: Int, step: Int | None) -> None:
         worker = self.worker
         source, target = (
             (stage.stacked[0], stage.narrow) if stage.transposed else (stage.narrow, stage.stacked[0])
@@ -296,10 +296,10 @@ class _Group:
         weights = worker.packed + self.layout.matrices[stage]
         pointers = (self._place(rows, 0, source), weights, self._place(rows, 0, target))
         strides = (self.plan.row_floats[slot.space] for slot in (source, target))
-        product = partial(self.code.call, worker[Arg.PRODUCT], *pointers, *strides, count, depth, panels)
+        matmul = partial(self.code.call, worker[Arg.MATMUL], *pointers, *strides, count, depth, panels)
         first, last = worker.share(panels)
         if not step or panels <= 2 * _PANELS:
-            product(first, last)
+            matmul(first, last)
             return
         # With few rows the time goes in fetching weights. Odd steps take the columns from the other end, and so
         # start with those that are still in cache. Each column's sum keeps its order.
@@ -307,7 +307,7 @@ class _Group:
         parts = (last - first + span - 1) // span
         with self.code.loop(0, parts) as turn:
             start = first + self.code.choose((step % 2).equals(0), turn, parts - 1 - turn) * span
-            product(start, (start + span).at_most(last))
+            matmul(start, (start + span).at_most(last))
 
     def _outer(self, stage: Outer, rows: Rows, count: Int) -> None:
         worker, layout, lanes = self.worker, self.layout, self.plan.lanes

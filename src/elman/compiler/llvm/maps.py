@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from llvmlite import ir
 
-from elman.compiler.graph import REDUCTIONS, SCALAR, Graph
+from elman.compiler.graph import SCALAR, Graph
 from elman.compiler.llvm.builder import F32, I32, Code, Int, Pointer, Variable
 from elman.compiler.llvm.maths import Maths
 from elman.compiler.plan import LINE, Map, Slot, padded
+from elman.compiler.shapes import REDUCTIONS
 
 _MOST_AHEAD = 16  # floats fetched for each one computed
 _BLOCK_NODES = 128  # LLVM's time grows with the square of a block's length
-_REDUCE = {"mean": ("add", 0.0), "peak": ("maximum", float("-inf"))}  # how, and from what
+_REDUCE = {"sum": ("add", 0.0), "max": ("maximum", float("-inf"))}  # how, and from what
 
 
 def emit_map_row(
@@ -41,7 +42,7 @@ def emit_map_row(
                 values[at] = (place(stage.loads[at]) + column).load()
             elif node.op == "const":
                 values[at] = code.constant(node.value)
-            elif node.op == "vector":
+            elif node.op == "weight":
                 values[at] = (vectors[node.name] + column).load()
             else:
                 values[at] = getattr(maths, node.op)(*(values[arg] for arg in node.args))
@@ -62,7 +63,7 @@ def emit_map_row(
         real = _real_lanes(code, column, stage.width) if stage.width % lanes else None
 
         def masked(at: int, filler: float = 0.0) -> ir.Value:
-            # The lanes past the width hold anything, NaN included, and products and reductions would read them.
+            # The lanes past the width hold anything, NaN included, and matmuls and reductions would read them.
             return (
                 values[at] if real is None else code.builder.select(real, values[at], code.constant(filler))
             )
@@ -77,9 +78,7 @@ def emit_map_row(
             running.set(getattr(maths, combine)(running.get(), masked(graph.nodes[at].args[0], filler)))
 
     for at, slot in reduced:
-        op = graph.nodes[at].op
-        result = maths.across_lanes(_REDUCE[op][0], totals[at].get())
-        place(slot).store(maths.mul(result, code.constant(1 / stage.width)) if op == "mean" else result)
+        place(slot).store(maths.across_lanes(_REDUCE[graph.nodes[at].op][0], totals[at].get()))
 
 
 def read_row(code: Code, source: Pointer, target: Pointer, width: int) -> None:

@@ -22,6 +22,23 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2, interpolated at the Chebyshev points.
 _EXPM1 = (0.5, 0.16666577, 0.0416665517, 0.00836317307, 0.00139263749)
 _ATANH = tuple(2 / n for n in range(1, 14, 2))  # 2 atanh(s) / s, in powers of s^2, for |s| <= 1/3
+# sin(pi r) / r, in powers of r^2, for |r| <= 1/2.
+_SINE = tuple((-1) ** n * math.pi ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(7))
+# erf(a) / a, in powers of a^2, for |a| <= 1.
+_ERF = tuple(2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(10))
+# log(1 - erf(a)), in powers of a - 2.5, for 1 <= a <= 4, interpolated at the Chebyshev points.
+_LOG_ERFC = (
+    -7.80681528,
+    -5.35268075,
+    -0.943893645,
+    -0.0108581129,
+    0.00216516987,
+    -0.000420791651,
+    7.73876038e-05,
+    -1.29256956e-05,
+    1.6155811e-06,
+    -7.58268783e-08,
+)
 _CONTRACT = ("contract",)
 
 
@@ -53,8 +70,11 @@ class Maths:
     def sqrt(self, a: Vector) -> Vector:
         return self._intrinsic("sqrt", a)
 
-    def spread(self, a: Vector) -> Vector:
+    def broadcast(self, a: Vector) -> Vector:
         return a  # a scalar is already held in every lane
+
+    def detach(self, a: Vector) -> Vector:
+        return a
 
     def relu(self, a: Vector) -> Vector:
         return self._at_least(a, 0)
@@ -113,6 +133,21 @@ class Maths:
             )
         return self._unless_nan(a, result)
 
+    def sin(self, a: Vector) -> Vector:
+        return self._sine(a, 0.0)
+
+    def cos(self, a: Vector) -> Vector:
+        return self._sine(a, 0.5)
+
+    def erf(self, a: Vector) -> Vector:
+        size = self._at_most(self.abs(a), 4)  # where the result has rounded to 1
+        tail = self.sub(
+            self.number(1), self.exp(self._polynomial(_LOG_ERFC, self.sub(size, self.number(2.5))))
+        )
+        near_zero = self.mul(a, self._polynomial(_ERF, self.mul(a, a)))
+        small = self.builder.fcmp_unordered("<", size, self.number(1))
+        return self.builder.select(small, near_zero, self._intrinsic("copysign", tail, a))
+
     def fma(self, a: Vector, b: Vector, c: Vector) -> Vector:
         return self._intrinsic("fmuladd", a, b, c)
 
@@ -132,6 +167,21 @@ class Maths:
         terms = [term * scale ** (i + 1) for i, term in enumerate((1, *_EXPM1))]
         power = self.builder.shl(self.builder.bitcast(rounded, self.integers), self._integer(23))
         return self.builder.fmul(self._polynomial(terms, r), r), self.builder.bitcast(power, self.code.vector)
+
+    def _sine(self, a: Vector, half_turns: float) -> Vector:
+        """sin(a + pi half_turns). The angle is reduced in float64, which keeps it accurate up to about 1e9."""
+        builder, kind = self.builder, ir.VectorType(ir.DoubleType(), self.code.lanes)
+
+        def number(value: float) -> ir.Value:
+            return ir.Constant(kind, [value] * self.code.lanes)
+
+        turns = builder.fadd(builder.fmul(builder.fpext(a, kind), number(1 / math.pi)), number(half_turns))
+        whole = self.code.intrinsic(f"llvm.rint.v{self.code.lanes}f64", kind, turns)
+        odd = builder.fmul(whole, number(0.5))
+        odd = builder.fsub(odd, self.code.intrinsic(f"llvm.floor.v{self.code.lanes}f64", kind, odd))
+        sign = builder.fsub(number(1), builder.fmul(odd, number(4)))
+        r = builder.fptrunc(builder.fmul(builder.fsub(turns, whole), sign), self.code.vector)
+        return self.mul(r, self._polynomial(_SINE, self.mul(r, r)))
 
     def _twice_atanh(self, s: Vector) -> Vector:
         return self.mul(s, self._polynomial(_ATANH, self.mul(s, s)))

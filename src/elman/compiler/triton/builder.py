@@ -11,6 +11,7 @@ import numpy as np
 
 from elman.compiler.graph import SCALAR, Graph
 from elman.compiler.plan import Map, Slot
+from elman.compiler.shapes import REDUCTIONS
 from elman.compiler.triton.schedule import SUMS, VECTORS, Schedule
 
 # The graph's operations in Triton. They use only what its interpreter has too, and none hides a NaN.
@@ -21,7 +22,11 @@ EXPRESSIONS = {
     "mul": "{0} * {1}",
     "div": "{0} / {1}",
     "neg": "-{0}",
-    "spread": "{0}",
+    "broadcast": "{0}",
+    "detach": "{0}",
+    "sin": "tl.sin({0})",
+    "cos": "tl.cos({0})",
+    "erf": "tl.erf({0})",
     "sigmoid": "1.0 / (1.0 + tl.exp(-{0}))",
     "tanh": "tanh({0})",
     "softplus": "softplus({0})",
@@ -148,7 +153,7 @@ class Code:
 
     def sums(self, name: str, row: str) -> tuple[str, str]:
         """The pointers to one vector's part of a row of the sums, and their mask."""
-        schedule, width = self.schedule, self.schedule.graph.widths("vector")[name]
+        schedule, width = self.schedule, self.schedule.graph.widths("weight")[name]
         start = f"{row} * {schedule.vector_floats:d} + {schedule.vectors[name]:d}"
         return f"{self.buffer(SUMS)} + {start} + {self.columns(width)}", self.inside(width)
 
@@ -162,12 +167,12 @@ class Code:
                     values[at] = self.once(
                         f"tl.full([], float('{float(np.float32(node.value))!r}'), tl.float32)"
                     )
-            elif node.op == "vector":
+            elif node.op == "weight":
                 start = f"{self.buffer(VECTORS)} + {self.schedule.vectors[node.name]:d}"
                 values[at] = self.once(
                     f"tl.load({start} + {self.columns(node.width)}, {self.inside(node.width)}, 0.0)"
                 )
-            elif node.op in ("mean", "peak"):
+            elif node.op in REDUCTIONS:
                 values[at] = self._reduce(node.op, args[0], graph.nodes[node.args[0]].width)
             else:
                 values[at] = self.let(EXPRESSIONS[node.op].format(*args))
@@ -194,6 +199,6 @@ class Code:
 
     def _reduce(self, op: str, value: str, width: int) -> str:
         axis = "1, keep_dims=True" if self.tiled else "0"
-        if op == "peak":
+        if op == "max":
             return self.let(f"tl.max(tl.where({self.inside(width)}, {value}, float('-inf')), {axis})")
-        return self.let(f"tl.sum(tl.where({self.inside(width)}, {value}, 0.0), {axis}) / {float(width)!r}")
+        return self.let(f"tl.sum(tl.where({self.inside(width)}, {value}, 0.0), {axis})")

@@ -20,13 +20,19 @@ MAX_SPANS = 64
 _HELPERS = """
 
 @triton.jit
+def times(a, b):
+    # The slope of many steps may overflow, where the loop would only ever have multiplied zero by each step's.
+    return tl.where((b == 0.0) & (a == a), 0.0, a * b)
+
+
+@triton.jit
 def join(a1, b1, a2, b2):
-    return a1 * a2, b1 * a2 + b2
+    return times(a2, a1), times(a2, b1) + b2
 
 
 @triton.jit
 def join_links(a1, b1, link1, a2, b2, link2):
-    return tl.where(link2 == 0.0, 0.0, a1 * a2), tl.where(link2 == 0.0, b2, b1 * a2 + b2), link1 * link2
+    return tl.where(link2 == 0.0, 0.0, times(a2, a1)), tl.where(link2 == 0.0, b2, times(a2, b1) + b2), link1 * link2
 
 
 @triton.jit
@@ -146,7 +152,7 @@ class _Scan:
 
     def _apply(self, lines: list[str], state: str) -> str:
         slope, offset, *link = lines
-        value = f"{slope} * {state} + {offset}"
+        value = f"times({slope}, {state}) + {offset}"
         return self.code.let(f"tl.where({link[0]} == 0.0, {offset}, {value})" if link else value)
 
     def _summary(self, name: str, part: str, k: int, below: str | None) -> tuple[str, str]:

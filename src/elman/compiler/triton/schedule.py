@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from elman.compiler.graph import REDUCTIONS, SCALAR
+from elman.compiler.graph import SCALAR
 from elman.compiler.plan import Map, Matmul, Outer, Plan, Slot, Stage
+from elman.compiler.shapes import REDUCTIONS
 
 Fused = tuple[Map, ...]
 Launch = Fused | Matmul | Outer
@@ -57,7 +58,7 @@ class Schedule:
         self.loop_sums = any(stage.sums for stage in self.maps)
         self._kept = {*ports, *plan.carried.values()}
 
-        widths = self.graph.widths("vector")
+        widths = {name: self.graph.nodes[at].size for name, at in self.graph.vectors.items()}
         self.vectors = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
         self.vector_floats = sum(widths.values())
 

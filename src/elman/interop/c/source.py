@@ -30,7 +30,7 @@ _TEXT = """const char *@_text(int token, int *length)
 }"""
 _LOG_SOFTMAX = """void @_log_softmax(float *y, int n)
 {
-    const float peak = @_peak(y, n);
+    const float peak = @_max(y, n);
     float sum = 0.0f;
     for (int j = 0; j < n; j++) sum += expf(y[j] - peak);
     const float log_sum = logf(sum);
@@ -152,7 +152,7 @@ def _private(stack: Stack, steps: list[Step]) -> list[str]:
     """Only the functions that are called, so that no compiler warns of an unused one."""
     ops = {op for step in steps for op in step.ops}
     if stack.log_softmax:
-        ops |= {"peak", "log_softmax"}
+        ops |= {"max", "log_softmax"}
     return [source for op, source in (FUNCTIONS | {"log_softmax": _LOG_SOFTMAX}).items() if op in ops]
 
 

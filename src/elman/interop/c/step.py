@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from elman.compiler.graph import REDUCTIONS, SCALAR, Graph, Node
+from elman.compiler.graph import SCALAR, Graph, Node
+from elman.compiler.shapes import REDUCTIONS
 from elman.interop.c.literals import number
 
 # NaN passes through each of these, as it does in the runtime. fmaxf and fminf would hide it.
 FUNCTIONS = {
-    "product": """float @_dot(const float *a, const float *b, int n)
+    "matmul": """float @_dot(const float *a, const float *b, int n)
 {
     /* Eight sums, so that a compiler may use vector instructions without -ffast-math. */
     float sums[8] = {0}, rest = 0.0f;
@@ -24,13 +25,13 @@ FUNCTIONS = {
     for (int k = 0; k < 8; k++) rest += sums[k];
     return rest;
 }""",
-    "mean": """float @_mean(const float *a, int n)
+    "sum": """float @_sum(const float *a, int n)
 {
     float sum = 0.0f;
     for (int j = 0; j < n; j++) sum += a[j];
-    return sum / (float)n;
+    return sum;
 }""",
-    "peak": """float @_peak(const float *a, int n)
+    "max": """float @_max(const float *a, int n)
 {
     float peak = a[0];
     for (int j = 1; j < n; j++) peak = a[j] > peak || isnan(a[j]) ? a[j] : peak;
@@ -46,8 +47,8 @@ _LIBRARY = {"tanh": "tanhf", "exp": "expf", "log": "logf", "sqrt": "sqrtf", "abs
 _SUM, _PRODUCT, _ATOM = 1, 2, 3  # how tightly an expression binds
 _INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_LEAVES = ("input", "state", "vector", "const")
-_WHOLE = ("product", *REDUCTIONS)  # these read every unit of their argument
+_LEAVES = ("input", "state", "weight", "const")
+_WHOLE = ("matmul", *REDUCTIONS)  # these read every unit of their argument
 _MAX_DEPTH = 8  # of an expression, before a part of it gets a name
 
 Loop = tuple[int, int]  # its place in the order, and its width
@@ -63,7 +64,7 @@ class Step:
         self.names: dict[int, str] = {}
         for name, at in roots.items():
             if self.nodes[at].op in _LEAVES or at in self.names:  # copied, as states may trade places
-                self.nodes.append(Node("spread", (at,), width=self.nodes[at].width))
+                self.nodes.append(Node("broadcast", (at,), shape=self.nodes[at].shape))
                 at = len(self.nodes) - 1
                 self.live.append(at)
             self.names[at] = name
@@ -72,7 +73,7 @@ class Step:
         self._place({at: name for name, at in graph.named.items()})
         self.states = graph.widths("state")
         self.ops = {self.nodes[at].op for at in self.live}
-        self.weights = [self.nodes[at].name for at in self.live if self.nodes[at].op in ("product", "vector")]
+        self.weights = [self.nodes[at].name for at in self.live if self.nodes[at].op in ("weight",)]
         self.locals = {self.names[at]: self.nodes[at].width for at in sorted(self.arrays)}
         self.locals.pop("y", None)  # the caller's
 
@@ -121,7 +122,7 @@ class Step:
         node = self.nodes[at]
         if node.op == "state":
             return f"state->{self.label}_{node.name}"
-        if node.op == "vector":
+        if node.op == "weight":
             return f"{self.prefix}_{self.label}_{node.name}"
         return "x" if node.op == "input" else self.names[at]
 
@@ -138,11 +139,11 @@ class Step:
         return text if own >= binding else f"({text})"
 
     def _formula(self, at: int) -> tuple[str, int]:
-        op, args, name, *_ = self.nodes[at]
+        op, args, *_ = self.nodes[at]
         if op in _WHOLE:
             whole = f"{self._name(args[0])}, {self.nodes[args[0]].width}"
-            if op == "product":
-                return f"{self.prefix}_dot({self.prefix}_{self.label}_{name}[j], {whole})", _ATOM
+            if op == "matmul":
+                return f"{self.prefix}_dot({self._name(args[1])}[j], {whole})", _ATOM
             return f"{self.prefix}_{op}({whole})", _ATOM
         if op in _INFIX:  # floats do not associate, so the right side keeps its brackets
             sign, binding = _INFIX[op]
@@ -156,7 +157,7 @@ class Step:
         if op == "neg":
             value = self._value(args[0], _ATOM)
             return f"-({value})" if value.startswith("-") else f"-{value}", _ATOM
-        if op == "spread":
+        if op == "broadcast":
             return self._value(args[0], _ATOM), _ATOM
         function = _LIBRARY.get(op, f"{self.prefix}_{op}")
         return f"{function}({', '.join(map(self._value, args))})", _ATOM

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from elman.compiler.planner import is_vector_step
 from elman.runtime.stack import Array, Direction
 
 Term = tuple[int, ...]  # the nodes that are multiplied, in order of position
@@ -30,6 +31,8 @@ class Standard:
 
 def match(direction: Direction) -> Standard | None:
     """The standard operator that computes the same as this cell with these weights, if there is one."""
+    if not (is_vector_step(direction.graph) and direction.graph.output_is_state):
+        return None
     matcher = _Matcher(direction)
     for recognise in {1: (matcher.rnn, matcher.gru), 2: (matcher.lstm,)}.get(len(matcher.states), ()):
         try:
@@ -97,7 +100,7 @@ class _Matcher:
                 standard = _standard("GRU", gates, linear_before_reset=1)
                 standard.inputs["B"][-len(reset.b) :] = reset.b
                 return standard
-        for product in self._factors(inner, "product"):  # or before it
+        for product in self._factors(inner, "matmul"):  # or before it
             for r in self._factors(self._argument(product), "sigmoid"):
                 if r != z:
                     gates = [update, self._gate(self._argument(r)), self._gate(inner, hidden=(r,))]
@@ -128,11 +131,9 @@ class _Matcher:
             peeps = peep is not None and peep in term
             term = _without(term, peep) if peeps else term
             op = self.nodes[term[0]].op if len(term) == 1 else None
-            learned = (
-                k * self.direction.weights[self.nodes[term[0]].name] if op in ("vector", "product") else k
-            )
-            argument = self._argument(term[0]) if op == "product" and not peeps else None
-            if op == "vector" or not term:
+            learned = k * self._weight(term[0]) if op in ("weight", "matmul") else k
+            argument = self._argument(term[0]) if op == "matmul" and not peeps else None
+            if op == "weight" or not term:
                 (gate.p if peeps else gate.b)[:] += learned
             elif argument == {(self.x,): 1}:
                 gate.w += learned
@@ -141,6 +142,10 @@ class _Matcher:
             else:
                 raise _Differs
         return gate
+
+    def _weight(self, at: int) -> Array:
+        node = self.nodes[at]
+        return self.direction.weights[self.nodes[node.args[1]].name if node.op == "matmul" else node.name]
 
     def _argument(self, at: int) -> Sum:
         return self.sums[self.nodes[at].args[0]]

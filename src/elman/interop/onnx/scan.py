@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 from onnx import GraphProto, TensorProto
 
-from elman.compiler.graph import UNARY
+from elman.compiler.shapes import UNARY
 from elman.interop.onnx.builder import Draft
 from elman.runtime.stack import Direction, RecurrentLayer
 
 _SAME = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")} | {"maximum": "Max", "minimum": "Min"}
 _COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "ne": "Equal"}
-_REDUCTIONS = {"mean": "ReduceMean", "peak": "ReduceMax"}
+_REDUCTIONS = {"sum": "ReduceSum", "max": "ReduceMax"}
 _OPERATORS = {*_SAME.values(), *_COMPARISONS.values(), *_REDUCTIONS.values()}
-_OPERATORS |= {"Gemm", "Expand", "Cast", "Not", "Where", "Shape", "Identity", "Reciprocal"}
+_OPERATORS |= {"ReduceMean", "Gemm", "Expand", "Cast", "Not", "Where", "Shape", "Identity", "Reciprocal"}
 
 
 def is_like_ours(graph: GraphProto) -> bool:
@@ -44,7 +44,7 @@ def body(outer: Draft, name: str, layer: RecurrentLayer) -> GraphProto:
             for key, weight in direction.weights.items()
         }
         x = draft.input(f"{name}/x{side}", "batch", layer.input_size)
-        updates = _step(draft, direction, {"input": {"x": x}, "state": states[side], "vector": weights})
+        updates = _step(draft, direction, {"input": {"x": x}, "state": states[side], "weight": weights})
         for key, width in direction.graph.widths("state").items():
             draft.output(f"{name}/next{side}.{key}", updates[key], "batch", width)
         ys.append(next(iter(updates.values())))
@@ -65,12 +65,14 @@ def _step(draft: Draft, direction: Direction, leaves: dict[str, dict[str, str]])
         elif node.op == "const":
             with np.errstate(over="ignore"):
                 value = draft.constant(f"{draft.name}/{node.value!r}", np.array(node.value, np.float32))
-        elif node.op == "product":
+        elif node.op == "matmul":
             if node.args[0] not in batched:  # Gemm takes only matrices
-                args = [draft.add("Expand", *args, draft.integers(1, 1))]
-            value = draft.add("Gemm", *args, leaves["vector"][node.name], transB=1)
-        elif node.op == "spread":
+                args[0] = draft.add("Expand", args[0], draft.integers(1, 1))
+            value = draft.add("Gemm", *args, transB=1)
+        elif node.op == "broadcast":
             value = draft.add("Expand", *args, draft.integers(1, node.width))
+        elif node.op == "sum":
+            value = draft.add("ReduceSum", *args, draft.integers(-1))
         elif node.op in _REDUCTIONS:
             value = draft.add(_REDUCTIONS[node.op], *args, axes=[-1])
         elif node.op in _COMPARISONS:

@@ -92,7 +92,7 @@ def to_layer(
         )
         chosen = _built_in(op, names[part], form) or replace(_variant(op, form), name=f"onnx_{op.lower()}")
         weights = _weights(op, H, {key: array[at] for key, array in (arrays | starts).items()})
-        used = {name: weights[name] for name in chosen.graph.shapes}
+        used = {name: weights[name] for name in chosen.sized(D, H).shapes}
         directions.append(Direction(chosen, D, H, used, reverse))
     return RecurrentLayer(tuple(directions))
 

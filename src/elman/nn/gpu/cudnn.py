@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from elman import cells
 from elman.compiler.sequences import Sequences
-from elman.compiler.shapes import size
 from elman.compiler.trace import Cell
 from elman.nn import torch_names
 from elman.nn.batch import Batch
@@ -19,8 +18,29 @@ from elman.nn.gpu.launch import why_no_triton
 from elman.nn.paths import why_only_torch
 from elman.nn.step import Step
 
-if TYPE_CHECKING:
-    from elman.nn.layers import Layers
+
+class LayerStack(Protocol):
+    """What cuDNN needs to know of a stack of layers."""
+
+    input_size: int
+    hidden_size: int
+    output_size: int
+    num_layers: int
+    bidirectional: bool
+    training: bool
+    dropout: float
+    recurrent_dropout: float
+    weight_drop: float
+    zoneout: float
+    _steps: list[str]
+    _sums: list[tuple[str, ...]]
+
+    @property
+    def directions(self) -> int: ...
+
+    def _parameter(self, name: str, layer: int, reverse: bool) -> Tensor: ...
+
+    def _passes(self) -> Iterator[tuple[int, bool]]: ...
 
 
 class _Kind(NamedTuple):
@@ -37,7 +57,7 @@ _KINDS = {
 }
 
 
-def why_not_cudnn(layer: Layers, x: Tensor) -> str | None:
+def why_not_cudnn(layer: LayerStack, x: Tensor) -> str | None:
     """For a call with no lengths, resets or read-outs."""
     if _kind(layer._steps[0], layer.hidden_size) is None:
         return "it has no such cell"
@@ -50,14 +70,14 @@ def why_not_cudnn(layer: Layers, x: Tensor) -> str | None:
     return why_only_torch([x])
 
 
-def takes(layer: Layers, batch: Batch) -> bool:
+def takes(layer: LayerStack, batch: Batch) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
         return False  # a traced graph holds elman's own operator, which runs on any device
     plain = batch.lengths is None and batch.resets is None and batch.x.numel() > 0
     return plain and why_not_cudnn(layer, batch.x) is None
 
 
-def run_cudnn(layer: Layers, batch: Batch, initial: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+def run_cudnn(layer: LayerStack, batch: Batch, initial: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """The last layer's output, and the final states of all."""
     kind = _kind(layer._steps[0], layer.hidden_size)
     assert kind is not None
@@ -85,7 +105,7 @@ def _kind(text: str, hidden: int) -> _Kind | None:
     graph = Step.of(text).graph
 
     def is_same(cell: Cell) -> bool:
-        other = size(cell.graph, graph.widths("input")["x"], hidden)
+        other = cell.sized(graph.widths("input")["x"], hidden)
         return (other.nodes, other.updates) == (graph.nodes, graph.updates)
 
     output = graph.output_widths["y"]
@@ -93,7 +113,7 @@ def _kind(text: str, hidden: int) -> _Kind | None:
     return next((kind for cell, kind in kinds.items() if is_same(cell)), None)
 
 
-def _flat_weights(layer: Layers, kind: _Kind, like: Tensor) -> list[Tensor]:
+def _flat_weights(layer: LayerStack, kind: _Kind, like: Tensor) -> list[Tensor]:
     """torch.nn's list of weights, as views of one buffer. Given anything else, torch warns at every call."""
     zeros, names = like.new_zeros(layer.hidden_size), _parameter_names(layer, kind.gates)
     stacks = [
@@ -108,7 +128,7 @@ def _flat_weights(layer: Layers, kind: _Kind, like: Tensor) -> list[Tensor]:
     return [parts[at].view(-1, *stack[0].shape[1:]) for at, stack in enumerate(stacks)]
 
 
-def _parameter_names(layer: Layers, gates: Sequence[str]) -> list[Sequence[str]]:
+def _parameter_names(layer: LayerStack, gates: Sequence[str]) -> list[Sequence[str]]:
     """For each of torch.nn's parameters, the layer's own that make it up. "" stands for a gate's worth of zeros."""
     own = {name for names in layer._sums for name in names}
     projection = [[name] for name in (torch_names.PROJECTION, torch_names.CELL_PROJECTION) if name in own]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,7 @@ _ALIGN = 8  # floats, so that every table on the tape starts where wide loads ca
 @lru_cache(maxsize=256)
 def passes(step: Step, needs: Needs | None) -> tuple[Pass, ...]:
     plans = (
-        plan_training(step.graph, 1, ["x"] if needs[0] else [], needs[1])
+        plan_training(step.graph, 1, list(compress(step.inputs, needs)), needs[-1])
         if needs
         else (plan_forward(step.graph, 1),)
     )
@@ -61,10 +62,9 @@ def backward(
     }
     done = _Call(passes(step, needs)[1], run, tape.contiguous()).run(inputs, states)
     return [
-        done.outputs.get("x'"),
-        *[None] * (len(run.inputs) - 1),
+        *(done.outputs.get(f"{name}'") for name in step.inputs),
         *(done.finals[name] for name in states),
-        *(_weight_gradients(run, done.gradients) if needs[1] else [None] * len(run.weights)),
+        *(_weight_gradients(run, done.gradients) if needs[-1] else [None] * len(run.weights)),
     ]
 
 
