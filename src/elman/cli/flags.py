@@ -53,6 +53,8 @@ def declared_flags(*classes: Any) -> dict[str, Any]:
 
 def _flag_type(hint: Any, metavar: str) -> Any:
     """Typer converts numbers and switches. The option's class parses anything else from its text."""
+    if metavar.endswith(",..."):  # several values, with commas or by repeating the flag
+        return list[str]
     if metavar.endswith("..."):
         return list[Path]
     return next((kind for kind in (bool, int, float) if kind in (hint, *get_args(hint))), str)

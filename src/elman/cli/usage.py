@@ -22,7 +22,7 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Reads `--valid a b` as `--valid a --valid b`, for any flag of several files. `b` would join the data."""
-        several = {name for one in self.params if (one.metavar or "").endswith("...") for name in one.opts}
+        several = {name for one in self.params if one.metavar == "FILE..." for name in one.opts}
         repeated: list[str] = []
         flag = greedy = ""
         for argument in args:
