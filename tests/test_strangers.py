@@ -55,7 +55,7 @@ def put(path, value):
         ("tag", "lexicon", {"words": []}, "lexicon has no characters"),
         ("tag", "tags", ["A", "B", "\ud800"], "tags has a wrong value .*surrogates"),
         ("subwords", "arrays.ngram.2.counts", lambda a: a[1:], r"ngram.2.counts, of whole numbers \[9\]"),
-        ("forecast", "geometry.lookback", 70_000, "array ridge"),
+        ("forecast", "geometry.lookback", 70_000, "array private.ridge"),
         ("forecast", "geometry.horizon", 10_001, "sizes of its window"),
         ("forecast", "frequency.step", 1e308, "frequency"),
         ("regress", "arrays.mean", lambda a: a.astype(np.complex64), "array mean, of floats"),

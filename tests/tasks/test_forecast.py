@@ -11,7 +11,7 @@ import elman
 from elman.cells import BUILT_IN
 from elman.errors import ElmanError
 from elman.tasks.forecast.options import ForecastOptions
-from elman.tasks.forecast.split import find_season
+from elman.tasks.forecast.windows import find_season
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
 
@@ -162,23 +162,23 @@ def test_a_missing_target_is_left_out_of_the_loss():
     assert job.loss(0, None)[0].item() > 1000
 
 
-def test_a_mirrored_window_is_the_negated_table_s_and_its_mark_stays_out_of_the_model():
+def test_a_flipped_window_is_the_negated_table_s_and_its_flag_stays_out_of_the_model():
     frame = daily(200).drop(columns="offer")
     options = ForecastOptions(horizon=4, target="sold", hidden=8, dropout=0)
     job, negated = (
         elman.ForecastModel.prepare(rows, options, np.inf) for rows in (frame, frame.set_index("day") * -1)
     )
-    assert job.mirrors
+    assert job.flips
     assert f"({job.bundle().stack.parameter_count:,} parameters)" in job.describe()[-1]
-    assert not elman.ForecastModel.prepare(daily(200), options, np.inf).mirrors
+    assert not elman.ForecastModel.prepare(daily(200), options, np.inf).flips
     assert job.validate() == pytest.approx(
         job.bundle().settings["training"]["figures"]["scaled_mae"], rel=1e-4
     )
 
-    def loss(job, mirrored):
+    def loss(job, flipped):
         split = job.split
         windows = split.train.windows(job.geometry, split.origins[:50], np.zeros(50, np.int64))
-        return job._total_loss(split.train, windows, split.train_scales, mirrored)[0].item()
+        return job._total_loss(split.train, windows, split.train_scales, flipped)[0].item()
 
     negated.network = job.network
     assert loss(job, True) != pytest.approx(loss(negated, False), rel=1e-5)
@@ -238,6 +238,37 @@ def test_folds_go_forward_in_time():
 def test_export_is_refused(shop, tmp_path):
     with pytest.raises(ElmanError, match="cannot be exported"):
         shop.export(tmp_path / "shop.c")
+
+
+def test_coverage_is_given_only_on_rows_that_did_not_fit_the_intervals(shop):
+    assert "quantiles" not in shop.training["figures"]
+    for rows in (300, 2400):  # training rows, and then validation rows
+        assert "quantiles" not in shop.evaluate(daily(3000)[:rows])
+    assert "quantiles" in shop.evaluate(daily(3000)[:2420])
+
+
+def test_a_target_is_forecast_negative_only_if_it_has_been_so():
+    random = np.random.default_rng(0)
+    sold = np.where(random.random(200) < 2 / 7, random.integers(20, 60, 200), random.integers(0, 2, 200))
+    frame = pd.DataFrame({"sold": sold, "net": np.where(np.arange(200) == 3, -1, sold)})
+    model = elman.train("forecast", frame, horizon=7, window=14, quantiles="0.1,0.9", **QUICK)
+    later = frame[100:]  # in which neither is negative
+    fed = model.stream().feed(later)
+    assert fed[..., :3].min() == 0 > fed[..., 3:].min()
+    at = fed[..., 1].min(1).argmin() + 1
+    assert model.predict(later[:at])["sold_q0.1"].min() == 0
+    figures = model.evaluate(frame.assign(sold=sold[::-1], net=np.nan))
+    assert (
+        figures["quantiles"]["0.1"] >= (sold[::-1][14:] == 0).mean() - 0.02
+    )  # no bound is below an outcome of 0
+
+    refunded = later.assign(sold=later.sold.mask(later.index == 100, -1))
+    streams, restored = model.streams(2), model.streams(2)
+    streams.read([later[:50], refunded[:50]])  # by when the refund has left the window
+    restored.state = json.loads(json.dumps(streams.state, default=np.ndarray.tolist))
+    kept, freed = restored.feed([later[50:]] * 2)
+    assert kept[..., :3].min() == 0 > freed[..., :3].min()
+    assert_allclose(model.predict(refunded)[streams.outputs], freed[-1], atol=1e-3)
 
 
 def test_a_constant_series_stays_constant():

@@ -7,7 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import elman
 from elman.errors import ElmanError
-from elman.tasks.series.ridge import apply_ridge, fit_ridge
+from elman.tasks.regress.model import RegressModel
+from elman.tasks.regress.options import RegressOptions
+from elman.tasks.series.scores import apply_ridge, fit_ridge
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
 
@@ -85,7 +87,6 @@ def test_many_series_are_held_out_whole_and_start_afresh():
     model = elman.train("regress", frame, target="level", id="unit", folds=2, **QUICK)
     assert model.training["folds"]["count"] == 10 * 20
     assert model.training["figures"]["count"] == 2 * 20
-    assert model.bundle.settings["seen"]["train"].keys() == {*map(str, range(18))}
     levels = model.predict(frame).level.to_numpy().reshape(20, 20)
     assert_array_equal(levels, levels[:1].repeat(20, 0))
 
@@ -101,6 +102,52 @@ def test_the_baseline_learns_nothing_from_the_gaps_of_one_target():
     frame = frame.assign(y=frame.a, z=frame.b[::5], early=frame.b[:100])
     baseline = elman.train("regress", frame, target="y,z,early", **QUICK).training["figures"]["baseline"]
     assert baseline["targets"]["z"]["rmse"] < 0.01
+
+
+def test_a_target_that_is_never_negative_is_never_predicted_so():
+    x = np.random.default_rng(0).normal(size=300)
+    frame = pd.DataFrame({"x": x, "flow": x.clip(-1, 1) + 1, "drift": x})
+    wild = pd.DataFrame({"x": 30 * x})
+    for targets in ("flow", "flow,drift"):
+        model = elman.train("regress", frame, target=targets, inputs="x", **QUICK | {"steps": 60})
+        predicted = model.predict(wild)
+        assert predicted.flow.min() == 0 < predicted.flow.max()
+        assert_allclose(model.stream().feed(wild), predicted, rtol=1e-5)
+    assert np.corrcoef(model.predict(frame).drift, x)[0, 1] > 0.9
+    assert predicted.drift.min() < 0
+
+
+def test_arrays_train_as_their_table_does():
+    X = np.random.default_rng(0).normal(size=(120, 2))
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": X.sum(1)})
+    expected = elman.train("regress", table, **QUICK).predict(table).y
+    for inputs, y in ((X, X.sum(1)), (X.tolist(), X.sum(1, keepdims=True)), (table[["a", "b"]], table.y)):
+        model = elman.train("regress", (inputs, y), **QUICK)
+        assert_array_equal(model.predict(inputs).y, expected)
+        assert model.evaluate((inputs, y))["validated_on"] == 12
+    with pytest.raises(ElmanError, match="X has 120 rows, but y has 7"):
+        elman.train("regress", (X, np.ones(7)), **QUICK)
+
+
+def test_a_batch_of_series_with_a_target_for_each_step_or_for_each_series(caplog):
+    X = np.random.default_rng(0).normal(size=(300, 6, 2))
+    each_step = elman.train("regress", (X, X[..., 0]), **QUICK)
+    predicted = each_step.predict(X[:2]).y.to_numpy().reshape(2, 6)
+    assert_allclose(predicted, each_step.streams(2).feed(X[:2])[..., 0], rtol=1e-5)
+    ragged = [one[: 3 + at % 4] for at, one in enumerate(X)]
+    y = np.array([one[:, 0].sum() for one in ragged])
+    model = elman.train("regress", (ragged[:250], y[:250]), **QUICK | {"steps": 150, "hidden": 16})
+    rmse = np.sqrt(np.square(model.predict(ragged[250:]).y - y[250:]).mean())
+    assert model.evaluate((ragged[250:], y[250:]))["rmse"] == pytest.approx(rmse, rel=1e-4)
+    assert rmse < 0.4 * y.std()
+    assert "empty cell" not in caplog.text
+
+
+def test_a_short_time_budget_validates_on_fewer_rows():
+    x = np.random.default_rng(0).normal(size=100_000)
+    options = (RegressOptions(hidden=4, minutes=minutes, valid_fraction=0.6) for minutes in (0.3, 3))
+    short, usual = (RegressModel.prepare((x, x), one, np.inf).scored.sum() for one in options)
+    assert 4_000 < short < 6_000 < 40_000 < usual
 
 
 def test_mistakes(model):

@@ -235,7 +235,6 @@ def test_a_rival_streams_what_it_predicts(shop, cell):
         ("forecast", "frequency", {"step": 0}),
         ("regress", "columns", {"inputs": ["price"]}),
         ("regress", "columns", {"targets": 7}),
-        ("regress", "seen", {"train": {"north": "x"}}),
     ],
 )
 def test_a_model_file_with_wrong_settings_is_refused(name, part, change):

@@ -346,6 +346,3 @@ def _chosen_streams(which: Any, count: int) -> slice | np.ndarray:
         f"Expected a stream's number from 0 to {count - 1}, or a mask of {count} true or false values, "
         f"but got {which!r:.60}."
     )
-
-
-Streams = Stream

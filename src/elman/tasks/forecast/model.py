@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
 from elman.data.options import ReadKeywords
+from elman.outputs import check_output
+from elman.runtime.model_file import setting
 from elman.runtime.stream import checked_count
 from elman.tasks.forecast.forecaster import RANKED_BY, Forecaster
 from elman.tasks.forecast.options import ForecastOptions
-from elman.tasks.forecast.origins import scoring_origins
 from elman.tasks.forecast.prediction import Prediction
+from elman.tasks.forecast.split import refit_baseline, scoring_origins
 from elman.tasks.forecast.stream import ForecastStream, ForecastWatcher, PlanWatcher
-from elman.tasks.model import Figures, Model, PathLike, check_path, reads_data
+from elman.tasks.model import Figures, PathLike, check_path, reads_data
+from elman.tasks.series.model import TableModel
 from elman.tasks.series.reading import read_for_training
-from elman.tasks.series.scores import details
-from elman.tasks.series.seen_rows import first_to_score
+from elman.tasks.series.seen_rows import find_seen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,8 +25,10 @@ if TYPE_CHECKING:
     from elman.tasks.subject import Subject
     from elman.training.job import Job
 
+log = logging.getLogger("elman")
 
-class ForecastModel(Model):
+
+class ForecastModel(TableModel):
     """A forecaster: the next rows of one series or of many, from their history.
 
     model = elman.train("forecast", "load.csv", target="kw", horizon=24)
@@ -58,8 +63,9 @@ class ForecastModel(Model):
             from elman.analysis.report.forecast import drawing
 
             draw = drawing(check_path("plot", plot))
+            check_output(plot, self.path, data, flag="--plot")
         forecaster = Forecaster.of(self.bundle)
-        series = forecaster.read(data, options.encoding, options.decimal, options.date_format)
+        series = forecaster.read(data, options)
         prediction = Prediction(forecaster, self.runtime, series)
         if draw:
             draw(prediction.charts())
@@ -78,10 +84,20 @@ class ForecastModel(Model):
         """
         options = self._read_options(reading)
         forecaster = Forecaster.of(self.bundle)
-        series = forecaster.read(data, options.encoding, options.decimal, options.date_format)
-        firsts = first_to_score(series, self.bundle.settings["seen"], forecaster.geometry.horizon)
-        origins = scoring_origins(series, forecaster.geometry, firsts)
-        return forecaster.backtest(self.runtime, self.bundle.arrays["ridge"], series, origins)
+        series, horizon = forecaster.read(data, options), forecaster.geometry.horizon
+        if train is None:
+            ridge = self._saved_ridge()
+        else:
+            train = forecaster.read(train, options)
+            ridge = refit_baseline(forecaster, train, self._valid_fraction())
+        seen = find_seen(self.bundle, series, train)
+        origins = scoring_origins(series, forecaster.geometry, seen.first_to_score(series, horizon))
+        figures = forecaster.backtest(self.runtime, ridge, series, origins) | seen.figures(origins, horizon)
+        if (figures.get("trained_on") or figures.get("validated_on")) and figures.pop("quantiles", None):
+            log.warning(
+                "The intervals were fitted on these rows, so their coverage is left out. Give later rows."
+            )
+        return figures
 
     def stream(self) -> ForecastStream:
         return self._stream(None)
@@ -91,7 +107,8 @@ class ForecastModel(Model):
 
     def _stream(self, count: int | None) -> ForecastStream:
         forecaster = Forecaster.of(self.bundle)
-        return ForecastStream(self.runtime, forecaster, self.training["figures"]["next_row_rmse"], count)
+        rmse = setting(self.bundle, "training.figures.next_row_rmse", dict[str, float])
+        return ForecastStream(self.runtime, forecaster, rmse, count)
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> ForecastWatcher:
         options = self._read_options(reading)
@@ -103,25 +120,18 @@ class ForecastModel(Model):
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.forecast.probing import Forecast
 
-        options = self._read_options(reading)
-        return Forecast(
-            self.bundle, data, options.encoding, decimal=options.decimal, date_format=options.date_format
-        )
-
-    @classmethod
-    def detail_rows(cls, figures: Figures) -> list[Any]:
-        return details(figures)
+        return Forecast(self.bundle, data, self._read_options(reading))
 
     def _facts(self) -> dict[str, Any]:
         forecaster = Forecaster.of(self.bundle)
-        columns, geometry = forecaster.columns, forecaster.geometry
+        schema, geometry = forecaster.schema, forecaster.geometry
         found = {
-            "targets": columns.targets,
-            "inputs": columns.inputs,
-            "known": columns.known,
-            "id": columns.id,
-            "time": columns.time,
-            "frequency": forecaster.frequency.noun if columns.time else None,
+            "targets": schema.targets,
+            "inputs": schema.inputs,
+            "known": schema.known,
+            "id": schema.id,
+            "time": schema.time,
+            "frequency": forecaster.frequency.noun if schema.time else None,
             "horizon": geometry.horizon,
             "quantiles": self.bundle.settings["quantiles"],
             "season": geometry.season,

@@ -12,7 +12,7 @@ from elman.data.table import list_columns
 from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import Data, Forecaster
-from elman.tasks.series.recorded import recorded_until
+from elman.tasks.series.preprocessing import recorded_until
 from elman.wording import counted
 
 log = logging.getLogger("elman")
@@ -54,21 +54,21 @@ class Prediction:
     def frame(self) -> Any:
         import pandas as pd
 
-        columns, geometry = self.forecaster.columns, self.forecaster.geometry
+        schema, geometry = self.forecaster.schema, self.forecaster.geometry
         names = self.forecaster.output_names
         size = np.abs(self.values).max((1, 3), keepdims=True)
         moves = np.ptp(self.values, (1, 3), keepdims=True)
         values = _rounded(self.values, np.where(moves > 1e-6 * size, moves, size))
         frame = pd.DataFrame(self.forecaster.as_outputs(values).reshape(-1, len(names)), columns=names)
         first, *rest = (self._times(origin, np.arange(1, geometry.horizon + 1)) for origin in self.origins)
-        frame.insert(0, _time_name(columns.time, taken=names + columns.id), first.append(rest))
-        for at, name in enumerate(columns.id):
+        frame.insert(0, _time_name(schema.time, taken=names + schema.id), first.append(rest))
+        for at, name in enumerate(schema.id):
             ids = [self.data.line.ids[series][at] for series in self.series]
             frame.insert(at, name, np.repeat(ids, geometry.horizon))
         return frame
 
     def charts(self) -> list[Chart]:
-        line, geometry, targets = self.data.line, self.forecaster.geometry, self.forecaster.columns.targets
+        line, geometry, targets = self.data.line, self.forecaster.geometry, self.forecaster.schema.targets
         if (total := len(self.series) * len(targets)) > _MAX_CHARTS:
             log.warning(f"The plot shows the first {_MAX_CHARTS} of {total:,} forecasts.")
         # Three seasons, if the forecast is still wide enough to read beside them.
@@ -109,7 +109,7 @@ class Prediction:
             )
 
     def _check_known(self) -> None:
-        line, known, horizon = self.data.line, self.forecaster.columns.known, self.forecaster.geometry.horizon
+        line, known, horizon = self.data.line, self.forecaster.schema.known, self.forecaster.geometry.horizon
         if not known:
             return
         for series, origin in zip(self.series, self.origins, strict=True):

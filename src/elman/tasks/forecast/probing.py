@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
 from elman.data.series import thinned
 from elman.runtime.model_file import Bundle
 from elman.tasks.forecast.forecaster import Forecaster
-from elman.tasks.forecast.origins import scoring_origins
+from elman.tasks.forecast.split import scoring_origins
 from elman.tasks.forecast.windows import Windows
 from elman.tasks.subject import Subject, WindowBatch
 
@@ -25,22 +26,14 @@ class Forecast(Subject):
     loss_name = "scaled mean absolute error"
     output_name = "the last layer's output"
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        data: Any,
-        encoding: str,
-        *,
-        decimal: str | None = None,
-        date_format: str | None = None,
-    ) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         self.forecaster = forecaster = Forecaster.of(bundle)
-        self.series, geometry = forecaster.read(data, encoding, decimal, date_format), forecaster.geometry
+        self.series, geometry = forecaster.read(data, options), forecaster.geometry
         origins = scoring_origins(self.series, geometry, self.series.line.starts)
         cells = (geometry.past_steps + geometry.future_steps) * bundle.stack.input_size
         origins = thinned(origins, min(_MAX_WINDOWS, _MAX_CELLS // cells))
         self.origins = origins[::-1].copy()  # the latest first
-        channels = np.arange(len(self.origins)) % len(forecaster.columns.targets)
+        channels = np.arange(len(self.origins)) % len(forecaster.schema.targets)
         self.windows = self.series.windows(geometry, self.origins, channels)
         self.rows_a_step = geometry.segment
         super().__init__(bundle.stack, _sequences(self.windows))
@@ -48,9 +41,9 @@ class Forecast(Subject):
         self.observed = np.full(len(self.origins), geometry.past_steps)
         self.scored = (self.steps.starts + geometry.past_steps - 1)[self.actual.isfinite().any(1).numpy()]
         self.lookahead = geometry.future_steps
-        columns = forecaster.columns
-        target = columns.targets[0] if len(columns.targets) == 1 else "the target"
-        names = [target, *columns.features(columns.inputs + columns.known)]
+        schema = forecaster.schema
+        target = schema.targets[0] if len(schema.targets) == 1 else "the target"
+        names = [target, *schema.features(schema.inputs + schema.known)]
         width = len(names) * geometry.segment
         self.columns = {name: list(range(at, width, len(names))) for at, name in enumerate(names)}
 

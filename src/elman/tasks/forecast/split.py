@@ -1,76 +1,35 @@
-"""A table made ready to train a forecaster: its scales and season, and the windows on each side of the split."""
+"""Which windows train, validate and test a forecaster. An *origin* is the place of a forecast's first row."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import logging
+from dataclasses import replace
 
 import numpy as np
 
 from elman.data.ragged import places_between
 from elman.data.series import Rows, Timeline, evenly_spaced, thinned
 from elman.errors import ElmanError
+from elman.runtime.stack import Array
 from elman.tasks.forecast.forecaster import Data, Forecaster
-from elman.tasks.forecast.origins import after_history, scoring_origins, split_in_time, training_origins
-from elman.tasks.forecast.windows import Geometry, choose_geometry, steady_units
+from elman.tasks.forecast.options import ForecastOptions
+from elman.tasks.forecast.windows import Geometry, Rowset, choose_geometry, find_season, steady_units
+from elman.tasks.series.options import DEFAULT_VALID_FRACTION
+from elman.tasks.series.preprocessing import Preprocessor, first_recorded, has_target, recorded_until
 from elman.tasks.series.reading import Reading, describe_table, held_out_from
-from elman.tasks.series.recorded import recorded_until
-from elman.tasks.series.schema import fit_schema
-from elman.tasks.series.seen_rows import Marks, first_to_validate, mark
+from elman.tasks.series.seen_rows import first_to_validate
 from elman.wording import counted
 
-if TYPE_CHECKING:
-    from elman.tasks.forecast.options import ForecastOptions
-
-
-# Finds the season of the training rows.
-
-_LONGEST = 20_000  # rows of a series that are looked at
-_MAX_SEASON = 2_000
-
-
-def find_season(series: Sequence[np.ndarray], by_calendar: Sequence[int]) -> int:
-    """The lag at which the series [T] are most like themselves, or 1. The calendar's lags need less evidence."""
-    rows = min(_LONGEST, max(map(len, series)))
-    longest = min(_MAX_SEASON, rows * 2 // 5)
-    # The autocorrelation at each lag: of the values, and of their changes from row to row.
-    levels = _correlation([one[-rows:] for one in series], longest + 2)
-    moves = _correlation([np.diff(one[-rows:]) for one in series], longest + 2)
-    noise = 3 / math.sqrt(sum(min(len(one), rows) for one in series))
-    for lag in by_calendar:
-        if lag > longest:
-            continue
-        spikes = moves[lag] - max(0, min(moves[lag - 1], moves[lag + 1])) > max(0.05, noise)
-        recovers = levels[lag] - levels[1:lag].min() > max(0.1, 2 * noise) and levels[lag] > levels[lag // 2]
-        if spikes or recovers:
-            return lag
-    lags = np.arange(2, longest + 1)
-    is_peak = levels[lags] >= np.maximum(levels[lags - 1], levels[lags + 1])
-    rise = levels[lags] - np.minimum.accumulate(levels)[lags]
-    peaks = lags[is_peak & (rise > max(0.3, 2 * noise)) & (levels[lags] > max(0.3, noise))]
-    return int(peaks[levels[peaks].argmax()]) if len(peaks) else 1
-
-
-def _correlation(series: Sequence[np.ndarray], lags: int) -> np.ndarray:
-    """The mean autocorrelation, each series without its straight line."""
-    total = np.zeros(lags)
-    for one in series:
-        if len(one) < 4:
-            continue
-        time = np.linspace(-1, 1, len(one))
-        rest = one - one.mean() - time * (time @ one) / (time @ time)
-        if rest.std() > 1e-9 * np.abs(one).max():
-            sums = np.fft.irfft(np.abs(np.fft.rfft(rest, 2 * len(one))) ** 2)[: min(lags, len(one))]
-            total[: len(sums)] += len(one) * sums / sums[0]
-    return total / total[0] if total[0] else total
-
-
+log = logging.getLogger("elman")
+_LEAST_HISTORY = 2
+_MAX_NAMED = 50
 _VALID_WINDOWS = 3_000  # each of one target
 _SEASON_SERIES = 200
 
 
 class ForecastSplit:
+    """A table's training windows and validation windows, with the scaling and the season that the first give."""
+
     forecaster: Forecaster
     train: Data  # the whole table,
     stops: Rows  # [S] of which each series trains up to here,
@@ -79,7 +38,6 @@ class ForecastSplit:
     valid_origins: Rows  # of which these windows are scored
     train_scales: np.ndarray
     valid_scales: np.ndarray
-    seen: dict[str, Marks]
     table_lines: list[str]
     lines: list[str]
 
@@ -88,26 +46,22 @@ class ForecastSplit:
         self.options, self.horizon = options, options.horizon
         self._fit(reading)
         origins = self._hold_out()
-        self.valid_origins = thinned(origins, _VALID_WINDOWS // self.train.actual.shape[1])
-        self.seen = {"train": mark(self.train, self.stops), "valid": mark(self.valid)}
+        self.valid_origins = _sampled(self.valid, origins)
         self.lines = self._describe(len(origins))
 
     def _fit(self, reading: Reading) -> None:
         options, table, columns = self.options, reading.table, reading.columns
         line = evenly_spaced(reading.line, table)
         actual = line.arrange(columns.encode(table, columns.targets, np.float64))
-        fraction = 0.0 if options.valid is not None else options.valid_fraction or 0.1
+        fraction = 0.0 if options.valid is not None else options.valid_fraction or DEFAULT_VALID_FRACTION
         self.stops = split_in_time(line, actual, self.horizon, fraction)
         places = places_between(line.starts, self.stops)
         places = places[line.rows[places] >= 0]
-        schema = fit_schema(table, columns, line.frequency, line.rows[places], actual[places])
-        nonnegative = ~(actual < 0).any(0)
-        geometry = self._fit_geometry(line, line.fill(actual, schema.target_mean))
-        self.forecaster = Forecaster(
-            **vars(schema), geometry=geometry, quantiles=options.levels, nonnegative=nonnegative
-        )
+        fitted = Preprocessor.fit(table, columns, line, actual, places)
+        geometry = self._fit_geometry(line, line.fill(actual, fitted.target_mean))
+        self.forecaster = Forecaster(**vars(fitted), geometry=geometry, quantiles=options.levels)
         self.train = self.forecaster.lay_out(table, line)
-        self.table_lines = describe_table(table, schema.columns, line)
+        self.table_lines = describe_table(table, fitted.schema, line)
 
     def _fit_geometry(self, line: Timeline, targets: np.ndarray) -> Geometry:
         options, lengths = self.options, self.stops - line.starts
@@ -123,16 +77,11 @@ class ForecastSplit:
         """Returns every origin that could validate."""
         options, train, geometry = self.options, self.train, self.forecaster.geometry
         self.origins = training_origins(train, geometry, self.stops)
-        if not len(self.origins):
-            raise ElmanError(
-                "No training window has a target in both its history and its future. Give more rows."
-            )
         self.train_scales = self._scales(train, self.stops)
         if options.valid is None:
             self.valid, self.valid_scales = train, self.train_scales
-            skipped = self.stops == train.line.starts
-            return scoring_origins(train, geometry, np.where(skipped, train.line.bounds[1:] + 1, self.stops))
-        valid = self.forecaster.read(options.valid, options.encoding, options.decimal, options.date_format)
+            return _origins_after(train, geometry, self.stops)
+        valid = self.forecaster.read(options.valid, options.reading)
         repeated = first_to_validate(valid, train) - valid.line.starts
         self.valid, starts = after_history(valid, train, geometry.lookback)
         firsts, ends = starts + repeated, recorded_until(self.valid.line, self.valid.actual)
@@ -165,3 +114,104 @@ class ForecastSplit:
             for start, stop in zip(data.line.starts, stops, strict=True)
         )
         return np.array([np.where(np.ptp(part, 0) > 0, part.std(0), overall) for part in parts])
+
+
+def refit_baseline(forecaster: Forecaster, data: Data, fraction: float) -> Array:
+    """The ridge baseline of a training table, which is split as training splits it."""
+    geometry = forecaster.geometry
+    stops = split_in_time(data.line, data.actual, geometry.horizon, fraction)
+    held_out = _sampled(data, _origins_after(data, geometry, stops))
+    return forecaster.fit_baseline(data, training_origins(data, geometry, stops), data, held_out)
+
+
+def _sampled(data: Data, origins: Rows) -> Rows:
+    return thinned(origins, _VALID_WINDOWS // data.actual.shape[1])
+
+
+def _origins_after(data: Data, geometry: Geometry, stops: Rows) -> Rows:
+    """Those that follow training's stop, in each series that was long enough to train on."""
+    return scoring_origins(
+        data, geometry, np.where(stops == data.line.starts, data.line.bounds[1:] + 1, stops)
+    )
+
+
+def split_in_time(line: Timeline, actual: np.ndarray, horizon: int, fraction: float) -> Rows:
+    """[S] where training stops in each series: at its start if it is too short. `fraction` may be 0."""
+    lengths = recorded_until(line, actual) - line.starts
+    needed = horizon + _LEAST_HISTORY
+    held_out = np.maximum(horizon, np.round(fraction * lengths).astype(np.int64)) * (fraction > 0)
+    held_out = np.minimum(held_out, lengths - needed)
+    held_out[held_out < horizon] = 0
+    if lengths.max() < needed or (fraction and not held_out.any()):
+        which = "the longest series" if len(lengths) > 1 else "the table"
+        raise ElmanError(
+            f"With --horizon {horizon}, training and validation need a series of at least "
+            f"{needed + horizon * (fraction > 0):,} rows, but {which} has {lengths.max():,}. "
+            "Give more rows, or a shorter --horizon."
+        )
+    if len(short := np.flatnonzero(lengths < needed)):
+        names = ", ".join(f"{line.name(at)} ({counted(lengths[at], 'row')})" for at in short[:_MAX_NAMED])
+        more = f" and {len(short) - _MAX_NAMED:,} more" if len(short) > _MAX_NAMED else ""
+        log.warning(f"Skipped {names}{more}: with --horizon {horizon}, a series needs {needed} rows.")
+    return line.starts + np.where(lengths < needed, 0, lengths - held_out)
+
+
+def training_origins(data: Data, geometry: Geometry, stops: Rows) -> Rows:
+    """Short histories are among them, since a new series or a new stream has no other."""
+    starts, lasts = data.line.starts, stops - geometry.horizon
+    # A segment of history, or as much as leaves the series one window.
+    firsts = starts + np.clip(lasts - starts, _LEAST_HISTORY, max(_LEAST_HISTORY, geometry.segment))
+    origins = _with_outcomes(data, geometry, places_between(firsts, lasts + 1))
+    if not len(origins):
+        raise ElmanError(
+            "No training window has a target in both its history and its future. Give more rows."
+        )
+    return origins
+
+
+def scoring_origins(data: Data, geometry: Geometry, firsts: Rows) -> Rows:
+    """Every whole window from `firsts` on. A series with no history before that spends its first rows on one."""
+    line = data.line
+    lasts = recorded_until(line, data.actual) - geometry.horizon
+    history = np.clip((lasts - line.starts + 1) // 2, 1, geometry.lookback)
+    firsts = np.where(firsts > line.starts, firsts, line.starts + history)
+    origins = _with_outcomes(data, geometry, places_between(firsts, lasts + 1))
+    if not len(origins):
+        raise ElmanError(
+            f"A backtest needs a series with some history and then {counted(geometry.horizon, 'row')} to "
+            f"forecast, but the longest here has {(lasts + geometry.horizon - line.starts).max():,} in all."
+        )
+    return origins
+
+
+def after_history(valid: Data, train: Data, lookback: int) -> tuple[Data, Rows]:
+    """Puts a training series' last rows before a validation series that goes on from it; and where that starts."""
+    line, earlier = valid.line, train.line
+    numbers = {key: series for series, key in enumerate(earlier.ids)}
+    lent, pieces = np.zeros(len(line.ids), np.int64), []
+    for series, key in enumerate(line.ids):
+        start, end = line.starts[series], 0
+        if line.times and key in numbers:
+            end = earlier.bounds[numbers[key] + 1]
+            if round((line.ticks[start] - earlier.ticks[end - 1]) / line.frequency.step) == 1:
+                lent[series] = min(lookback, end - earlier.starts[numbers[key]])
+        pieces.append((slice(end - lent[series], end), slice(start, line.bounds[series + 1])))
+
+    def joined(trained: np.ndarray, own: np.ndarray) -> np.ndarray:
+        return np.concatenate([part for before, after in pieces for part in (trained[before], own[after])])
+
+    bounds = line.bounds + np.concatenate([[0], np.cumsum(lent)])
+    line = replace(
+        line, rows=joined(earlier.rows, line.rows), bounds=bounds, ticks=joined(earlier.ticks, line.ticks)
+    )
+    rows = Rowset(*map(joined, train.rows, valid.rows))
+    actual = joined(train.actual, valid.actual)
+    data = Data(line, rows, actual, joined(train.has_known, valid.has_known), first_recorded(line, actual))
+    return data, line.starts + lent
+
+
+def _with_outcomes(data: Data, geometry: Geometry, origins: Rows) -> Rows:
+    """Those with a target somewhere in their history, and one in their future."""
+    recorded = np.concatenate([[0], np.cumsum(has_target(data.actual))])
+    before = recorded[origins] - recorded[data.line.starts[data.line.series_of(origins)]]
+    return origins[(recorded[origins + geometry.horizon] > recorded[origins]) & (before > 0)]

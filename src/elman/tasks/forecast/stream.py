@@ -21,7 +21,7 @@ from elman.runtime.watching import Progress
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.windows import every_target
 from elman.tasks.series.line_reader import Cells
-from elman.tasks.series.recorded import has_target
+from elman.tasks.series.preprocessing import has_target
 from elman.tasks.series.watcher import Outcome, Row, Saved, TableWatcher, require
 from elman.wording import counted
 
@@ -45,7 +45,7 @@ class ForecastStream(TableStream):
     def __init__(
         self, runtime: Runtime, forecaster: Forecaster, rmse: Mapping[str, float], count: int | None = None
     ) -> None:
-        self._runtime, self.forecaster, columns = runtime, forecaster, forecaster.columns
+        self._runtime, self.forecaster, columns = runtime, forecaster, forecaster.schema
         self._known = RowEncoder(columns, columns.known)
         super().__init__(runtime.engine, RowEncoder(columns, forecaster.names), count, forecaster.mean, rmse)
         self.outputs = forecaster.output_names

@@ -1,5 +1,6 @@
-"""What the forecaster reads and writes. Training, backtests, predictions and streams all go through here.
+"""A forecaster's inputs and outputs, and how their sizes are chosen.
 
+Training, backtests, predictions and streams all go through here.
 Each target is forecast on its own, by the same network. A step of the network is a segment of rows: first
 those of the history, then those of the future, in which only the known columns are filled. Targets are
 relative to the last value, so a level never seen in training is no harder.
@@ -17,13 +18,15 @@ import numpy as np
 from elman.data.series import Rows
 from elman.runtime.stack import Array
 
-# The shape of a forecaster's window, and how it is chosen. The network reads a segment of rows at each step.
-
 FUTURE_STEPS = 24  # at most, unless --window is shorter than the segment that this takes
 MAX_FLAT = 1000  # numbers that ridge reads of the other columns
 _PAST_STEPS = 30
 _WIDEST_SEGMENT = 64  # a longer season is cut into parts
 _MAX_NAMED_TARGETS = 64
+_SEASON_ROWS = 20_000  # of a series, in which its season is looked for
+_MAX_SEASON = 2_000
+_CELLS_AT_ONCE = 1 << 18  # of the windows in one batch
+_CLIP = 20.0  # standard deviations: one outlier must not throw the state out of its range
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,9 @@ class Geometry:
     segment: int
     lookback: int  # a whole number of segments
     levels: list[float]  # the quantiles that the network gives, in order; 0.5 is one of them
-    units: list[float]  # what each target is divided by; if there are none, it is each history's own spread
+    units: list[
+        float
+    ]  # what each target is divided by; if there are none, it is each history's own deviation
     widths: list[float] = field(default_factory=list)  # stretch each level's distance from the median
 
     @property
@@ -56,7 +61,7 @@ class Geometry:
 
 
 def named_targets(targets: int) -> int:
-    """How many marks tell the network which target it reads. With very many targets, it is not told."""
+    """The width of the one-hot code that tells the network which target it reads. Very many get none."""
     return targets if 1 < targets <= _MAX_NAMED_TARGETS else 0
 
 
@@ -87,8 +92,40 @@ def choose_geometry(
     return Geometry(horizon, season, segment, steps * segment, levels, units)
 
 
-_CELLS_AT_ONCE = 1 << 18  # of the windows in one batch
-_FARTHEST = 20.0  # standard deviations: one wild cell must not throw the state out of its range
+def find_season(series: Sequence[np.ndarray], by_calendar: Sequence[int]) -> int:
+    """The lag at which the series [T] are most like themselves, or 1. The calendar's lags need less evidence."""
+    rows = min(_SEASON_ROWS, max(map(len, series)))
+    longest = min(_MAX_SEASON, rows * 2 // 5)
+    # The autocorrelation at each lag: of the values, and of their changes from row to row.
+    levels = _correlation([one[-rows:] for one in series], longest + 2)
+    moves = _correlation([np.diff(one[-rows:]) for one in series], longest + 2)
+    noise = 3 / math.sqrt(sum(min(len(one), rows) for one in series))
+    for lag in by_calendar:
+        if lag > longest:
+            continue
+        spikes = moves[lag] - max(0, min(moves[lag - 1], moves[lag + 1])) > max(0.05, noise)
+        recovers = levels[lag] - levels[1:lag].min() > max(0.1, 2 * noise) and levels[lag] > levels[lag // 2]
+        if spikes or recovers:
+            return lag
+    lags = np.arange(2, longest + 1)
+    is_peak = levels[lags] >= np.maximum(levels[lags - 1], levels[lags + 1])
+    rise = levels[lags] - np.minimum.accumulate(levels)[lags]
+    peaks = lags[is_peak & (rise > max(0.3, 2 * noise)) & (levels[lags] > max(0.3, noise))]
+    return int(peaks[levels[peaks].argmax()]) if len(peaks) else 1
+
+
+def _correlation(series: Sequence[np.ndarray], lags: int) -> np.ndarray:
+    """The mean autocorrelation, each series without its linear trend."""
+    total = np.zeros(lags)
+    for one in series:
+        if len(one) < 4:
+            continue
+        time = np.linspace(-1, 1, len(one))
+        rest = one - one.mean() - time * (time @ one) / (time @ time)
+        if rest.std() > 1e-9 * np.abs(one).max():
+            sums = np.fft.irfft(np.abs(np.fft.rfft(rest, 2 * len(one))) ** 2)[: min(lags, len(one))]
+            total[: len(sums)] += len(one) * sums / sums[0]
+    return total / total[0] if total[0] else total
 
 
 class Rowset(NamedTuple):
@@ -117,9 +154,9 @@ class Windows:
         history = rows.targets[self.past, channels[:, None]]
         self.last = history[:, -1:]
         history = history - self.last
-        self.spread = history.std(1, keepdims=True, where=self.real)
-        self.history = (history / np.where(self.spread > 0, self.spread, 1)).astype(np.float32)
-        self.unit = np.array(geometry.units)[channels, None] if geometry.units else self.spread
+        self.std = history.std(1, keepdims=True, where=self.real)
+        self.history = (history / np.where(self.std > 0, self.std, 1)).astype(np.float32)
+        self.unit = np.array(geometry.units)[channels, None] if geometry.units else self.std
 
     def bounded(self, forecasts: np.ndarray) -> np.ndarray:
         """Forecasts [B, horizon, ...], clipped at zero where the target has never been negative."""
@@ -127,9 +164,9 @@ class Windows:
         return np.maximum(forecasts.T, floor).T
 
     def steps(self) -> Array:
-        """[B, past_steps + future_steps, D]: each step's rows, and then its marks.
+        """[B, past_steps + future_steps, D]: each step's rows, and then its indicators.
 
-        The marks are the share of the step that is padding, which of the future's steps it is, and which target.
+        Those are the share of the step that is padding, and one-hot codes of the future step and of the target.
         """
         geometry, (B, lookback) = self.geometry, self.history.shape
         past, future = geometry.past_steps, geometry.future_steps
@@ -138,15 +175,15 @@ class Windows:
         values = np.zeros(
             (B, (past + future) * geometry.segment, 1 + inputs.shape[2] + known.shape[2]), np.float32
         )
-        values[:, :lookback, 0] = self.history * (self.spread / self.unit if geometry.units else 1)
+        values[:, :lookback, 0] = self.history * (self.std / self.unit if geometry.units else 1)
         values[:, :lookback, 1 : 1 + inputs.shape[2]] = inputs
         values[:, : known.shape[1], 1 + inputs.shape[2] :] = known
-        marks = np.zeros((B, past + future, 1 + future + names), np.float32)
-        marks[:, :past, 0] = 1 - self.real.reshape(B, past, -1).mean(2)
-        marks[:, past:, 1 : 1 + future] = np.eye(future)
+        indicators = np.zeros((B, past + future, 1 + future + names), np.float32)
+        indicators[:, :past, 0] = 1 - self.real.reshape(B, past, -1).mean(2)
+        indicators[:, past:, 1 : 1 + future] = np.eye(future)
         if names:
-            marks[np.arange(B), :, 1 + future + self.channels] = 1
-        return np.concatenate([values.reshape(B, past + future, -1), marks], 2)
+            indicators[np.arange(B), :, 1 + future + self.channels] = 1
+        return np.concatenate([values.reshape(B, past + future, -1), indicators], 2)
 
     def flat(self) -> Array:
         """[B, D] for ridge: the history, the latest segment of the inputs, and the known future."""
@@ -161,11 +198,11 @@ class Windows:
         known = self.rows.known.take(np.concatenate([self.past, self.future], 1), 0, mode="clip")
         inputs -= inputs.mean(1, keepdims=True)
         known -= known[:, : self.geometry.lookback].mean(1, keepdims=True)
-        return inputs.clip(-_FARTHEST, _FARTHEST), known.clip(-_FARTHEST, _FARTHEST)
+        return inputs.clip(-_CLIP, _CLIP), known.clip(-_CLIP, _CLIP)
 
     def restore(self, relative: np.ndarray) -> np.ndarray:
         """[B, horizon] from the units of `history` into the targets' own."""
-        return relative * self.spread + self.last
+        return relative * self.std + self.last
 
     def forecasts(self, outputs: Array) -> np.ndarray:
         """[B, horizon, levels] from the network's outputs at every step. Sorted, so that quantiles never cross."""
@@ -189,7 +226,7 @@ def every_target(geometry: Geometry, rows: Rowset, origins: Rows, starts: Rows) 
     `starts` [origins, targets] are where their histories begin.
     """
     targets = rows.targets.shape[1]
-    # Where segments are short, a step's marks outnumber its values.
+    # Where segments are short, a step's indicators outnumber its values.
     width = max(1 + rows.inputs.shape[1] + rows.known.shape[1], FUTURE_STEPS // geometry.segment)
     size = max(1, _CELLS_AT_ONCE // ((geometry.lookback + geometry.horizon) * targets * width))
     for first in range(0, len(origins), size):

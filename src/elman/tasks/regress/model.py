@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from elman.data.options import ReadKeywords
+from elman.errors import ElmanError
 from elman.runtime.inputs import RowEncoder
+from elman.runtime.model_file import setting
 from elman.runtime.stream import TableStream, checked_count
-from elman.tasks.model import Figures, Model, reads_data
+from elman.tasks.model import Figures, reads_data
+from elman.tasks.regress.arrays import SERIES, from_arrays, is_batch
 from elman.tasks.regress.options import RegressOptions
-from elman.tasks.regress.regressor import RANKED_BY, Regressor, typical_errors
+from elman.tasks.regress.regressor import RANKED_BY, Regressor, has_many_series, training_stops
+from elman.tasks.series.model import TableModel
 from elman.tasks.series.reading import read_for_training
-from elman.tasks.series.scores import details
-from elman.tasks.series.seen_rows import first_to_score
+from elman.tasks.series.seen_rows import find_seen
 from elman.tasks.series.watcher import TableWatcher
 
 if TYPE_CHECKING:
@@ -24,7 +28,12 @@ if TYPE_CHECKING:
     from elman.training.job import Job
 
 
-class RegressModel(Model):
+@dataclass(frozen=True)
+class _Scores:
+    rmse: float
+
+
+class RegressModel(TableModel):
     """A regression model: a number at every row, from the other columns up to that row.
 
     model = elman.train("regress", "engines.csv", target="rul")
@@ -38,6 +47,16 @@ class RegressModel(Model):
     def prepare(cls, data: Any, options: RegressOptions, deadline: float) -> Job:
         from elman.tasks.regress.job import RegressJob
 
+        if arrays := from_arrays(data):
+            if not arrays.targets or options.target:
+                raise ElmanError("Give arrays as a pair, (X, y), with no target=: y holds the targets.")
+            data, inputs = (
+                arrays.frame,
+                options.inputs
+                or tuple(name for name in arrays.inputs if name not in options.id + options.time),
+            )
+            roles = {"target": tuple(arrays.targets), "inputs": inputs, "id": (*arrays.id, *options.id)}
+            options = replace(options, time=options.time or ("none",), **roles)
         return RegressJob(read_for_training(data, options, one_target=True), options, deadline)
 
     @reads_data
@@ -47,23 +66,24 @@ class RegressModel(Model):
             model.predict("new.csv")
 
         Args:
-            data: A table with the input columns of training: a path or a DataFrame.
+            data: A table with the input columns of training: a path, a DataFrame or an array. A batch
+                [B, T, D] gives a row for each step, or for each series if training had one target a series.
             reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
         """
         options = self._read_options(reading)
         import pandas as pd
 
         regressor = Regressor.of(self.bundle)
-        table, series = regressor.read(
-            data, options.encoding, options.decimal, options.date_format, scored=False
-        )
-        line, columns = series.line, regressor.columns
+        table, series = regressor.read(data, options, scored=False)
+        line, schema = series.line, regressor.schema
         outputs = regressor.run(self.runtime, series, line.starts, line.bounds[1:])[np.argsort(line.rows)]
-        labels = {
-            name: table.texts(name).tolist() for name in columns.id + columns.time if name in table.columns
-        }
+        names = [SERIES] if is_batch(data) else schema.id + schema.time
+        labels = {name: table.texts(name).tolist() for name in names if name in table.columns}
         index = data.index if isinstance(data, pd.DataFrame) else None
-        return pd.DataFrame(labels | dict(zip(columns.targets, outputs.T, strict=True)), index)
+        frame = pd.DataFrame(labels | dict(zip(schema.targets, outputs.T, strict=True)), index)
+        if is_batch(data) and setting(self.bundle, "sequence_to_one", bool | None):
+            return frame.groupby(SERIES).tail(1).reset_index(drop=True)
+        return frame
 
     @reads_data
     def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> Figures:
@@ -78,9 +98,22 @@ class RegressModel(Model):
         """
         options = self._read_options(reading)
         regressor = Regressor.of(self.bundle)
-        series = regressor.read(data, options.encoding, options.decimal, options.date_format)[1]
-        firsts = first_to_score(series, self.bundle.settings["seen"], 1)
-        return regressor.score(self.runtime, self.bundle.arrays["ridge"], series, firsts)
+        series = regressor.read(data, options)[1]
+        if train is None:
+            ridge = self._saved_ridge()
+        else:
+            train = regressor.read(train, options)[1]
+            line, whole_series = train.line, has_many_series(train.line, train.actual)
+            stops = training_stops(line, train.actual, self._valid_fraction(), whole_series)
+            places, held_out = (
+                train.with_target(line.starts, stops),
+                train.with_target(stops, line.bounds[1:]),
+            )
+            ridge = regressor.fit_baseline(train, places, train, held_out)
+        seen = find_seen(self.bundle, series, train)
+        firsts = seen.first_to_score(series, 1)
+        figures = regressor.score(self.runtime, ridge, series, firsts)
+        return figures | seen.figures(series.with_target(firsts, series.line.bounds[1:]), 1)
 
     def stream(self) -> TableStream:
         return self._stream(None)
@@ -90,12 +123,14 @@ class RegressModel(Model):
 
     def _stream(self, count: int | None) -> TableStream:
         regressor = Regressor.of(self.bundle)
-        columns = regressor.columns
+        schema = regressor.schema
         encoder, mean = (
-            RowEncoder(columns, columns.inputs, columns.targets),
-            regressor.mean[len(columns.targets) :],
+            RowEncoder(schema, schema.inputs, schema.targets),
+            regressor.mean[len(schema.targets) :],
         )
-        return TableStream(self.runtime.engine, encoder, count, mean, typical_errors(self.bundle))
+        scores = setting(self.bundle, "training.figures.targets", dict[str, _Scores])
+        rmse = {name: own.rmse for name, own in scores.items()}
+        return TableStream(self.runtime.engine, encoder, count, mean, rmse)
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> TableWatcher:
         return TableWatcher(self.stream(), self._read_options(reading).decimal)
@@ -103,15 +138,8 @@ class RegressModel(Model):
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.regress.probing import Regress
 
-        options = self._read_options(reading)
-        return Regress(
-            self.bundle, data, options.encoding, decimal=options.decimal, date_format=options.date_format
-        )
-
-    @classmethod
-    def detail_rows(cls, figures: Figures) -> list[Any]:
-        return details(figures)
+        return Regress(self.bundle, data, self._read_options(reading))
 
     def _facts(self) -> dict[str, Any]:
-        columns = Regressor.of(self.bundle).columns
-        return {"targets": columns.targets, "inputs": columns.features(columns.inputs)}
+        schema = Regressor.of(self.bundle).schema
+        return {"targets": schema.targets, "inputs": schema.features(schema.inputs)}

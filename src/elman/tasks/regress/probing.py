@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
 from elman.runtime.model_file import Bundle
 from elman.tasks.regress.regressor import Regressor
-from elman.tasks.series.recorded import has_target
+from elman.tasks.series.preprocessing import has_target
 from elman.tasks.subject import Subject, WindowBatch
 
 
@@ -19,19 +20,11 @@ class Regress(Subject):
     loss_name = "scaled mean square error"
     output_name = "the prediction"
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        data: Any,
-        encoding: str,
-        *,
-        decimal: str | None = None,
-        date_format: str | None = None,
-    ) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         regressor = Regressor.of(bundle)
-        series, columns = regressor.read(data, encoding, decimal, date_format)[1], regressor.columns
+        series, schema = regressor.read(data, options)[1], regressor.schema
         super().__init__(bundle.stack, Ragged(series.inputs, series.line.lengths))
-        self.columns = {name: [at] for at, name in enumerate(columns.features(columns.inputs))}
+        self.columns = {name: [at] for at, name in enumerate(schema.features(schema.inputs))}
         self.actual = torch.tensor(series.actual)
         self.scale = torch.tensor(regressor.target_scale)
         self.scored = np.flatnonzero(has_target(series.actual))

@@ -1,20 +1,23 @@
-"""What the jobs of forecast and regress share: their network's size, their rate and their folds."""
+"""What the jobs of forecast and regress share: the network's size, the learning rate and cross-validation."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
+import numpy as np
 from torch import Tensor
 
+from elman.data.ragged import places_between
+from elman.data.series import Rows, Timeline, order_rows
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.config import find_cell
 from elman.models.series import SeriesModel
-from elman.tasks.series.folds import Fold
 from elman.tasks.series.options import SeriesOptions
+from elman.tasks.series.preprocessing import after_marked, count_marked
 from elman.tasks.series.reading import Reading
 from elman.training.device import find_device, time_step
 from elman.training.job import TrainingPlan
@@ -90,3 +93,45 @@ class SeriesJob(ABC):
 
         widths = [width for width in _WIDTHS if width <= max(widest, _WIDTHS[-1])]
         return build(self.options.hidden or widest_in_time(widths, step_seconds, steps, self.deadline))
+
+
+class Fold(NamedTuple):
+    """Folds keep the order of time: they divide the table's second half, and each trains on all that precedes it."""
+
+    rows: Rows  # the table's, up to the fold's end
+    fraction: float  # of those, which is the fold itself
+    whole_series: bool
+
+    def cut_from(self, reading: Reading, name: str) -> Reading:
+        """The table without what follows the fold."""
+        table, columns = reading.table, reading.columns
+        table = replace(
+            table,
+            columns={column: cells[self.rows] for column, cells in table.columns.items()},
+            lines=table.lines[self.rows],
+            source=f"{table.source}, up to {name}",
+            decimal=columns.decimal,
+        )
+        line = order_rows(table, columns, None, reading.line.frequency)
+        return Reading(table, columns, line, self.whole_series)
+
+
+def fold_in_time(line: Timeline, marked: np.ndarray, number: int, folds: int) -> Fold:
+    """A stretch of every series. Shares are counted in the places that are true in `marked` [N]."""
+    share = _share_before(number + 1, folds)
+    stops = after_marked(line, marked, np.ceil(share * count_marked(line, marked)))
+    rows = line.rows[places_between(line.starts, stops)]
+    return Fold(rows[rows >= 0], 0.5 / folds / share, whole_series=False)
+
+
+def fold_of_series(line: Timeline, marked: np.ndarray, number: int, folds: int) -> Fold:
+    """Some of the series, whole; or a stretch of each, where there are too few for every fold."""
+    usable = np.flatnonzero(count_marked(line, marked))
+    if len(usable) < 2 * folds:
+        return fold_in_time(line, marked, number, folds)
+    first, stop = (round(_share_before(fold, folds) * len(usable)) for fold in (number, number + 1))
+    return Fold(line.rows[: line.bounds[usable[stop - 1] + 1]], (stop - first) / stop, whole_series=True)
+
+
+def _share_before(number: int, folds: int) -> float:
+    return 0.5 + 0.5 * number / folds

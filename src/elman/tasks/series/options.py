@@ -2,10 +2,20 @@
 
 from dataclasses import dataclass
 
+from elman.training.budget import DEFAULT_MINUTES
 from elman.training.folds import FoldOptions
+from elman.training.measured import resuming_format_1
 from elman.training.table_options import TableOptions
+
+DEFAULT_VALID_FRACTION = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
 class SeriesOptions(TableOptions, FoldOptions):
-    pass
+    def affordable(self, count: int) -> int:
+        """How many examples a baseline or a validation may use, where the default time budget allows `count`.
+
+        It follows the option and not the clock, so that every process, and a resumed run, takes the same ones.
+        """
+        share = 1 if resuming_format_1() else (self.minutes or DEFAULT_MINUTES) / DEFAULT_MINUTES
+        return round(count * min(max(share, 0.1), 1))

@@ -1,14 +1,18 @@
-"""Errors of a model and its baselines, gathered batch by batch."""
+"""The errors of a model and its baselines, and the ridge baseline. Both are gathered batch by batch."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from elman.errors import ElmanError
+from elman.runtime.stack import Array
 
 MODEL = "model"
+_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each example
+Examples = Iterable[tuple[Array, Array]]  # batches of inputs [B, D] and targets [B, O]
 
 
 class Errors:
@@ -32,7 +36,7 @@ class Errors:
         best, *others = sorted(baselines, key=lambda scores: scores[ranked_by])
         return self._scores(MODEL) | {"baseline": best, "other_baselines": others}
 
-    def typical(self) -> dict[str, float]:
+    def rmse(self) -> dict[str, float]:
         """The model's root mean square error on each target that it was scored on."""
         return {name: scores["rmse"] for name, scores in self._each_target(MODEL).items()}
 
@@ -54,18 +58,26 @@ class Errors:
         }
 
 
-def details(figures: dict[str, Any]) -> list[tuple[str, ...]]:
-    """Each target in its own units, where there are several; and how often each quantile held."""
-    rows: list[tuple[str, ...]] = []
-    baseline = figures["baseline"]
-    if len(figures.get("targets", ())) > 1:  # the mean of folds has none
-        rows.append(("target", "mae", "rmse", f"{baseline['name']} mae", f"{baseline['name']} rmse"))
-        for name, scores in figures["targets"].items():
-            both = (*scores.values(), *baseline["targets"][name].values())
-            rows.append((name, *(f"{value:.5g}" for value in both)))
-    if quantiles := figures.get("quantiles"):
-        if rows:
-            rows.append(())
-        rows.append(("quantile", "share below"))
-        rows += [(level, f"{share:.3f}") for level, share in quantiles.items()]
-    return rows
+def fit_ridge(train: Examples, valid: Examples) -> tuple[Array, float]:
+    """The weights [D + 1, O], bias last, with the penalty that validates best; and its mean squared error.
+
+    It works from sums, so the examples never need to be in memory together.
+    """
+    (xx, xy, _), (valid_xx, valid_xy, valid_yy) = _moments(train), _moments(valid)
+    penalised = np.diag([1.0] * (len(xx) - 1) + [0.0])
+    tried = [np.linalg.solve(xx + penalty * penalised, xy) for penalty in _PENALTIES]
+    errors = [(valid_yy + (w * (valid_xx @ w - 2 * valid_xy)).sum()) / w.shape[1] for w in tried]
+    return tried[int(np.argmin(errors))].astype(np.float32), float(min(errors))
+
+
+def apply_ridge(weights: Array, inputs: Array) -> Array:
+    return inputs @ weights[:-1] + weights[-1]
+
+
+def _moments(examples: Examples) -> tuple[np.ndarray, np.ndarray, float]:
+    xx = xy = np.zeros(())
+    yy, count = 0.0, 0
+    for inputs, targets in examples:
+        x, y = np.column_stack([inputs, np.ones(len(inputs))]), targets.astype(np.float64)
+        xx, xy, yy, count = xx + x.T @ x, xy + x.T @ y, yy + float((y * y).sum()), count + len(x)
+    return xx / count, xy / count, yy / count
