@@ -149,9 +149,9 @@ class Stream:
         self._states: dict[str, np.ndarray] = self._hidden | {
             name: np.repeat(array[None], B, 0) for name, array in initial.items()
         }
+        self._block: Executable | None = None  # for several steps, and made only when it is needed
         if self._carries_hidden_state:
             self._step = self._engine.program((B, 1), None, self._hidden)
-            self._block: Executable | None = None  # a stream that only steps never pays for it
             first = (slice(None) if self._axes else 0, 0, ...)
             self._x, self._y = self._step.inputs[first], self._step.outputs[first]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -130,9 +130,9 @@ class Forecaster(Preprocessor):
         covariates, inputs = self.standardise(covariates), len(self.schema.features(self.schema.inputs))
         return Rowset(targets, covariates[:, :inputs], covariates[:, inputs:], signed)
 
-    def run(self, runtime: Runtime, windows: Windows) -> np.ndarray:
+    def run(self, network: Callable[[Array], Array], windows: Windows) -> np.ndarray:
         """[origins, horizon, targets, levels], for windows in the order of `every_target`."""
-        return self._by_origin(windows.bounded(windows.forecasts(runtime.run(windows.steps()))))
+        return self._by_origin(windows.bounded(windows.forecasts(network(windows.steps()))))
 
     def backtest(self, runtime: Runtime, ridge: Array | None, data: Data, origins: Rows) -> dict[str, Any]:
         """The figures of a forecast from each origin. "quantiles" has the share of outcomes at or below each."""
@@ -141,7 +141,7 @@ class Forecaster(Preprocessor):
         below, scored = np.zeros(len(geometry.levels)), 0
         naive = "seasonal naive" if 1 < geometry.season <= geometry.lookback else "last value"
         for windows in data.batches(geometry, origins):
-            actual, quantiles = self._by_origin(data.outcomes(windows)), self.run(runtime, windows)
+            actual, quantiles = self._by_origin(data.outcomes(windows)), self.run(runtime.run, windows)
             baselines = {naive: windows.seasonal_naive()}
             if ridge is not None:
                 baselines["ridge"] = windows.restore(apply_ridge(ridge, windows.flat()))

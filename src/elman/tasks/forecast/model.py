@@ -108,7 +108,7 @@ class ForecastModel(TableModel):
     def _stream(self, count: int | None) -> ForecastStream:
         forecaster = Forecaster.of(self.bundle)
         rmse = setting(self.bundle, "training.figures.next_row_rmse", dict[str, float])
-        return ForecastStream(self.runtime, forecaster, rmse, count)
+        return ForecastStream(self.runtime.engine, forecaster, rmse, count)
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> ForecastWatcher:
         options = self._read_options(reading)

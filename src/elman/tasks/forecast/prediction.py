@@ -49,7 +49,7 @@ class Prediction:
         self._check_known()
         batches = data.batches(geometry, self.origins)
         # [series, horizon, targets, levels]
-        self.values = np.concatenate([forecaster.run(runtime, windows) for windows in batches])
+        self.values = np.concatenate([forecaster.run(runtime.run, windows) for windows in batches])
 
     def frame(self) -> Any:
         import pandas as pd

@@ -14,8 +14,9 @@ from elman.data.rows import BadRow
 from elman.data.table import TEXT, Table, list_columns
 from elman.data.table_times import Times, check_date_format, read_times
 from elman.errors import ElmanError, ShapeError
-from elman.runtime import Runtime
+from elman.runtime.engine import Engine
 from elman.runtime.inputs import RowEncoder, one_each, padded
+from elman.runtime.stack import Array
 from elman.runtime.stream import TableStream, forward_filled
 from elman.runtime.watching import Progress
 from elman.tasks.forecast.forecaster import Forecaster
@@ -43,11 +44,11 @@ class ForecastStream(TableStream):
     _carries_hidden_state = False  # the network reads the whole window again at each row
 
     def __init__(
-        self, runtime: Runtime, forecaster: Forecaster, rmse: Mapping[str, float], count: int | None = None
+        self, engine: Engine, forecaster: Forecaster, rmse: Mapping[str, float], count: int | None = None
     ) -> None:
-        self._runtime, self.forecaster, columns = runtime, forecaster, forecaster.schema
-        self._known = RowEncoder(columns, columns.known)
-        super().__init__(runtime.engine, RowEncoder(columns, forecaster.names), count, forecaster.mean, rmse)
+        self.forecaster, schema = forecaster, forecaster.schema
+        self._known = RowEncoder(schema, schema.known)
+        super().__init__(engine, RowEncoder(schema, forecaster.names), count, forecaster.mean, rmse)
         self.outputs = forecaster.output_names
 
     def step(self, row: Any, ahead: Any = None) -> np.ndarray:
@@ -175,7 +176,18 @@ class ForecastStream(TableStream):
         batches = every_target(
             forecaster.geometry, rows, offsets + origins, offsets[:, None] + starts[streams]
         )
-        return np.concatenate([forecaster.run(self._runtime, windows) for windows in batches])
+        return np.concatenate([forecaster.run(self._run_network, windows) for windows in batches])
+
+    def _run_network(self, steps: Array) -> Array:
+        """As `Runtime.run`, but the program is kept for the next row: building it costs as much as running it."""
+        if self._block is None or self._block.inputs.shape != steps.shape:
+            self._hidden = self._engine.zero_states(len(steps))
+            self._block = self._engine.program(steps.shape[:2], None, self._hidden)
+        for values in self._hidden.values():
+            values[:] = 0
+        self._block.inputs[...] = steps
+        self._block.run()
+        return self._block.outputs
 
     def _next_row(self, forecasts: np.ndarray) -> np.ndarray:
         return forecasts[:, 0, :, self.forecaster.geometry.levels.index(0.5)]
