@@ -25,6 +25,7 @@ from elman.compiler.rewrite import again
 from elman.compiler.serialize import check_name
 from elman.compiler.shapes import MAX_WIDTH, ShapeMismatchError, result_shape
 from elman.compiler.trace import Cell, as_constant, recorded, replaying
+from elman.compiler.trace import Output as Output
 from elman.errors import CellError
 
 __all__ = [
