@@ -217,7 +217,7 @@ def test_a_stream_says_once_that_its_history_is_short_and_writes_midnight_as_a_t
 
 
 @pytest.mark.parametrize("cell", ["transformer", "feedforward"])
-def test_a_rival_streams_what_it_predicts(shop, cell):
+def test_a_baseline_backbone_streams_what_it_predicts(shop, cell):
     frame = shop[0].drop(columns="holiday")
     for task, options in (("regress", {"window": 4}), ("forecast", {"horizon": 2})):
         model = elman.train(task, frame, target="sold", cell=cell, **options, **QUICK)

@@ -25,7 +25,7 @@ EXAMPLE = "load.elman < load.csv"
 
 
 class Command(usage.Command):
-    """Takes sound arguments as typed. To convert them Typer would import pydantic, a third of the start-up."""
+    """Leaves the arguments as strings. To convert them Typer would import pydantic, a third of the start-up."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, extra, _ = self.make_parser(ctx).parse_args(list(args))

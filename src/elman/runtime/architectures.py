@@ -59,7 +59,7 @@ class TransformerDesign(Design):
     kind = "transformer"
     heads: int
     head_size: int
-    inner_size: int  # of each block's two-layer perceptron
+    inner_size: int  # of each block's MLP
     positions: str
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ class Kind:
     key: str  # of the description, in safetensors' metadata
     format: int  # the version that is written, and the newest that is read
     origin: str  # a sentence that says where such files come from
-    mistaken: dict[str, str] = field(default_factory=dict)  # by their keys, what other sealed files are
+    mistaken: dict[str, str] = field(default_factory=dict)  # by their keys, what other containers are
 
 
 def write(path: str | os.PathLike[str], kind: Kind, description: dict[str, Any], arrays: Arrays) -> None:
@@ -42,7 +42,7 @@ def write(path: str | os.PathLike[str], kind: Kind, description: dict[str, Any],
         raise ElmanError(
             f"Cannot write {path}: a {kind.name} holds only JSON and numeric arrays ({error})."
         ) from error
-    try:  # straight to the disk: a copy in memory would be a training run's peak
+    try:  # straight to the disk: a copy in memory would raise a training run's peak memory
         replace_file(path, lambda draft: safetensors.numpy.save_file(arrays, draft, {kind.key: text}))
     except safetensors.SafetensorError as error:
         raise ElmanError(f"Cannot write {path}. {error}.") from error

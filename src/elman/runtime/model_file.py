@@ -112,10 +112,11 @@ def read(path: str | os.PathLike[str]) -> Bundle:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error
 
 
-# A task's own parts of a bundle, each checked as it is taken. A true checksum earns a file no trust.
+# A task takes its own parts of a bundle through the functions below, which check them: anyone can write a file with
+# a true checksum.
 #
-# tags = setting(bundle, "tags", list[str])
-# table = array(bundle, "embedding", len(words) + 1, None)
+#     tags = setting(bundle, "tags", list[str])
+#     table = array(bundle, "embedding", len(words) + 1, None)
 
 
 def unusable(bundle: Bundle, fault: str) -> ElmanError:
