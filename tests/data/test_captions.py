@@ -4,7 +4,7 @@ import os
 import pandas as pd
 import pytest
 
-from elman.data.captions import read_captioned, read_pictures
+from elman.data.captions import read_captioned, read_images
 from elman.errors import ElmanError
 
 ROWS = [
@@ -35,9 +35,9 @@ def write(path, text):
     return path
 
 
-def found(pictures):
-    assert all(picture.path.is_file() for picture in pictures)
-    return {picture.path.name: picture.captions for picture in pictures}
+def found(images):
+    assert all(image.path.is_file() for image in images)
+    return {image.path.name: image.captions for image in images}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def found(pictures):
         "own coco",
     ],
 )
-def test_every_form_gives_the_same_pictures(text, tmp_path):
+def test_every_form_gives_the_same_images(text, tmp_path):
     touch(tmp_path)
     assert found(read_captioned(write(tmp_path / "captions.txt", text), "utf-8")) == WANTED
 
@@ -90,38 +90,38 @@ def test_the_well_known_sets_are_read_as_they_unpack(listing, text, folder, tmp_
     assert found(read_captioned(write(tmp_path / listing, text), "utf-8")) == WANTED
 
 
-def test_a_folder_among_the_data_says_where_the_pictures_are(tmp_path):
+def test_a_folder_among_the_data_says_where_the_images_are(tmp_path):
     touch(tmp_path / "elsewhere")
     data = [write(tmp_path / "a.txt", TOKENS), tmp_path / "elsewhere"]
-    assert found(read_captioned(data, "utf-8")) == found(read_pictures(data, "utf-8")) == WANTED
+    assert found(read_captioned(data, "utf-8")) == found(read_images(data, "utf-8")) == WANTED
 
 
-def test_each_table_has_its_own_folder_and_a_picture_has_many_spellings(tmp_path, monkeypatch):
+def test_each_table_has_its_own_folder_and_a_image_has_many_spellings(tmp_path, monkeypatch):
     touch(tmp_path, ["a/p/x.jpg", "b/p/x.jpg"])
     first = write(tmp_path / "a/t.csv", "image,caption\np/x.jpg,one\np\\x.jpg,two\n./p/x.jpg ,three\n")
     second = write(tmp_path / "b/t.csv", "image,caption\np/x.jpg,four\n")
     monkeypatch.chdir(tmp_path)
-    pictures = read_captioned(
+    images = read_captioned(
         [first, second, pd.DataFrame({"image": ["b/p/x.jpg"], "caption": ["five"]})], "utf-8"
     )
-    assert [picture.captions for picture in pictures] == [["one", "two", "three"], ["four", "five"]]
+    assert [image.captions for image in images] == [["one", "two", "three"], ["four", "five"]]
 
 
-def test_a_picture_without_a_caption_is_named_but_can_be_predicted_on(tmp_path, caplog):
+def test_a_image_without_a_caption_is_named_but_can_be_predicted_on(tmp_path, caplog):
     table = write(tmp_path / "t.csv", "image,caption\na.jpg,one\nb.jpg,\nc.jpg,NA\n")
-    assert [picture.captions for picture in read_captioned(table, "utf-8")] == [["one"], ["NA"]]
+    assert [image.captions for image in read_captioned(table, "utf-8")] == [["one"], ["NA"]]
     assert "no caption: 'b.jpg'" in caplog.text
     for listing in (
         table,
         write(tmp_path / "u.csv", "image\na.jpg\nb.jpg\nc.jpg\n"),
         write(tmp_path / "v.txt", "a.jpg\nb.jpg\nc.jpg\n"),
     ):
-        assert [picture.name for picture in read_pictures(listing, "utf-8")] == ["a.jpg", "b.jpg", "c.jpg"]
+        assert [image.name for image in read_images(listing, "utf-8")] == ["a.jpg", "b.jpg", "c.jpg"]
 
 
-def test_a_folder_gives_its_pictures_in_order(tmp_path):
+def test_a_folder_gives_its_images_in_order(tmp_path):
     touch(tmp_path, ["b.JPG", "a.png", "more/c.webp", "notes.txt", "._a.png", ".thumbs/d.jpg"])
-    assert list(found(read_pictures(tmp_path, "utf-8"))) == ["a.png", "b.JPG", "c.webp"]
+    assert list(found(read_images(tmp_path, "utf-8"))) == ["a.png", "b.JPG", "c.webp"]
     with pytest.raises(ElmanError, match="Expected a file of captions"):
         read_captioned(tmp_path, "utf-8")
 
@@ -131,8 +131,8 @@ def test_a_folder_gives_its_pictures_in_order(tmp_path):
     [
         ("photo,words\na.jpg,one\nb.jpg,two\n", "needs the column 'image', but .* has 'photo', 'words'"),
         ("image\na.jpg\nb.jpg\n", "needs the column 'caption'"),
-        ("image,caption\na.jpg,one\n,two\nc.jpg,three\n", "line 3: the column 'image' must name a picture"),
-        ("image,caption\na.jpg,\n", "none of the 1 pictures"),
+        ("image,caption\na.jpg,one\n,two\nc.jpg,three\n", "line 3: the column 'image' must name an image"),
+        ("image,caption\na.jpg,\n", "none of the 1 images"),
         ("a.jpg#0\tone\n\nand more\n", "line 3: expected NAME.jpg#0"),
         (json.dumps(COCO)[:-20], "not valid JSON"),
         (json.dumps(COCO | {"annotations": [{"image_id": 0, "bbox": []}]}), "not COCO's file of captions"),
@@ -155,5 +155,5 @@ def test_a_pipe_is_read_once():
     out, into = os.pipe()
     os.write(into, b"a.jpg,one\nb.jpg,two\n")
     os.close(into)
-    assert [picture.captions for picture in read_captioned(f"/dev/fd/{out}", "utf-8")] == [["one"], ["two"]]
+    assert [image.captions for image in read_captioned(f"/dev/fd/{out}", "utf-8")] == [["one"], ["two"]]
     os.close(out)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from io import BufferedIOBase
 
-from elman.data.text import check_encoding, plain_line_ends
+from elman.data.text import check_encoding, nul_advice, plain_line_ends
 from elman.errors import ElmanError
 
 MAX_ITEM = 1 << 22  # characters in one word or row, which must be held until it ends
@@ -61,8 +61,8 @@ def unreadable(text: str) -> str | None:
     found = _UNREADABLE.search(text)
     if found is None:
         return None
-    if found[0] == "\0":
-        return "it holds a NUL byte, as binary files do. If it is UTF-16 text, pass --encoding utf-16"
+    if "\0" in text:
+        return nul_advice(text)
     return (
         f"the byte 0x{ord(found[0]) - 0xDC00:02x} does not fit the encoding. "
         "Name the right one with --encoding; files from Windows are often cp1252"

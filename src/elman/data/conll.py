@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from elman.data.sources import Source, name_of, suffix
-from elman.data.table_json import is_json
+from elman.data.tables.reader import is_json
 from elman.data.text import read_records
 from elman.errors import ElmanError
 
@@ -17,6 +17,8 @@ BLANK = "_"  # CoNLL's mark for a value that is not given
 _COLUMN_ENDINGS = (".conll", ".tsv", ".bio", ".iob", ".iob2")
 _WORD_NAMES = {"word", "words", "token", "tokens", "form", "text"}
 _TAG_NAMES = {"tag", "tags", "label", "labels", "pos", "upos", "ner", "ner_tag", "ner_tags"}
+_SPAN_TAG = re.compile(r"O|[BIESLU]-\S+")
+_PLUS_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")  # the first line of CoNLL-U Plus
 _DOCUMENT_START = "-DOCSTART-"
 _SETTING = re.compile(r"#[ \t]+\S+[ \t]+=([ \t]|$)")  # a comment such as "# id = 1"
 _CONLLU_ID = re.compile(r"\d+([-.]\d+)?")
@@ -34,6 +36,7 @@ class Sentence:
     words: list[str] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)  # BLANK where there is none
     lines: list[int] = field(default_factory=list)  # of each word in its file, from 0
+    name: str | None = None  # its cell in a table's `sentence` column
 
 
 @dataclass(frozen=True)
@@ -64,22 +67,24 @@ def split_words(text: str) -> list[str]:
     return [match[0] for match in _WORD.finditer(text)]
 
 
-def read_tagged(source: Source, encoding: str = "utf-8", target: str | None = None) -> Document:
-    """`target` names a column of CoNLL-U, or numbers one from 1. By default it is UPOS, or else the last."""
+def read_tagged(
+    source: Source, encoding: str = "utf-8", target: str | None = None, trained: bool = False
+) -> Document:
+    """`target` names a column, or numbers one from 1. That of a `trained` model need not apply to this file."""
     text = read_records(source, encoding)
     if is_json(text, name_of(source)):
         raise ElmanError(
             f"Expected CoNLL, but {name_of(source)} is JSON. Give a word and its tag on each line, and an empty "
             "line between sentences. In Python, pass each sentence as a list of (word, tag)."
         )
-    return _read_columns(text.split("\n"), name_of(source), target, tagged=True)
+    return _read_columns(text.split("\n"), name_of(source), target, tagged=True, trained=trained)
 
 
 def read_untagged(source: Source, encoding: str, target: str | None, tags: Collection[str]) -> Document:
     """A file to be tagged. It has columns if its name says so, or if its lines end in the model's `tags`."""
     lines, name = read_records(source, encoding).split("\n"), name_of(source)
     if suffix(name) in _COLUMN_ENDINGS or _is_conllu(lines, name) or _has_columns(lines, tags):
-        return _read_columns(lines, name, target, tagged=False)
+        return _read_columns(lines, name, target, tagged=False, trained=True, tags=tags)
     sentences = [Sentence(split_words(line)) for line in (lines if lines[-1] else lines[:-1])]
     return Document(sentences, lines, None)
 
@@ -96,7 +101,8 @@ def _uncommented(lines: Iterable[str]) -> Iterator[str]:
 
 def _is_conllu(lines: list[str], name: str) -> bool:
     first = _fields(next(_uncommented(lines), ""))
-    return suffix(name) == ".conllu" or (len(first) == len(CONLLU) and bool(_CONLLU_ID.fullmatch(first[0])))
+    plain = len(first) == len(CONLLU) and _CONLLU_ID.fullmatch(first[0])
+    return suffix(name) == ".conllu" or bool(plain or _PLUS_COLUMNS.match(lines[0]))
 
 
 def _has_columns(lines: list[str], tags: Collection[str]) -> bool:
@@ -106,15 +112,23 @@ def _has_columns(lines: list[str], tags: Collection[str]) -> bool:
     return tabbed or sum(last == BLANK or last in tags for last in lasts) > len(filled) / 2
 
 
-def _read_columns(lines: list[str], name: str, target: str | None, tagged: bool) -> Document:
-    conllu = _is_conllu(lines, name)
-    widths = Counter(len(_fields(line)) for line in _uncommented(lines[:10_000]))
-    width = len(CONLLU) if conllu else max(widths, key=widths.__getitem__, default=2)
+def _read_columns(
+    lines: list[str], name: str, target: str | None, tagged: bool, trained: bool, tags: Collection[str] = ()
+) -> Document:
+    conllu, plus = _is_conllu(lines, name), _PLUS_COLUMNS.match(lines[0])
+    header = None if conllu else _header(lines)
+    names = (plus[1].lower().split() if plus else list(CONLLU)) if conllu else _fields((header or "").lower())
+    rows = [_fields(line) for line in _uncommented(lines[:10_000]) if line != header]
+    widths = Counter(map(len, rows))
+    width = len(names) if conllu else max(widths, key=widths.__getitem__, default=2)
     if tagged and width < 2:
         raise ElmanError(f"Expected a word and its tag, a tab or a space apart, but {name} has one column.")
-    column = _tag_column(target, conllu, width, name, tagged)
-    header = None if conllu else _header(lines)
-    numbered = conllu or (width > 2 and _counts_words([line for line in lines[:1000] if line != header]))
+    rows = [fields for fields in rows if len(fields) == width and fields[0] != _DOCUMENT_START]
+    conllu = conllu and names[0] == "id"
+    numbered = conllu or (width > 2 and _counts_words([fields[0] for fields in rows]))
+    word = next((at for at, one in enumerate(names[:width]) if one in _WORD_NAMES), int(numbered))
+    column = _named_column(target, names, word, width, name, trained)
+    column = _evident_column(names, word, rows, tags, name) if column is None else column
     sentences = [Sentence()]
     for number, line in enumerate(lines):
         fields = _fields(line)
@@ -125,7 +139,11 @@ def _read_columns(lines: list[str], name: str, target: str | None, tagged: bool)
         if line[0] == "#" and (numbered or len(fields) != width or _SETTING.match(line)):
             continue
         if len(fields) != width or (conllu and not _CONLLU_ID.fullmatch(fields[0])):
-            wanted = "a word's number and 9 more columns" if conllu else f"{width} columns, as in most lines"
+            wanted = (
+                f"a word's number and {width - 1} more columns"
+                if conllu
+                else f"{width} columns, as in most lines"
+            )
             raise ElmanError(
                 f"{name}, line {number + 1}: expected {wanted}, but got {line!r:.80}. "
                 "Give one word a line with its tag, and an empty line between sentences."
@@ -134,7 +152,7 @@ def _read_columns(lines: list[str], name: str, target: str | None, tagged: bool)
             continue
         if conllu and fields[0] == "1":
             sentences.append(Sentence())
-        sentences[-1].words.append(fields[1 if numbered else 0])
+        sentences[-1].words.append(fields[word])
         sentences[-1].tags.append((fields[column] if column < width else "") or BLANK)
         sentences[-1].lines.append(number)
     return Document([sentence for sentence in sentences if sentence.words], lines, column, width)
@@ -147,21 +165,39 @@ def _header(lines: list[str]) -> str | None:
     return first if names & _WORD_NAMES and names & _TAG_NAMES else None
 
 
-def _counts_words(lines: list[str]) -> bool:
+def _counts_words(firsts: list[str]) -> bool:
     """Whether the first column numbers each sentence's words, so that the second holds them."""
-    firsts = [_fields(line)[0] for line in _uncommented(lines)]
     return len(firsts) > 1 and all(first.isdecimal() for first in firsts) and firsts[0] in ("0", "1")
 
 
-def _tag_column(target: str | None, conllu: bool, width: int, source: str, tagged: bool) -> int:
+def _named_column(
+    target: str | None, names: list[str], word: int, width: int, source: str, trained: bool
+) -> int | None:
     if target is None:
-        return CONLLU.index("upos") if conllu else max(width - 1, 1)
-    name = target.lower()
-    if conllu and name in CONLLU[2:]:
-        return CONLLU.index(name)
-    if name.isdecimal() and len(name) < 10 and 1 + conllu < int(name) <= width:
+        return None
+    name, tags = target.lower(), names[word + 1 :]
+    if name in tags:
+        return names.index(name)
+    if name.isdecimal() and len(name) < 10 and word + 1 < int(name) <= width:
         return int(name) - 1
-    if not conllu and width <= 2 and (not tagged or name in CONLLU):  # there is only one place for a tag
-        return 1
-    choices = f"one of {', '.join(CONLLU[2:])}" if conllu else f"a column's number from 2 to {width}"
+    if trained and width - word <= 2:  # there is only one place for a tag
+        return None
+    choices = f"one of {', '.join(tags)}" if tags else f"a column's number from {word + 2} to {width}"
     raise ElmanError(f"For {source}, --target must be {choices}, not {target!r:.40}.")
+
+
+def _evident_column(
+    names: list[str], word: int, rows: list[list[str]], tags: Collection[str], source: str
+) -> int:
+    """The last that is named like tags, or holds the model's `tags`, or marks spans as B-LOC does; or else the last."""
+    columns = {at: set(cells) for at, cells in enumerate(zip(*rows, strict=True)) if at > word}
+    last = max(columns, default=word + 1)
+    if named := [at for at, name in enumerate(names) if name in _TAG_NAMES]:
+        return names.index("upos") if "upos" in names else named[-1]
+    if known := [at for at, cells in columns.items() if cells.issubset(tags)]:
+        return max(known, key=lambda at: (len(columns[at]), at))
+    spans = [at for at, cells in columns.items() if all(map(_SPAN_TAG.fullmatch, cells))]
+    if len(spans) > 1 and last not in spans:
+        choices = " or ".join(f"--target {at + 1}" for at in spans)
+        raise ElmanError(f"Several columns of {source} hold tags. Pass {choices}.")
+    return spans[-1] if spans else last

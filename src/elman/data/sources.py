@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import os
+import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeGuard
 
@@ -11,6 +13,12 @@ from elman.errors import ElmanError
 
 FilePath = str | os.PathLike[str]
 Source = FilePath | TextIO
+COMPRESSED = {
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "lzma",
+    ".zip": "zipfile",
+}  # and the module that reads each
 
 
 def is_path(data: object) -> TypeGuard[FilePath]:
@@ -45,7 +53,24 @@ def reopened(text: str, source: Source) -> TextIO:
 
 
 def suffix(data: object) -> str:
-    return Path(data).suffix.lower() if is_path(data) else ""
+    """That of a path, in lower case, or that of the file inside if it is compressed."""
+    return unpacked_name(data).suffix.lower() if is_path(data) else ""
+
+
+def unpacked_name(path: FilePath) -> Path:
+    name = Path(path)
+    if name.suffix.lower() == ".zip":
+        with suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            (only,) = zip_members(archive)
+            return Path(only)
+    return name.with_suffix("") if name.suffix.lower() in COMPRESSED else name
+
+
+def zip_members(archive: zipfile.ZipFile) -> list[str]:
+    """Its files, without the hidden ones that macOS adds."""
+    return [
+        name for name in archive.namelist() if not name.endswith("/") and not Path(name).name.startswith(".")
+    ]
 
 
 def files_under(folder: Path) -> list[Path]:

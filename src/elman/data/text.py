@@ -6,13 +6,26 @@ import codecs
 import io
 import logging
 import re
+import zipfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
 
-from elman.data.sources import Source, check_not_text, files_under, is_file, is_folder, is_path, name_of
+from elman.data.sources import (
+    COMPRESSED,
+    Source,
+    check_not_text,
+    files_under,
+    is_file,
+    is_folder,
+    is_path,
+    name_of,
+    zip_members,
+)
 from elman.errors import ElmanError
 
 log = logging.getLogger("elman")
@@ -117,7 +130,7 @@ def _text_files(folder: Path, encoding: str) -> list[Path]:
 def _read_file(path: Path, encoding: str) -> Iterator[str]:
     check_encoding(encoding)
     try:
-        with path.open("rb") as raw:
+        with _unpacked(path) as raw:
             codec = codecs.lookup(encoding).name
             # Without a byte-order mark, `bytes.decode` takes these as little-endian, but a text file refuses.
             if codec in ("utf-16", "utf-32") and not re.match(b"\xff\xfe|(\0\0)?\xfe\xff", raw.peek(4)):
@@ -128,16 +141,42 @@ def _read_file(path: Path, encoding: str) -> Iterator[str]:
         raise ElmanError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    """The bytes of a file, or of the one file inside it."""
+    with path.open("rb") as raw:
+        if not (module := COMPRESSED.get(path.suffix.lower())):
+            yield raw
+            return
+        try:
+            if module == "zipfile":
+                archive = zipfile.ZipFile(raw)
+                if len(members := zip_members(archive)) != 1:
+                    raise _NoText(f"Expected one file in {path}, but it has {len(members):,}. Unpack it.")
+                yield archive.open(members[0])
+            else:
+                yield import_module(module).open(raw)
+        except ElmanError:
+            raise
+        except Exception as error:  # each module raises errors of its own
+            raise ElmanError(f"Cannot unpack {path}: {error!s:.200}.") from error
+
+
+def nul_advice(text: str) -> str:
+    """What to say of a text with NUL bytes. UTF-16 has a byte-order mark, or a NUL in every other byte of ASCII."""
+    marked = text.startswith(("\udcff\udcfe", "\udcfe\udcff", "\xff\xfe", "\xfe\xff"))
+    if marked or re.match("\0?([\t-~]\0){4}|\0?([\t-~]\0)+$", text):
+        return "it holds NUL bytes, as UTF-16 text does. Pass --encoding utf-16"
+    return "it holds NUL bytes, as a binary file does"
+
+
 def _pieces(file: TextIO, name: str) -> Iterator[str]:
     """None is empty, and the first has no byte-order mark."""
     empty = blank = True
     try:
         for at, piece in enumerate(iter(partial(file.read, _PIECE), "")):
             if "\0" in piece:
-                raise _NoText(
-                    f"Expected text, but {name} looks like a binary file: it holds NUL bytes. "
-                    "If it is UTF-16 text, pass --encoding utf-16."
-                )
+                raise _NoText(f"Cannot read {name} as text: {nul_advice(piece)}.")
             if text := piece if at else piece.removeprefix("\ufeff"):
                 empty, blank = False, blank and text.isspace()
                 yield text

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.data.sources import Source, name_of
-from elman.data.table_numbers import LARGEST, MAX_UNWRITTEN
+from elman.data.tables.numbers import LARGEST, MAX_UNWRITTEN
 from elman.data.text import read_records
 from elman.errors import ElmanError
 from elman.wording import counted
@@ -85,9 +85,11 @@ def _label(fields: list[str], classes: list[str]) -> str:
     label = fields.pop().strip()
     if not fields or not label:
         raise ElmanError("expected a colon and a label at its end, since the header says @classLabel true.")
-    if classes and label not in classes and label.lower() not in map(str.lower, classes):
+    if not classes or label in classes:
+        return label
+    if not (alike := [one for one in classes if one.lower() == label.lower()]):
         raise ElmanError(f"it ends in {label!r:.40}, which is not among the classes after @classLabel.")
-    return label
+    return alike[0]
 
 
 def _untimed(channels: list[str]) -> tuple[int, list[Channel]]:

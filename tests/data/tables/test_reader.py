@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from elman.data import text as text_module
-from elman.data.table_reader import read_table
-from elman.data.table_writer import to_csv
+from elman.data.options import ReadOptions
+from elman.data.tables import read_table, to_csv
 from elman.errors import ElmanError
 
 
 def read(text, **options):
-    return read_table(io.StringIO(text, newline=""), **options)
+    return read_table(io.StringIO(text, newline=""), ReadOptions(**options))
 
 
 def cells(table):
@@ -59,7 +59,7 @@ def test_the_same_table_however_it_was_saved(text, tmp_path):
         ("n\n4,25\n3\n4,5\n", {}, [4.25, 3, 4.5]),
         ("a;n\n1;1.234,5\n2;2.000\n", {}, [1234.5, 2000]),
         ("a;n\n1,5;1.234\n2,5;2.000\n", {}, [1234, 2000]),
-        ("a;n\n1;1,234\n2;2,000\n", {}, [1.234, 2]),
+        ("a;n\n1;1,234\n2;2,000\n", {"decimal": ","}, [1.234, 2]),
         ('a,n\n1.5,"1,234"\n2,7\n', {}, [1234, 7]),
         ('a,n\n1,"1,234"\n2,7\n', {"decimal": "."}, [1234, 7]),
         ('a,n\n1,"1,234"\n2,7\n', {"decimal": ","}, [1.234, 7]),
@@ -95,7 +95,10 @@ def test_a_byte_that_does_not_decode_is_named(tmp_path):
     (tmp_path / "t.csv").write_bytes(b"text,n\nthe kettle\x92s on,1\ncaf\xe9 opens,2\n")
     with pytest.raises(ElmanError, match=r"t\.csv.*line 2, column 11.*--encoding"):
         read_table(tmp_path / "t.csv")
-    assert cells(read_table(tmp_path / "t.csv", "cp1252"))["text"] == ["the kettle\u2019s on", "café opens"]
+    assert cells(read_table(tmp_path / "t.csv", ReadOptions(encoding="cp1252")))["text"] == [
+        "the kettle\u2019s on",
+        "café opens",
+    ]
 
 
 def test_texts_and_labels_stay_as_written():
@@ -163,7 +166,7 @@ def test_written_text_stays_text_in_a_spreadsheet():
     ("name", "text", "message"),
     [
         ("t.jsonl", '// notes\n{"a": 1}\n', "line 1: expected one JSON object"),
-        ("t.csv.gz", "\0", "compressed"),
+        ("t.csv.gz", "\0", "Cannot unpack"),
     ],
 )
 def test_a_file_s_name_explains_why_it_cannot_be_read(name, text, message, tmp_path):
@@ -201,7 +204,7 @@ def test_only_a_json_list_may_pass_the_limit_on_a_line(monkeypatch):
 def test_a_small_file_cannot_imply_a_huge_table(monkeypatch):
     with pytest.raises(ElmanError, match="over 134,217,728 values would be missing"):
         read("".join(f'{{"key {at}": 1}}\n' for at in range(12_000)))
-    monkeypatch.setattr("elman.data.table.MAX_COLUMNS", 2)
+    monkeypatch.setattr("elman.data.tables.reader.MAX_COLUMNS", 2)
     assert len(read("1,2\n")) == 1
     for text in ("1,2,3\n", '{"a": 1, "b": 2, "c": 3}'):
         with pytest.raises(ElmanError, match="may have 2 columns"):

@@ -3,8 +3,9 @@ import io
 import pandas as pd
 import pytest
 
-from elman.data.pair_table import Columns
-from elman.data.pairs import read_pairs, read_sources
+from elman.data.options import ReadOptions
+from elman.data.parallel import read_pairs, read_sources
+from elman.data.tables import Roles, Schema, upgrade_schema
 from elman.errors import ElmanError
 
 PAIRS = [("Go.", "Va !"), ("Yes, please.", "Oui, merci."), ("NA", "0,50"), ("total", "null")]
@@ -21,8 +22,16 @@ def saved(tmp_path):
     return save
 
 
-def pairs_of(data, **wanted):
-    read = read_pairs(data, "utf-8", Columns(**wanted))
+def trained(source, target):
+    """As format 1 saved it."""
+    return Schema(
+        **upgrade_schema({"source": source, "target": target, "header": source.isalpha(), "width": 2})
+    )
+
+
+def pairs_of(data, header=None, source=None, target=None):
+    roles = Roles([target] if target else (), [source] if source else ())
+    read = read_pairs(data, ReadOptions(header=header), roles)
     return list(zip(read.sources, read.targets, strict=True))
 
 
@@ -55,7 +64,7 @@ def test_python_data():
     for data in (PAIRS[:2], tuple(PAIRS[:2]), [*map(list, PAIRS[:2])], (sources[:2], targets[:2])):
         assert pairs_of(data) == PAIRS[:2]
     with pytest.raises(ElmanError, match=r"no file 'hello'.* in a list"):
-        read_sources("hello", "utf-8", None)
+        read_sources("hello", ReadOptions(), None)
 
 
 def test_two_tables_are_joined_and_not_aligned(saved):
@@ -91,24 +100,24 @@ def test_what_cannot_be_paired_is_explained(saved, files, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "trained", "wanted"),
+    ("name", "text", "schema", "wanted"),
     [
         ("a.txt", "one two\n\nthree\n", None, ["one two", "", "three"]),
-        ("a.txt", "fr\na, b\n\n", Columns("fr", "en", None, 2), ["fr", "a, b", ""]),
-        ("a.csv", "Yes, please.\nNo.\n\n", Columns("1", "2", None, 2), ["Yes, please.", "No.", ""]),
-        ("a.tsv", "one\n\nthree\n", Columns("1", "2", None, 2), ["one", "", "three"]),
-        ("a.txt", "un\tone\ndeux\ttwo\n", Columns("2", "1", None, 2), ["one", "two"]),
-        ("a.txt", "un\tone\n\ndeux\ttwo\n", Columns("2", "1", None, 2), ["one", "", "two"]),
-        ("a.csv", 'left\n"a, b"\n\nc\n', Columns("left", "right", None, 2), ["a, b", "", "c"]),
-        ("a.csv", "n,left\n1,a\n2,\n3,c\n", Columns("left", "right", None, 2), ["a", "", "c"]),
+        ("a.txt", "fr\na, b\n\n", trained("fr", "en"), ["fr", "a, b", ""]),
+        ("a.csv", "Yes, please.\nNo.\n\n", trained("1", "2"), ["Yes, please.", "No.", ""]),
+        ("a.tsv", "one\n\nthree\n", trained("1", "2"), ["one", "", "three"]),
+        ("a.txt", "un\tone\ndeux\ttwo\n", trained("2", "1"), ["one", "two"]),
+        ("a.txt", "un\tone\n\ndeux\ttwo\n", trained("2", "1"), ["one", "", "two"]),
+        ("a.csv", 'left\n"a, b"\n\nc\n', trained("left", "right"), ["a, b", "", "c"]),
+        ("a.csv", "n,left\n1,a\n2,\n3,c\n", trained("left", "right"), ["a", "", "c"]),
         ("a.csv", "target,source\nx,a\n", None, ["a"]),
     ],
 )
-def test_sources_to_predict_on(saved, name, text, trained, wanted):
-    assert read_sources(saved(name, text), "utf-8", trained) == wanted
+def test_sources_to_predict_on(saved, name, text, schema, wanted):
+    assert read_sources(saved(name, text), ReadOptions(), schema) == wanted
 
 
 def test_sources_from_python():
     frame = pd.DataFrame({"note": ["x", "y"], "de": ["a", None]})
     for data in (["a", ""], frame, frame.de, [("a", "x"), ("", "y")]):
-        assert read_sources(data, "utf-8", Columns("de", "en", None, 2)) == ["a", ""]
+        assert read_sources(data, ReadOptions(), trained("de", "en")) == ["a", ""]

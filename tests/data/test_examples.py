@@ -7,14 +7,16 @@ import pandas as pd
 import pytest
 
 import elman
-from elman.tasks.classify.options import ClassifyOptions
-from elman.tasks.classify.reading import Reader
+from elman.data.examples import ExampleReader
+from elman.data.options import ReadOptions
+from elman.data.tables import Roles
 
 PAIRS = [('"Good, very good', "1.10"), ("it is\x85bad", "NA"), ("None", "1.10"), ("so; so, it's fine", "NA")]
 
 
 def read(data, **options):
-    return Reader(ClassifyOptions(**options)).labelled(io.StringIO(data) if isinstance(data, str) else data)
+    roles = Roles(**{role: names.split(",") for role, names in options.items()})
+    return ExampleReader(ReadOptions(), roles).labelled(io.StringIO(data) if isinstance(data, str) else data)
 
 
 def pairs(examples):
@@ -47,12 +49,14 @@ def test_named_columns_and_rows_without_a_label(caplog):
 
 
 def test_a_long_table_is_sorted_and_keeps_its_categories_at_prediction():
-    text = "unit;date;flow;mode;class\nb;13/03/2024;4,5;on;x\na;12/03/2024;1;on;y\nb;11/03/2024;4,25;off;\n"
+    text = (
+        "unit;date;flow;mode;class\nb;13/03/2024;4,5;on;x\na;12/03/2024;1;on;y\nb;11/03/2024;4,25;555-0199;\n"
+    )
     examples = read(text, id="unit")
-    assert pairs(examples) == [([[4.25, 1, 0], [4.5, 0, 1]], "x"), ([[1, 0, 1]], "y")]
+    assert pairs(examples) == [([[4.25, 0], [4.5, 1]], "x"), ([[1, 1]], "y")]
     later = io.StringIO("mode,flow,unit,date\nnew,2.5,c,2024-05-01\n")
-    found = Reader(ClassifyOptions(), examples.columns).unlabelled(later, 3)
-    assert (pairs(found), found.names) == ([([[2.5, 0, 0]], "")], {"unit": ["c"]})
+    found = ExampleReader(ReadOptions(), schema=examples.schema).unlabelled(later, 2)
+    assert (pairs(found), found.names) == ([([[2.5, 0]], "")], {"unit": ["c"]})
 
 
 def test_a_series_in_each_row():
@@ -63,9 +67,12 @@ def test_a_series_in_each_row():
 
 
 def test_a_table_without_a_header_or_labels_is_read_whole(tmp_path):
-    columns = read("1\tgood day\n0\tbad day\n1\tfine\n0\tpoor\n").columns
+    schema = read("1\tgood day\n0\tbad day\n1\tfine\n0\tpoor\n").schema
     (tmp_path / "new.tsv").write_text("nice\nawful\n")
-    assert Reader(ClassifyOptions(), columns).unlabelled(tmp_path / "new.tsv", 0).inputs == ["nice", "awful"]
+    assert ExampleReader(ReadOptions(), schema=schema).unlabelled(tmp_path / "new.tsv", 0).inputs == [
+        "nice",
+        "awful",
+    ]
 
 
 def write(folder, files):
@@ -134,8 +141,8 @@ def test_inputs_and_labels_may_come_apart_or_zipped():
 
 
 def test_an_id_on_one_row_each_names_the_texts():
-    columns = read("key,text,mood\nk1,good film,up\nk2,bad film,down\nk3,fine film,up\n", id="key").columns
-    reader = Reader(ClassifyOptions(), columns)
+    schema = read("key,text,mood\nk1,good film,up\nk2,bad film,down\nk3,fine film,up\n", id="key").schema
+    reader = ExampleReader(ReadOptions(), schema=schema)
     assert reader.unlabelled([{"text": "so so", "key": "k9"}], 0).names == {"key": ["k9"]}
     assert reader.unlabelled([{"text": "so so"}], 0).inputs == ["so so"]
     with pytest.raises(elman.ElmanError, match="in a list"):
@@ -163,7 +170,7 @@ def test_a_folder_s_tables_keep_their_channels_by_name(tmp_path):
     write(tmp_path, {"a/1.csv": "x,y\n1,2\n3,4\n", "b/1.csv": "y,x\n6,5\n"})
     examples = read(tmp_path)
     assert pairs(examples) == [([[1, 2], [3, 4]], "a"), ([[5, 6]], "b")]
-    assert Reader(ClassifyOptions(), examples.columns).unlabelled(tmp_path / "b/1.csv", 2).inputs[
+    assert ExampleReader(ReadOptions(), schema=examples.schema).unlabelled(tmp_path / "b/1.csv", 2).inputs[
         0
     ].tolist() == [[5, 6]]
     write(tmp_path, {"b/2.csv": "x,z\n1,2\n"})
@@ -173,15 +180,15 @@ def test_a_folder_s_tables_keep_their_channels_by_name(tmp_path):
 
 def test_predicting_on_a_folder_of_known_classes_goes_by_line(tmp_path):
     write(tmp_path, {"a.txt": "one\ntwo\n", "b.txt": "three\n"})
-    by_line = Reader(ClassifyOptions(), classes=["a", "b"]).unlabelled(tmp_path, 0)
+    by_line = ExampleReader(ReadOptions(), classes=["a", "b"]).unlabelled(tmp_path, 0)
     assert (by_line.inputs, by_line.names) == (["one", "two", "three"], {"file": ["a.txt", "a.txt", "b.txt"]})
-    documents = Reader(ClassifyOptions(), classes=["a", "c"]).unlabelled(tmp_path, 0)
+    documents = ExampleReader(ReadOptions(), classes=["a", "c"]).unlabelled(tmp_path, 0)
     assert documents.inputs == ["one\ntwo\n", "three\n"]
 
 
 def test_a_model_scores_one_file_of_a_class_that_it_knows(tmp_path):
     write(tmp_path, {"Irish.txt": "Adam\nAhern\n", "Welsh.txt": "Bevan\nBowen\n"})
-    reader = Reader(ClassifyOptions(), classes=["French", "Irish"])
+    reader = ExampleReader(ReadOptions(), classes=["French", "Irish"])
     assert pairs(reader.labelled(tmp_path / "Irish.txt")) == [("Adam", "Irish"), ("Ahern", "Irish")]
     with pytest.raises(elman.ElmanError, match="in the form that it was trained on") as error:
         reader.labelled(tmp_path / "Welsh.txt")
@@ -190,11 +197,11 @@ def test_a_model_scores_one_file_of_a_class_that_it_knows(tmp_path):
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
 def test_a_table_from_a_pipe_is_read_once():
-    columns = read("text,label\ngood day,a\nbad day,b\n").columns
+    schema = read("text,label\ngood day,a\nbad day,b\n").schema
     out, into = os.pipe()
     os.write(into, b"n,text\n1,so so\n")
     os.close(into)
-    assert Reader(ClassifyOptions(), columns).unlabelled(f"/dev/fd/{out}", 0).inputs == ["so so"]
+    assert ExampleReader(ReadOptions(), schema=schema).unlabelled(f"/dev/fd/{out}", 0).inputs == ["so so"]
     os.close(out)
 
 
@@ -207,6 +214,9 @@ def test_arrays_in_cells_and_labels_that_pandas_marks_as_missing():
 
 
 def test_true_is_one_category_however_it_is_spelled():
-    columns = read("run,on,label\n1,True,a\n1,False,a\n", id="run").columns
+    schema = read("run,on,label\n1,True,a\n1,False,a\n2,True,b\n2,False,b\n", id="run").schema
     later = io.StringIO('{"run": 2, "on": true}\n{"run": 2, "on": "FALSE"}\n')
-    assert Reader(ClassifyOptions(), columns).unlabelled(later, 2).inputs[0].tolist() == [[0, 1], [1, 0]]
+    assert ExampleReader(ReadOptions(), schema=schema).unlabelled(later, 2).inputs[0].tolist() == [
+        [0, 1],
+        [1, 0],
+    ]

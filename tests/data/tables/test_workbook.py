@@ -6,9 +6,9 @@ from openpyxl import Workbook
 from tiny_tasks import tiny
 
 import elman
-from elman.data import workbook
-from elman.data.pairs import read_sources
-from elman.data.table_reader import read_table
+from elman.data.options import ReadOptions
+from elman.data.parallel import read_sources
+from elman.data.tables import read_table, workbook
 from elman.errors import ElmanError
 
 
@@ -45,7 +45,7 @@ def test_a_sheet_as_people_lay_it_out(tmp_path, caplog):
         'a, "b"',
     ]
     assert table.numbers("flow").tolist() == [row[2] for row in rows]
-    assert "only the first is read" in caplog.text
+    assert "'Sheet' is read" in caplog.text
 
 
 @pytest.mark.parametrize("task", ["classify", "regress", "forecast", "translate", "caption"])
@@ -91,14 +91,16 @@ def test_a_cell_merged_downwards_serves_each_row_beside_it(tmp_path):
 
 @pytest.mark.parametrize("decimal", [None, ","])
 def test_stored_numbers_ignore_the_mark_of_those_typed_as_text(tmp_path, decimal):
-    table = read_table(saved(tmp_path, [["a", "b"], [1.125, "4,5"], [2.375, "3,25"]]), decimal=decimal)
+    table = read_table(
+        saved(tmp_path, [["a", "b"], [1.125, "4,5"], [2.375, "3,25"]]), ReadOptions(decimal=decimal)
+    )
     assert [table.numbers(name).tolist() for name in "ab"] == [[1.125, 2.375], [4.5, 3.25]]
 
 
 def test_a_cell_is_never_cut(tmp_path):
     texts = ["a; b", 'c, "d"; e', "f; g"]
     assert cells(read_table(saved(tmp_path, [["text"], *zip(texts)]))) == {"text": texts}
-    assert read_sources(saved(tmp_path, zip(texts)), "utf-8", None) == texts
+    assert read_sources(saved(tmp_path, zip(texts)), ReadOptions(), None) == texts
 
 
 def test_a_text_file_left_in_one_column_is_cut(tmp_path):
@@ -128,6 +130,9 @@ def test_hidden_and_empty_sheets_are_passed_over(tmp_path, caplog):
     assert (cells(read_table(tmp_path / "a.xlsx")), caplog.text) == ({"a": ["1"]}, "")
 
 
-def test_formulas_that_were_never_computed_are_named(tmp_path, caplog):
-    read_table(saved(tmp_path, [["a", "b"], [1, 2], [2, "=A3*2"]]))
-    assert "formulas without values, as in B3" in caplog.text
+def test_formulas_that_were_never_computed_are_refused_but_in_a_total(tmp_path):
+    with pytest.raises(ElmanError, match="not computed, as in B3"):
+        read_table(saved(tmp_path, [["a", "b"], [1, 2], [2, "=A3*2"]]))
+    assert (
+        len(read_table(saved(tmp_path, [["a", "b"], [1, 2], [2, 3], [3, 5], ["Total", "=SUM(B2:B4)"]]))) == 3
+    )

@@ -5,7 +5,8 @@ import io
 import pytest
 
 from elman.data.arriving import MAX_ITEM, read_pieces, whole_lines
-from elman.data.rows import BadRow, RowReader
+from elman.data.options import ReadOptions
+from elman.data.tables import BadRow, RowReader
 from elman.errors import ElmanError
 
 
@@ -16,8 +17,8 @@ class Trickle(io.BytesIO):
         return self.read(1)
 
 
-def read(data, width=2, encoding="utf-8", **options):
-    reader = RowReader(width, **options)
+def read(data, width=2, encoding="utf-8", inputs=(), **options):
+    reader = RowReader(width, inputs, ReadOptions(**options))
     lines = whole_lines(read_pieces(Trickle(data.encode(encoding, "surrogateescape")), encoding))
     return [row.numbers for number, line in lines if (row := reader.read(line, number))]
 
@@ -75,7 +76,8 @@ def test_a_mark_in_doubt_needs_the_option(text, width, decimal, expected):
         ("1", "expected 2 columns, but got 1"),
         ("1,2,3", "expected 2 columns, but got 3.*--inputs"),
         ("1,\udc92", "0x92.*--encoding"),
-        ("1\0,2", "utf-16"),
+        ("1\0,\0002\0", "utf-16"),
+        ("\0\1,2", "binary file does$"),
         *((f"1,{value}", "finite number") for value in ("nan", "-inf", "1e39", "1_000", "0x10", "1.2.3")),
     ],
 )

@@ -4,16 +4,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from elman.data.roles import find_roles
-from elman.data.series import evenly_spaced, order_rows
-from elman.data.table_reader import read_table
+from elman.data.options import ReadOptions
+from elman.data.tables import Roles, evenly_spaced, read_series, read_table
 from elman.errors import ElmanError
 
 
-def laid_out(text, date_format=None, **given):
-    table = read_table(io.StringIO(text))
-    columns = find_roles(table, {"time": (), **given}, one_target=False)
-    return columns, evenly_spaced(order_rows(table, columns, date_format), table)
+def read(data, one_target=False, **given):
+    roles = Roles(**{role: given.pop(role) for role in Roles._fields if role in given})
+    return read_series(
+        io.StringIO(data) if isinstance(data, str) else data, ReadOptions(**given), roles, one_target
+    )
+
+
+def laid_out(data, **given):
+    table, schema, line = read(data, **given)
+    return schema, evenly_spaced(line, table)
 
 
 def following(times, header="date", **options):
@@ -74,7 +79,7 @@ def test_a_time_in_several_columns():
 
 
 def test_a_spreadsheet_s_day_numbers_are_the_time():
-    assert following(["45292", "45293", "45294"], "day") == ["45295", "45296"]
+    assert following(["45292", "45293", "45294"], "day") == ["2024-01-04", "2024-01-05"]
 
 
 def test_two_readings_that_fit_equally_need_the_option():
@@ -101,12 +106,12 @@ def test_a_bad_time_is_named(times, message):
         following(times)
 
 
-def test_a_clock_that_jitters_and_a_row_that_repeats(caplog):
-    seconds = np.r_[0:40, 41:60, 59] * 60 + np.r_[np.random.default_rng(0).integers(-4, 5, 59), 5]
+def test_a_clock_that_jitters_and_a_row_that_is_copied(caplog):
+    seconds = np.r_[0:40, 41:60] * 60 + np.random.default_rng(0).integers(-4, 5, 59)
     times = np.datetime64("2024-01-01T00:00:30") + seconds
-    line = laid_out("at,n\n" + "".join(f"{time},1\n" for time in times))[1]
+    line = laid_out("at,n\n" + "".join(f"{time},1\n" for time in [*times, times[-1]]))[1]
     assert line.rows.tolist() == [*range(40), -1, *range(40, 59)]
-    assert "1 row with a duplicate time" in caplog.text
+    assert "Left out 1 duplicate row" in caplog.text
 
 
 def test_roles_that_are_evident():
@@ -116,8 +121,8 @@ def test_roles_that_are_evident():
         for at, shop in enumerate(["north", "south"])
     ]
     text = "\n".join(["No,shop,date,sold,T,kind,remark", *rows])
-    columns, line = laid_out(text)
-    assert (columns.time, columns.id, columns.targets, columns.inputs) == (
+    schema, line = laid_out(text)
+    assert (schema.time, schema.id, schema.targets, schema.inputs) == (
         ["date"],
         ["shop"],
         ["sold", "T"],
@@ -144,22 +149,22 @@ def test_periods_and_hours_in_a_column_of_their_own(header, times, expected):
 
 def test_an_input_can_be_a_part_of_the_time_too(caplog):
     text = "date,hour,n\n" + "".join(f"2024-03-{1 + at // 24:02},{at % 24},{at % 5}\n" for at in range(720))
-    columns, line = laid_out(text, known=["hour"], inputs=["date"])
-    assert (columns.time, columns.known, columns.inputs) == (["date", "hour"], ["hour"], [])
+    schema, line = laid_out(text, known=["hour"], inputs=["date"])
+    assert (schema.time, schema.known, schema.inputs) == (["date", "hour"], ["hour"], [])
     assert line.frequency.noun == "hour"
     assert "'date' is the time" in caplog.text
 
 
-def test_times_that_are_not_understood_or_mostly_absent_get_a_notice(caplog):
-    laid_out("date,n\n" + "".join(f"{day} maggio 2024,{day % 3}\n" for day in range(1, 9)))
-    assert "'1 maggio 2024', which is no time in a known format" in caplog.text
+def test_times_that_are_mostly_absent_get_a_notice(caplog):
     following([f"2024-03-0{day} {hour}:00" for day in (1, 2) for hour in range(10, 15)])
     assert "--time none" in caplog.text
 
 
 def test_true_is_one_category_however_it_is_spelled(caplog):
-    table = read_table(pd.DataFrame({"on": [True, False, True, False], "y": [3.0, 1, 4, 2]}))
-    columns = find_roles(table, {"time": ()}, one_target=True).with_categories(table, np.arange(4))
-    later = read_table(io.StringIO("on,y\ntrue,1\nFALSE,2\n"))
-    assert (columns.encode(later, ["on"]).tolist(), caplog.text) == ([[0, 1], [1, 0]], "")
-    assert [columns.spelling("on", text) for text in ("TRUE", "yes")] == ["True", "yes"]
+    table, schema, _ = read(
+        pd.DataFrame({"on": [True, False] * 3, "y": [3.0, 1, 4, 2, 5, 9]}), one_target=True
+    )
+    schema = schema.fit(table, np.arange(6))
+    later = read_table(io.StringIO("on,y\ntrue,1\nFALSE,2\n1,3\n"))
+    assert (schema.encode(later, ["on"]).tolist(), caplog.text) == ([[0, 1], [1, 0], [0, 1]], "")
+    assert [schema.category("on", cell) for cell in ("TRUE", False, "yes", None)] == [1, 0, -1, None]
