@@ -15,7 +15,7 @@ from data import public
 
 import elman
 from elman.analysis.trip.generators import recall
-from elman.analysis.trip.summary import against_chance, describe
+from elman.analysis.trip.report import against_chance, describe
 from elman.cli.figures import print_figures
 from elman.models.backbone import build_backbone
 from elman.models.config import BackboneConfig, BaselineBackbone

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from command import run_elman
 
-from elman.analysis.trip.summary import verdict
+from elman.analysis.trip.report import verdict
 
 PARTS = {"defaults": ("", 3), "far": ("--task recall --cell lstm --distances 1000", 5)}  # options, minutes
 

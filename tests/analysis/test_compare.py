@@ -8,9 +8,9 @@ from commands import command
 import elman
 from elman.analysis import comparison
 from elman.analysis.comparison import costs
-from elman.analysis.comparison.entrants import enter
+from elman.analysis.comparison.candidates import read_candidates
+from elman.analysis.comparison.report import verdict
 from elman.analysis.comparison.sizing import Sized, nearest_width
-from elman.analysis.comparison.verdict import verdict
 from elman.compiler.trace import Cell
 from elman.errors import DivergedError, ElmanError
 from elman.models.config import BackboneConfig, BaselineBackbone
@@ -110,20 +110,20 @@ def test_an_interrupt_ends_the_comparison_with_what_there_is(in_the_loop, capsys
 
 def test_memory_follows_the_formulas(text):
     def measured(cell, lengths):
-        entrant = enter("text", [cell, "gru"], {})[0]
-        return costs.costs(Sized(entrant, {}, 0, 3, BackboneConfig(8, 2)), lengths)
+        candidate = read_candidates("text", [cell, "gru"], {})[0]
+        return costs.costs(Sized(candidate, {}, 0, 3, BackboneConfig(8, 2)), lengths)
 
     assert [row["state_bytes"] for row in measured("rnn", [4, 32])] == [4 * 2 * 8] * 2
     assert [row["state_bytes"] for row in measured("transformer", [4, 32])] == [
         4 * (2 * 2 * 8 * (length - 1) + 1) for length in (4, 32)
     ]
-    wide = enter("text", "feedforward,gru", {})[0]
+    wide = read_candidates("text", "feedforward,gru", {})[0]
     short, long = costs.costs(Sized(wide, {}, 0, 64, BackboneConfig(64, 1)), [4, 4096])
     assert short["state_bytes"] == 4 * 3 * 64
     assert long == {"length": 4096, "weights": 4096 * 64 * 64 + 64}
 
     layers = torch.nn.Sequential(torch.nn.Linear(3, 5), torch.nn.Tanh(), torch.nn.Linear(5, 2))
-    assert costs.kept_bytes(layers, torch.ones(7, 3, requires_grad=True)) == 4 * 7 * (3 + 5)
+    assert costs.saved_bytes(layers, torch.ones(7, 3, requires_grad=True)) == 4 * 7 * (3 + 5)
 
 
 @pytest.mark.parametrize("fixed", [0, 5_000, 3_000_000])
@@ -138,7 +138,12 @@ def test_the_width_is_found_in_a_few_tries(start, wanted, fixed):
 @pytest.mark.parametrize(
     ("better", "scores", "baseline", "words"),
     [
-        ("lower", [2.0, 1.5], 3.0, ["b is best: loss 1.500, against 2.000 for a.", "All beat the"]),
+        (
+            "lower",
+            [2.0, 1.5],
+            3.0,
+            ["b is best: validation loss 1.500, against 2.000 for a.", "All beat the"],
+        ),
         ("higher", [2.0, 1.5], 1.7, ["a is best", "Only a beats the"]),
         ("lower", [1.5, 1.501], 1.0, ["a and b are within 1%", "None beats the"]),
         ("lower", [float("nan"), 1.5], 2.0, ["Only b has a score", "b beats the"]),

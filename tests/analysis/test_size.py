@@ -64,7 +64,7 @@ def test_a_vector_that_multiplies_a_state_is_recurrent():
     assert mingru["recurrent"] == 0
 
 
-def test_operations_are_torchs_products_plus_the_element_wise_work():
+def test_operations_are_torchs_matmuls_plus_the_element_wise_work():
     cell, head = torch.nn.RNNCell(7, 12), torch.nn.Linear(12, 30)
     with FlopCounterMode(display=False) as counter:
         head(cell(torch.zeros(1, 7)))
@@ -86,7 +86,7 @@ def test_tying_saves_what_it_saves_in_torch(width, caplog):
     )
     assert apart["tie_saves"] == weights(model(width)) - weights(tied)
     assert joined["total"] + joined["embedding"] == weights(tied) - 12  # torch's second bias
-    assert ("--input is set aside" in caplog.text) == (width != 12)
+    assert ("--input is ignored" in caplog.text) == (width != 12)
 
 
 @pytest.mark.parametrize(

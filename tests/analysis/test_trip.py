@@ -10,11 +10,11 @@ from browser import open_page
 from commands import command
 
 import elman
-from elman.analysis.report import trip as page
 from elman.analysis.trip import options
-from elman.analysis.trip.job import TripJob
+from elman.analysis.trip import report as page
 from elman.analysis.trip.options import TripOptions
-from elman.analysis.trip.summary import verdict
+from elman.analysis.trip.report import verdict
+from elman.analysis.trip.run import TripJob
 from elman.errors import ElmanError
 from elman.ops import linear, tanh
 from elman.training import memory_budget
@@ -70,7 +70,7 @@ def test_the_ladder_is_climbed_until_a_run_fails(monkeypatch):
     assert said[2].endswith("What it learned falls short at distance 1 and distance 4.")
 
 
-def test_chrono_carries_what_a_plain_start_cannot():
+def test_chrono_carries_what_the_default_initialisation_cannot():
     chrono, plain = trip(initialize="chrono,none", distances=60, steps=300)
     assert (chrono["initialize"], chrono["verdict"], plain["verdict"]) == ("chrono", "solved", "failed")
     assert chrono["steps"] < 300  # it stopped once it was good enough
@@ -81,14 +81,14 @@ def test_chrono_carries_what_a_plain_start_cannot():
     ]
 
 
-def test_a_cell_without_gates_is_run_once_and_said_to_start_plainly():
+def test_a_cell_without_gates_is_run_once_and_the_verdict_says_so():
     rows = trip(cell="rnn", initialize="chrono,none,orthogonal", distances=2, steps=1)
     assert [row["initialize"] for row in rows] == ["none", "orthogonal"]
     rows = trip(cell="rnn,gru", distances=2, steps=1)
-    assert "gru had the chrono start, which does not apply to rnn." in " ".join(verdict(rows))
+    assert "gru had the chrono initialisation, which does not apply to rnn." in " ".join(verdict(rows))
 
 
-def test_the_rivals_see_far_enough_and_only_the_wide_one_grows():
+def test_the_baseline_backbones_see_far_enough_and_only_the_wide_one_grows():
     rows = trip(cell="transformer,feedforward", distances="3,6", positions="rotary", steps=200)
     assert {row["verdict"] for row in rows} == {"solved"}
     assert rows[0]["weights"] == rows[2]["weights"]

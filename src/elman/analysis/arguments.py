@@ -1,4 +1,4 @@
-"""What size, trip and compare read alike: options of several values, and numbers of weights."""
+"""Parses the options that size, trip and compare share: lists of values, and parameter counts."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def whole_numbers(name: str, given: Any, lowest: int, highest: int) -> list[int]
     for value in values:
         if isinstance(value, str) and (found := re.search(r"\b[1-9]\d{0,2},0\d\d\b", value)):
             raise ElmanError(
-                f"Commas part the values of --{name}, so write {found[0]} as {found[0].replace(',', '')}."
+                f"Commas separate the values of --{name}, so write {found[0]} as {found[0].replace(',', '')}."
             )
     return list(dict.fromkeys(whole_number(name, value, lowest, highest) for value in listed(name, values)))
 

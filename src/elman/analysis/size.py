@@ -1,26 +1,31 @@
-"""What a model of each hidden size weighs and costs, counted from its cell's graph."""
+"""`elman size`: a model's weights, operations and state at each hidden size, counted from its cell's graph."""
 
 from __future__ import annotations
 
 import logging
 import math
+import os
 from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from elman.analysis.arguments import listed, weight_count, whole_number, whole_numbers
+from elman.analysis.report.charts import Line, bar_chart, line_chart
+from elman.analysis.report.page import Section, Table, reserve_page, write_page
 from elman.compiler import shapes
 from elman.compiler.graph import BINARY, REDUCTIONS, UNARY, Graph
 from elman.compiler.serialize import MAX_WIDTH
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.models.config import find_cell
+from elman.options import check_keywords, option
+from elman.wording import counted
 
 log = logging.getLogger("elman")
 Row = dict[str, Any]
 PARTS = ("recurrent", "input", "bias", "output")  # which add up to the total
-USUAL_SIZES = (64, 128, 256, 512, 1024)
+DEFAULT_SIZES = (64, 128, 256, 512, 1024)
 # the largest vocabulary: (the job, its usual hidden sizes)
 _JOBS = {
     1000: ("characters", 128, 256),
@@ -32,26 +37,52 @@ _BYTES = 4  # in a float32
 _MAX_VOCAB, _MAX_LAYERS, _MAX_LENGTH = 10**9, 1000, 10**15
 
 
-def size(
-    cell: Any = "lstm",
-    *,
-    hidden: Any = None,
-    input: int | None = None,
-    vocab: int = 10_000,
-    layers: int = 1,
-    tie: bool = False,
-    budget: int | str | None = None,
-    length: int = 1000,
-) -> list[Row]:
-    """A row for each cell and hidden size."""
-    sizes = whole_numbers("hidden", USUAL_SIZES if hidden is None else hidden, 1, MAX_WIDTH)
-    width = None if input is None else whole_number("input", input, 1, MAX_WIDTH)
-    vocab = whole_number("vocab", vocab, 1, _MAX_VOCAB)
-    layers = whole_number("layers", layers, 1, _MAX_LAYERS)
-    length = whole_number("length", length, 1, _MAX_LENGTH)
-    most = None if budget is None else weight_count("budget", budget)
+@dataclass(frozen=True, kw_only=True)
+class SizeOptions:
+    cell: Any = option("", "A,...", "Built-in cells, or yours as FILE.py:NAME. Default: lstm.", "lstm")
+    hidden: Any = option("", "N,...", "The hidden size. Default: 64,128,256,512,1024.")
+    input: int | None = option("", "N", "The embedding size. Default: the hidden size.")
+    vocab: int = option("", "N", "Tokens in the vocabulary. Default: 10000.", 10_000)
+    layers: int = option("", "N", "Layers. Default: 1.", 1)
+    tie: bool = option("", "", "Tie the embedding to the output layer.", False)
+    budget: Any = option(
+        "", "N", "Find the largest hidden size within N weights, such as 5M, embedding apart."
+    )
+    length: int = option("", "N", "Tokens in the sequence whose bits are shown. Default: 1000.", 1000)
+
+
+def size(cell: Any = "lstm", *, report: str | os.PathLike[str] | None = None, **options: Any) -> list[Row]:
+    """Count a next-token model's weights, operations and state, and return a row for each cell and hidden size.
+
+        rows = elman.size("rnn", input=128, vocab=10_000, hidden=[64, 128, 256])
+        rows[0]["total"]  # 662352
+
+    It builds no model, and imports no torch for a built-in cell.
+
+    Args:
+        cell: A cell or its name, or a list of them.
+        report: Where to write an HTML page of charts.
+        options: The flags of `elman size --help`, as keywords.
+    """
+    check_keywords("elman.size", options, [one.name for one in fields(SizeOptions)])
+    given = {name: value for name, value in (options | {"cell": cell}).items() if value is not None}
+    with reserve_page(report):
+        rows = _rows(SizeOptions(**given))
+        if report is not None:
+            _write(report, rows)
+    return rows
+
+
+def _rows(options: SizeOptions) -> list[Row]:
+    hidden, tie = options.hidden, options.tie
+    sizes = whole_numbers("hidden", DEFAULT_SIZES if hidden is None else hidden, 1, MAX_WIDTH)
+    width = None if options.input is None else whole_number("input", options.input, 1, MAX_WIDTH)
+    vocab = whole_number("vocab", options.vocab, 1, _MAX_VOCAB)
+    layers = whole_number("layers", options.layers, 1, _MAX_LAYERS)
+    length = whole_number("length", options.length, 1, _MAX_LENGTH)
+    most = None if options.budget is None else weight_count("budget", options.budget)
     if tie and width and sizes != [width]:
-        log.warning("A tied embedding is as wide as the last layer's output, so --input is set aside.")
+        log.warning("A tied embedding is as wide as the last layer's output, so --input is ignored.")
     job, *usual = next(job for largest, job in _JOBS.items() if vocab <= largest)
     shared = {
         "length": length,
@@ -61,45 +92,12 @@ def size(
         "budget": most,
     }
     rows = []
-    for choice in listed("cell", cell):
+    for choice in listed("cell", options.cell):
         models = _Models(_recurrent(choice), width, vocab, layers, bool(tie))
         largest = None if most is None else models.largest_within(most)
         wanted = sorted({*sizes, largest}) if largest and hidden is None else sizes
         rows += [models.row(units) | shared | {"largest_hidden": largest} for units in wanted]
     return rows
-
-
-def verdict(rows: list[Row]) -> list[str]:
-    """What the rows come to, in plain words."""
-    top = max(rows, key=lambda row: row["total"])
-    part = max(PARTS, key=top.__getitem__)
-    low, high = top["usual_hidden"]
-    lines = [] if top["budget"] is None else [_within_budget(rows)]
-    lines.append(
-        f"At {top['hidden']:,} units, {top['cell']} has {top['total']:,} weights, and the {part} weights are "
-        f"{top[part] / top['total']:.0%} of them. None depends on the length of a sequence."
-    )
-    if top["embedding"]:
-        lines.append(
-            f"With its embedding it has {top['total'] + top['embedding']:,}, which is how elman train counts them."
-        )
-    lines.append(f"For {top['job']}, {low:,} to {high:,} units are usual.")
-    if top["vocab"] > 1:
-        short = sum(row["state_bits"] < row["sequence_bits"] for row in rows)
-        room = {0: "Every state here has", len(rows): "No state here has"}
-        lines.append(
-            f"{top['length']:,} tokens carry up to {top['sequence_bits']:,.0f} bits. "
-            f"{room.get(short, 'Only the larger states have')} that many, and training uses far fewer than "
-            "a state has: see elman trip."
-        )
-    return lines
-
-
-def _within_budget(rows: list[Row]) -> str:
-    fits = {row["cell"]: row["largest_hidden"] for row in rows}
-    each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
-    line = f"The largest within {rows[0]['budget']:,} weights: {', '.join(each)}."
-    return line if rows[0]["tied"] else f"{line} That leaves out the embedding, which --tie would save."
 
 
 @dataclass(frozen=True)
@@ -143,7 +141,7 @@ class _Models:
 
 
 def _count(graph: Graph) -> Counter[str]:
-    """One layer's weights by part, its operations a step, and the numbers in its state."""
+    """One layer's weights by part, its operations per step, and the numbers in its state."""
     carried = graph.dependents(graph.find("state").values())
     varying = carried | graph.dependents(graph.find("input").values())
     # A learned vector is a bias, unless it multiplies something, as a peephole or a gain does.
@@ -168,6 +166,97 @@ def _recurrent(choice: Any) -> Cell:
     if not isinstance(cell, Cell):
         raise ElmanError(
             f"elman size counts from a recurrent cell's graph, and {choice} has none. "
-            "elman compare gives its weights and its memory a token."
+            "elman compare gives its weights and its memory per token."
         )
     return cell
+
+
+def verdict(rows: list[Row]) -> list[str]:
+    """The findings, in plain words."""
+    top = max(rows, key=lambda row: row["total"])
+    part = max(PARTS, key=top.__getitem__)
+    low, high = top["usual_hidden"]
+    lines = [] if top["budget"] is None else [_within_budget(rows)]
+    lines.append(
+        f"At {top['hidden']:,} units, {top['cell']} has {top['total']:,} weights, and the {part} weights are "
+        f"{top[part] / top['total']:.0%} of them. None depends on the length of a sequence."
+    )
+    if top["embedding"]:
+        lines.append(
+            f"With its embedding it has {top['total'] + top['embedding']:,}, which is how elman train counts them."
+        )
+    lines.append(f"For {top['job']}, {low:,} to {high:,} units are usual.")
+    if top["vocab"] > 1:
+        short = sum(row["state_bits"] < row["sequence_bits"] for row in rows)
+        subject = {0: "Every state here has", len(rows): "No state here has"}
+        lines.append(
+            f"{top['length']:,} tokens carry up to {top['sequence_bits']:,.0f} bits. "
+            f"{subject.get(short, 'Only the larger states have')} that many, and training uses far fewer than "
+            "a state has: see elman trip."
+        )
+    return lines
+
+
+def _within_budget(rows: list[Row]) -> str:
+    fits = {row["cell"]: row["largest_hidden"] for row in rows}
+    each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
+    line = f"The largest within {rows[0]['budget']:,} weights: {', '.join(each)}."
+    return line if rows[0]["tied"] else f"{line} That leaves out the embedding, which --tie would save."
+
+
+def _write(path: str | os.PathLike[str], rows: list[Row]) -> None:
+    weights, costs = tables(rows)
+    parts = {part: [row[part] for row in rows] for part in PARTS}
+    bars = bar_chart("Weights by part", [label(row, rows) for row in rows], parts, "weights", stacked=True)
+    lines = []
+    for name in dict.fromkeys(row["cell"] for row in rows):
+        points = sorted((row["hidden"], row["state_bits"]) for row in rows if row["cell"] == name)
+        lines.append(Line(name, [hidden for hidden, _ in points], [bits for _, bits in points]))
+    sequence = {f"{rows[0]['length']:,} tokens": rows[0]["sequence_bits"]} if rows[0]["vocab"] > 1 else {}
+    bits = line_chart(
+        "Bits in the state", lines, "hidden size", "bits", log_x=True, log_y=True, levels=sequence
+    )
+    sections = [
+        Section("By hidden size", [bars, bits]),
+        Section("Weights", [weights]),
+        Section("Costs", [costs]),
+    ]
+    write_page(path, "Model sizes", verdict(rows), sections, subtitle=subtitle(rows))
+
+
+def subtitle(rows: list[Row]) -> str:
+    first, widths = rows[0], {row["input_size"] for row in rows}
+    embedding = f"of {first['input_size']:,}" if len(widths) == 1 else "as wide as the layer"
+    return (
+        f"{counted(first['layers'], 'layer')}, a vocabulary of {first['vocab']:,}, "
+        f"{'a tied' if first['tied'] else 'an'} embedding {embedding}"
+    )
+
+
+def label(row: Row, rows: list[Row]) -> str:
+    several = any(other["cell"] != row["cell"] for other in rows)
+    return f"{row['cell']} {row['hidden']:,}" if several else f"{row['hidden']:,}"
+
+
+def tables(rows: list[Row]) -> tuple[Table, Table]:
+    """The weights, and what else a size costs."""
+    weights = ["cell", "hidden", *PARTS, "total", "embedding"]
+    costs = {
+        "cell": "cell",
+        "hidden": "hidden",
+        "tie_saves": "tying saves",
+        "operations": "operations",
+        "state_bytes": "state bytes",
+        "state_bits": "state bits",
+        "sequence_bits": "sequence bits",
+    }
+    return (
+        Table(
+            weights, [[row[key] for key in weights] for row in rows], "The embedding is outside the total."
+        ),
+        Table(
+            list(costs.values()),
+            [[row[key] for key in costs] for row in rows],
+            "Operations are for one token. The state is one stream's, in float32.",
+        ),
+    )

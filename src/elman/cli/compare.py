@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 from elman.analysis.comparison import compare
-from elman.analysis.report.compare import cost_table, quality_table
+from elman.analysis.comparison.report import cost_table, quality_table
 from elman.cli.flags import Json
 from elman.cli.output import notice, print_json
-from elman.cli.tables import print_table
+from elman.cli.tables import Report, print_table
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
 
@@ -32,15 +32,15 @@ def command(
     parameters: Annotated[
         str | None,
         typer.Option(
-            metavar="N", help="Weights in each model, such as 500k. Default: as many as the first has."
+            metavar="N", help="Parameters in each model, such as 500k. Default: as many as the first has."
         ),
     ] = None,
     lengths: Annotated[
         list[str] | None,
-        typer.Option(metavar="N,M", help="Where to measure a token's cost. Default: 64,256,1024,4096."),
+        typer.Option(metavar="N,M", help="Where to measure the cost per token. Default: 64,256,1024,4096."),
     ] = None,
     keep: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Save each model there.")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
+    report: Report = None,
     json: Json = False,
     **options: Any,
 ) -> None:

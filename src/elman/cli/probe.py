@@ -10,6 +10,7 @@ from rich.console import Console
 
 from elman.cli.flags import ImageEncoder, Json, ModelFile, with_reading
 from elman.cli.output import notice, print_json, spelled
+from elman.cli.tables import Report
 from elman.tasks import load
 
 EXAMPLE = "plays.elman held-out.txt --report memory.html"
@@ -21,10 +22,13 @@ def command(
     data: Annotated[
         list[Path], typer.Argument(metavar="DATA", help="As for eval; for a bare layer, a table of numbers.")
     ],
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
+    report: Report = None,
     item: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="The input to change: a piece of the text, or a column."),
+        typer.Option(
+            metavar="TEXT",
+            help="The input to change: a piece of the text, or a column. Default: the one that matters most.",
+        ),
     ] = None,
     to: Annotated[str | None, typer.Option(metavar="TEXT", help="The text that replaces the item.")] = None,
     at: Annotated[

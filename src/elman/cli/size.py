@@ -3,60 +3,20 @@
 import shutil
 import sys
 from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from elman.analysis.experiments import size
-from elman.analysis.report.size import label, subtitle, tables
-from elman.analysis.size import PARTS, verdict
-from elman.cli.flags import Json
+from elman.analysis.size import PARTS, SizeOptions, label, size, subtitle, tables, verdict
+from elman.cli.flags import Json, declared_flags, with_flags
 from elman.cli.output import notice, print_json, print_rows
-from elman.cli.tables import print_table
+from elman.cli.tables import Report, print_table
 
 EXAMPLE = "--cell gru --hidden 128,256"
 
 
-def command(
-    cell: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help="Built-in cells, or yours as FILE.py:NAME. Default: lstm."),
-    ] = None,
-    hidden: Annotated[
-        list[str] | None, typer.Option(metavar="N,M", help="Units a layer. Default: 64,128,256,512,1024.")
-    ] = None,
-    input: Annotated[
-        int | None, typer.Option(metavar="N", help="The embedding's width. Default: the hidden size.")
-    ] = None,
-    vocab: Annotated[int, typer.Option(metavar="N", help="Tokens in the vocabulary.")] = 10_000,
-    layers: Annotated[int, typer.Option(metavar="N", help="Layers.")] = 1,
-    tie: Annotated[bool, typer.Option(help="One table for the embedding and the output.")] = False,
-    budget: Annotated[
-        str | None,
-        typer.Option(
-            metavar="N",
-            help="Find the largest size within N weights, such as 5M, embedding apart.",
-        ),
-    ] = None,
-    length: Annotated[
-        int, typer.Option(metavar="N", help="Tokens in the sequence whose bits are shown.")
-    ] = 1000,
-    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a page of charts.")] = None,
-    json: Json = False,
-) -> None:
+@with_flags(declared_flags(SizeOptions))
+def command(report: Report = None, json: Json = False, **options: Any) -> None:
     """Count a next-token model's weights, operations and state at each hidden size."""
-    rows = size(
-        cell or "lstm",
-        hidden=hidden,
-        input=input,
-        vocab=vocab,
-        layers=layers,
-        tie=tie,
-        budget=budget,
-        length=length,
-        report=report,
-    )
+    rows = size(report=report, **options)
     if json:
         print_json(rows)
     else:
@@ -77,8 +37,8 @@ def _print_sizes(rows: list[dict[str, Any]]) -> None:
 def _print_bars(rows: list[dict[str, Any]]) -> None:
     fills = "█▓▒░" if (sys.stdout.encoding or "").lower().startswith("utf") else "#=+."
     labels = [label(row, rows) for row in rows]
-    room = max(20, min(100, shutil.get_terminal_size().columns) - max(map(len, labels)) - 3)
-    scale = room / max(row["total"] for row in rows)
+    width = max(20, min(100, shutil.get_terminal_size().columns) - max(map(len, labels)) - 3)
+    scale = width / max(row["total"] for row in rows)
     bars = []
     for row in rows:
         edges = [round(scale * end) for end in accumulate((row[part] for part in PARTS), initial=0)]

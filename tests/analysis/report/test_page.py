@@ -1,15 +1,15 @@
 import io
 import re
 
+import PIL.Image
 import pytest
 from browser import open_page
-from PIL import Image
 
 from elman.analysis.report.charts import Line, bar_chart, line_chart
 from elman.analysis.report.page import (
     Code,
     Gallery,
-    Picture,
+    Image,
     Section,
     Shaded,
     Table,
@@ -24,7 +24,7 @@ TYPED = '_$a^$ <script>"&amp;'
 
 def every_block(text):
     image = io.BytesIO()
-    Image.new("RGB", (60, 40), "teal").save(image, "jpeg")
+    PIL.Image.new("RGB", (60, 40), "teal").save(image, "jpeg")
     lines = [Line(text, [1, 10, 100], [1, 1e-3, 0]), Line("记忆", [1, 100], [None, 1e-7], dashed=True)]
     return [
         text,
@@ -34,7 +34,7 @@ def every_block(text):
         ),
         Table([text, "n"], [[text, 1234567], [None, 0.5]], text),
         Code(text),
-        Gallery([Picture(image.getvalue(), text, [text])]),
+        Gallery([Image(image.getvalue(), text, [text])]),
         Shaded(text, [(text, 0.5), ("b", float("nan"))], text),
     ]
 

@@ -1,4 +1,4 @@
-"""What a token costs a backbone, in time and in memory, when it must see a whole sequence."""
+"""A backbone's time and memory per token, with a whole sequence as its context."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ from elman.training.memory_budget import within_memory
 
 _TOKENS = 1024  # in a batch, or one sequence where that is longer
 _STEPS = 30
-# The wide model's weights grow with its window. Past both of these it is no longer the model that was compared.
-_MOST_GROWTH, _MANY_WEIGHTS = 8, 4_000_000
+# The feed-forward model's weights grow with its window. Past both of these it is no longer the model that was compared.
+_MAX_GROWTH, _MANY_WEIGHTS = 8, 4_000_000
 
 
 def costs(sized: Sized, lengths: list[int]) -> list[dict[str, Any]]:
-    """A row for each length, of the backbone alone, reading forwards, with a rival's window set to that length."""
-    settings, cell, sizes = sized.entrant.settings(), sized.entrant.cell, (sized.input_size, sized.shape)
+    """A row for each length, of the backbone alone and unidirectional, with any window set to that length."""
+    settings, cell, sizes = sized.candidate.settings(), sized.candidate.cell, (sized.input_size, sized.shape)
     device = find_device(settings.device)
-    most = max(_MANY_WEIGHTS, _MOST_GROWTH * count_weights(cell, *sizes))
+    most = max(_MANY_WEIGHTS, _MAX_GROWTH * count_weights(cell, *sizes))
     rows = []
     for length in lengths:
         weights = count_weights(spanning(cell, length), *sizes)
@@ -41,8 +41,8 @@ def costs(sized: Sized, lengths: list[int]) -> list[dict[str, Any]]:
     return rows
 
 
-def kept_bytes(backbone: Backbone, x: Tensor) -> int:
-    """What autograd keeps for the backward pass, beside the weights. That pass is never run."""
+def saved_bytes(backbone: Backbone, x: Tensor) -> int:
+    """The size of the tensors that autograd saves for backward, less the weights. That pass is never run."""
     assert isinstance(backbone, nn.Module)
     kept: dict[int, Tensor] = {}  # by storage, which views share
 
@@ -60,12 +60,12 @@ def _training(backbone: Any, x: Tensor) -> dict[str, Any]:
     tokens = x.requires_grad_().shape[:2].numel()
     return {
         "training_seconds": time_step(lambda: backbone(x)[0].float().square().mean(), x.device) / tokens,
-        "training_bytes": round(kept_bytes(backbone, x) / tokens),
+        "training_bytes": round(saved_bytes(backbone, x) / tokens),
     }
 
 
 def _streaming(backbone: Backbone, xs: np.ndarray) -> dict[str, Any]:
-    """As `model.stream()` runs it, after it has read these."""
+    """The cost of a step in `model.stream()`, after these inputs."""
     stream, times = runtime_for(Stack(to_layers(backbone))).stream(), []
     stream.feed(xs)
     for _ in range(_STEPS):

@@ -1,9 +1,9 @@
 """One self-contained HTML page: no script, no outside request, and every string escaped.
 
-    check_page(path)                       # before the work, so that none is lost
-    write_page(path, "Title", ["The finding.", "A detail."], [
-        Section("Heading", ["A paragraph.", line_chart(...), Table(["a", "b"], [[1, 2.5]])]),
-    ])
+    with reserve_page(path, data):  # around the work, so that a bad path wastes none
+        write_page(path, "Title", ["The finding.", "A detail."], [
+            Section("Heading", ["A paragraph.", line_chart(...), Table(["a", "b"], [[1, 2.5]])]),
+        ])
 
 The charts come from `elman.analysis.report.charts`.
 """
@@ -14,23 +14,24 @@ import base64
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Any
 
 from elman.atomic import replace_file
 from elman.errors import ElmanError
-from elman.training.destination import check_destination
+from elman.outputs import reserve
 
+_SUFFIX = re.compile(r"\.html?$", re.IGNORECASE)
 _NUMBER = re.compile(r"-?\d[\d,.]*(e[-+]\d+)?")
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Narrow charts that follow each other stand side by side where there is room. A wide one scrolls."""
+    """Consecutive narrow charts share a row on a wide screen. A wide one scrolls."""
 
     title: str
     svg: str  # the one string that is not escaped: only `charts.chart` makes it
@@ -40,7 +41,7 @@ class Chart:
 
 @dataclass(frozen=True)
 class Table:
-    """Numbers are formatted and set to the right, and None leaves a cell empty."""
+    """Numbers are formatted and right-aligned, and None leaves a cell empty."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
@@ -60,20 +61,20 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Picture:
+class Image:
     data: bytes
     caption: str = ""
     notes: Sequence[str] = ()  # smaller lines below the caption
     kind: str = "jpeg"
 
     @property
-    def address(self) -> str:
+    def url(self) -> str:
         return f"data:image/{self.kind};base64,{base64.b64encode(self.data).decode()}"
 
 
 @dataclass(frozen=True)
 class Gallery:
-    pictures: Sequence[Picture]
+    images: Sequence[Image]
 
 
 @dataclass(frozen=True)
@@ -94,13 +95,22 @@ class Section:
     blocks: Sequence[Block]
 
 
-def check_page(path: str | os.PathLike[str], *inputs: Any) -> None:
-    """Raises now what writing the page would raise after the work. `inputs` are data that it must not replace."""
-    target = Path(path)
-    # This also keeps a slip of the hand from replacing a model.
-    if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
+@contextmanager
+def reserve_page(path: str | os.PathLike[str] | None, *inputs: Any) -> Iterator[None]:
+    """Refuses now a page that could not be written after the work, and keeps other runs from it meanwhile.
+
+    `inputs` are the files that it must not replace. A path of None reserves nothing.
+    """
+    if path is not None and not (isinstance(path, str | os.PathLike) and _SUFFIX.search(os.fspath(path))):
         raise ElmanError(f"--report takes a file name that ends in .html, not {path}.")
-    check_destination(target, *inputs, flag="--report")
+    with reserve(path, *inputs, flag="--report"):
+        yield
+
+
+def check_page(path: str | os.PathLike[str], *inputs: Any) -> None:
+    """As `reserve_page`, without keeping the lock."""
+    with reserve_page(path, *inputs):
+        pass
 
 
 def write_page(
@@ -130,11 +140,11 @@ def write_page(
         figures=figures or {},
         sections=sections,
     )
-    replace_file(path, page.encode(errors="replace"))  # a file's name may hold bytes that are no text
+    replace_file(path, page.encode(errors="replace"))  # a file's name may hold bytes that are not valid text
 
 
 def shown(value: Any) -> str:
-    """A table's cell: whole numbers with commas, and others to three figures."""
+    """A table's cell: whole numbers with commas, and others to three significant digits."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, Integral):

@@ -12,12 +12,12 @@ _LISTED = 20  # of a model's classes, tags or columns
 def backbone_line(facts: dict[str, Any]) -> str:
     size = "{layers} x {hidden} units"
     if "encoder_layers" in facts:
-        size = "{encoder_layers} x {hidden} units to read and {layers} x {hidden} to write"
+        size = "{encoder_layers} x {hidden} units in the encoder and {layers} x {hidden} in the decoder"
     return f"{facts['cell']}, {size.format(**facts)}, {facts['parameters']:,} parameters"
 
 
 def summary_rows(facts: dict[str, Any]) -> Rows:
-    """From what `Model.info` gives."""
+    """From the result of `Model.info`."""
     rows = [(name.replace("_", " "), _show(value)) for name, value in facts.items() if name != "training"]
     try:
         return rows + (training_rows(facts["training"]) if "training" in facts else [])
@@ -31,10 +31,10 @@ def training_rows(training: dict[str, Any]) -> Rows:
     epochs = f"{training['epochs']:.2g}" if training["epochs"] < 0.95 else f"{training['epochs']:,.1f}"
     rows = [
         ("trained", f"{training['steps']:,} steps ({epochs} epochs){ended}"),
-        (f"valid {training.get('score', 'loss')}", score),
+        (f"validation {training.get('score', 'loss')}", score),
     ]
     if baseline := training.get("baseline"):
-        rows.append(("baseline", f"{baseline['valid_loss']:.4f} ({baseline['name']})"))
+        rows.append(("baseline", f"{baseline['valid_loss']:.4f} ({baseline['name']}) on the validation data"))
     return rows
 
 
@@ -48,7 +48,7 @@ def score_rows(figures: dict[str, Any]) -> list[list[Any]]:
 
 
 def shown_score(value: Any) -> str:
-    """A cell of a table of scores. Four decimals keep a column in line."""
+    """A cell of a table of scores. Four decimals keep a column aligned."""
     if isinstance(value, float):
         return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.3e}"
     return f"{value:,}" if isinstance(value, int) else value or ""

@@ -22,7 +22,7 @@ _NAMED = 3  # of the data's files
 
 
 def writing(path: str | os.PathLike[str], data: Any = None) -> Callable[..., None]:
-    """What writes the page, from `Model.info()`, the curve and the model's file. A bad path is refused now."""
+    """Returns a function that writes the page from `Model.info()`, the curve and the model's file. A bad path is refused now."""
     check_page(path)
     return partial(_write, path, [Path(one).resolve().name for one in each_source(data) if is_path(one)])
 
@@ -39,13 +39,15 @@ def _write(
     rows = [row for row in curve if row.get("fold") == curve[-1].get("fold")]  # the last stage
     sections = [Section("Learning curve", _charts(training, rows))]
     if figures := training.get("folds") or training.get("figures"):
-        heading = "The mean of the folds" if training.get("folds") else "On the validation data"
+        heading = (
+            "The mean of the folds' validation scores" if training.get("folds") else "On the validation data"
+        )
         sections.append(Section(heading, [_scores(figures)]))
     named = files if len(files) <= _NAMED else [files[0], f"{len(files) - 1:,} more"]
     write_page(
         path,
         f"Training a {task} model on {joined(named)}" if files else f"Training a {task} model",
-        [*_against_baseline(task, training), *_course(training, rows)],
+        [*_against_baseline(task, training), *_describe_run(training, rows)],
         sections,
         subtitle=f"{saved.name}: {backbone_line(facts)}" if saved else backbone_line(facts),
         figures={
@@ -65,16 +67,16 @@ def _against_baseline(task: str, training: dict[str, Any]) -> list[str]:
         name, ours, theirs = key.replace("_", " "), figures[key], baseline[key]
     else:
         baseline = training["baseline"]
-        name, ours, theirs = "loss in nats a token", training["valid_loss"], baseline["valid_loss"]
+        name, ours, theirs = "loss in nats per token", training["valid_loss"], baseline["valid_loss"]
         beaten = theirs < ours
     verb = "loses to" if beaten else "ties with" if ours == theirs else "beats"
     return [
-        f"The model {verb} the {baseline['name']} baseline: its {name} is {shown_score(ours)}, "
+        f"The model {verb} the {baseline['name']} baseline: its validation {name} is {shown_score(ours)}, "
         f"against {shown_score(theirs)}."
     ]
 
 
-def _course(training: dict[str, Any], rows: Rows) -> list[str]:
+def _describe_run(training: dict[str, Any], rows: Rows) -> list[str]:
     steps, best = training["steps"], training["best_step"]
     checks = [row["valid_loss"] for row in rows if "valid_loss" in row]
     lines = [f"The weights kept are from step {best:,} of {steps:,}."]

@@ -3,23 +3,49 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from elman.analysis.report.page import reserve_page
 from elman.analysis.trip.options import TripOptions
-from elman.analysis.trip.summary import Row, describe
+from elman.analysis.trip.report import Row, describe, write
 from elman.errors import ElmanError
 
 log = logging.getLogger("elman")
 
 
-def trip(task: Any = "recall", *, progress: bool = True, **options: Any) -> list[Row]:
-    """A row for each run that has ended."""
-    return collect(TripOptions.from_keywords({"task": task} | options), progress)[0]
+def trip(
+    task: Any = "recall",
+    *,
+    report: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> list[Row]:
+    """Train small networks at growing distances between an input and its answer, and return a row for each run.
+
+        rows = elman.trip("recall", cell=["rnn", "lstm"], distances=[10, 100])
+        rows[0]["verdict"]  # "solved", "failed" or "out of time"
+
+    After Ctrl-C, or an error in a later run, it returns the runs that have ended, with a notice.
+
+    Args:
+        task: A built-in task's name or a generator function, or a list of them.
+        report: Where to write an HTML page of charts.
+        progress: Whether to print a line for each run on standard error.
+        options: The flags of `elman trip --help`, as keywords. A cell may be given as a `Cell`.
+    """
+    settings = TripOptions.from_keywords({"task": task} | options)
+    with reserve_page(report):
+        rows, _ = collect(settings, progress)
+        if report is not None and rows:
+            write(report, rows)
+    return rows
 
 
 def collect(options: TripOptions, progress: bool) -> tuple[list[Row], BaseException | None]:
@@ -40,10 +66,10 @@ def collect(options: TripOptions, progress: bool) -> tuple[list[Row], BaseExcept
 
 
 def _runs(options: TripOptions, progress: bool) -> Iterator[Row]:
-    """Each run's row as it ends. Without given distances, whoever solves one goes on to the next."""
+    """Each run's row as it ends. Without given distances, a configuration that solves one goes on to the next."""
     deadline, trials = options.deadline(), options.trials()
 
-    from elman.analysis.trip.job import run, scheme_for
+    from elman.analysis.trip.run import run, scheme_for
 
     waiting = deque(
         dict.fromkeys(replace(one, initialize=scheme_for(one.cell, one.initialize)) for one in trials)
@@ -55,7 +81,8 @@ def _runs(options: TripOptions, progress: bool) -> Iterator[Row]:
         trial = waiting.popleft()
         row = run(trial, until, progress and sys.stderr.isatty())
         if progress:
-            print(describe(row), file=sys.stderr, flush=True)
+            with suppress(OSError):  # a closed pipe must not end the runs
+                print(describe(row), file=sys.stderr, flush=True)
         yield row
         if row["verdict"] == "solved" and (further := options.rung_after(trial.distance)):
             waiting.append(replace(trial, distance=further))

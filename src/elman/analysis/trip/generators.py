@@ -18,7 +18,7 @@ SYMBOLS = 8  # tokens below this are to be remembered, and as many again are noi
 ASK = 2 * SYMBOLS  # this token and those above it are questions and keys
 KINDS = 4  # of bracket: token k opens one, and KINDS + k closes it
 LETTER = 2 * KINDS
-_SPREAD = 4  # steps an item, where items are scattered
+_STEPS_PER_ITEM = 4  # steps an item, where items are scattered
 _INNER_DEPTH = 2  # of the brackets that open and close on the way
 
 
@@ -74,7 +74,7 @@ def brackets(distance: int, rng: Generator, items: int = 1, start: int = 0) -> S
     kinds = rng.integers(KINDS, size=items)
     inputs = _balanced(rng, start)
     for kind in kinds:
-        inputs += [*_balanced(rng, int(rng.integers(_SPREAD))), kind]
+        inputs += [*_balanced(rng, int(rng.integers(_STEPS_PER_ITEM))), kind]
     return [*inputs, *_balanced(rng, distance - 1), *[LETTER + 1] * items], kinds[::-1]
 
 
@@ -83,7 +83,7 @@ def _noise(rng: Generator, steps: int) -> np.ndarray:
 
 
 def _scattered(rng: Generator, items: int) -> np.ndarray:
-    return np.sort(rng.permutation(_SPREAD * items)[:items])
+    return np.sort(rng.permutation(_STEPS_PER_ITEM * items)[:items])
 
 
 def _copied(distance: int, rng: Generator, places: np.ndarray) -> Sample:

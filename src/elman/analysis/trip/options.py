@@ -9,30 +9,32 @@ from itertools import product
 from typing import Any, TypeVar
 
 from elman.analysis.arguments import listed, whole_number, whole_numbers
-from elman.analysis.trip.samples import Task, find_task
+from elman.analysis.trip.generators import BUILT_IN
+from elman.analysis.trip.samples import SyntheticTask, find_generator
 from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured, find_cell
-from elman.options import check_keywords
+from elman.options import check_keywords, option
 from elman.runtime.architectures import MAX_WINDOW
 from elman.training.budget import DEFAULT_MINUTES, deadline_for
 from elman.training.options import MAX_HIDDEN, MAX_SEED, Options
 
 LADDER = (5, 10, 20, 50, 100, 200, 500, 1000)
 SCHEMES = ("chrono", "none", "forget_bias", "orthogonal", "identity")
-USUAL_STEPS, USUAL_BATCH = 2000, 32
+DEFAULT_STEPS, DEFAULT_BATCH = 2000, 32
 MAX_FLOATS = 1 << 28  # in the weights, or in one batch's outputs
 _MAX_DISTANCE = 50_000
 _MAX_ITEMS = 256
 _MAX_TRIALS = 5000
 _RESERVE = 0.04  # of the time, for the last run's tests and for the page
-Named = TypeVar("Named", Task, Core)
+_LISTS = "Lists: a run for each combination"
+Named = TypeVar("Named", SyntheticTask, Core)
 
 
 @dataclass(frozen=True)
 class Trial:
     """One network, to be trained at one distance."""
 
-    task: Task
+    task: SyntheticTask
     cell: Core
     initialize: str
     items: int | None
@@ -48,21 +50,42 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class TripOptions:
-    task: Any = "recall"
-    cell: Any = "rnn,gru,lstm"
-    hidden: Any = 32
-    seed: Any = 0
-    initialize: Any = "chrono"
-    items: Any = None
-    distances: Any = None  # None climbs the ladder
-    test_distances: Any = None
-    layers: int | None = None
-    steps: int | None = None
-    minutes: float | None = None
-    batch: int | None = None
-    learning_rate: float | None = None
+    task: Any = option(
+        _LISTS, "A,...", f"{', '.join(BUILT_IN)}, or yours as FILE.py:NAME. Default: recall.", "recall"
+    )
+    cell: Any = option(
+        _LISTS,
+        "A,...",
+        "Built-in cells, yours as FILE.py:NAME, transformer or feedforward. Default: rnn,gru,lstm.",
+        "rnn,gru,lstm",
+    )
+    distances: Any = option(
+        _LISTS, "N,...", "Steps to the answer. Default: 5, 10, 20 ... 1000, until one fails."
+    )
+    hidden: Any = option(_LISTS, "N,...", "The hidden size. Default: 32.", 32)
+    items: Any = option(_LISTS, "N,...", "Items to remember at once. Default: by task.")
+    initialize: Any = option(
+        _LISTS,
+        "A,...",
+        f"The initialisation: {', '.join(SCHEMES)}. Default: chrono, if the cell has a forget gate.",
+        "chrono",
+    )
+    seed: Any = option(_LISTS, "N,...", "For the weights and the samples. Default: 0.", 0)
+    test_distances: Any = option(
+        "", "N,...", "Also test a solved run here. Default: half and twice its distance."
+    )
+    steps: int | None = option("Budget", "N", f"Updates before a run has failed. Default: {DEFAULT_STEPS}.")
+    minutes: float | None = option(
+        "Budget", "M", "Time for all the runs. Default: 3, or no limit with --steps."
+    )
+    layers: int | None = option("Model", "N", "Layers. Default: 1, and 2 for transformer and feedforward.")
+    batch: int | None = option("Tuning", "N", f"Samples in a batch. Default: {DEFAULT_BATCH}.")
+    window: int | None = option(
+        "Tuning", "N", "Steps that a transformer or feedforward sees. Default: a whole sample."
+    )
+    # These share the flags of `elman train`.
     positions: str | None = None
-    window: int | None = None
+    learning_rate: float | None = None
     threads: int | None = None
     device: str = "auto"
 
@@ -72,15 +95,15 @@ class TripOptions:
         return cls(**{name: value for name, value in keywords.items() if value is not None})
 
     def deadline(self) -> float:
-        """Steps alone have no clock, as in training. Here they may come with minutes too."""
+        """--steps alone sets no time limit, as in training. Here it may be combined with --minutes."""
         if self.steps is not None and self.minutes is None:
             return math.inf
         minutes = Options(minutes=self.minutes).minutes or DEFAULT_MINUTES
         return deadline_for(Options(minutes=minutes * (1 - _RESERVE)))
 
     def trials(self) -> list[Trial]:
-        """The first trial of each contender on the ladder, or all of them at the given distances, nearest first."""
-        tasks = _named_apart("task", map(find_task, listed("task", self.task)))
+        """Each configuration's trial at the ladder's first distance, or at every given distance, shortest first."""
+        tasks = _named_apart("task", map(find_generator, listed("task", self.task)))
         distances = LADDER if self.distances is None else sorted(_distances("distances", self.distances))
         sizes = whole_numbers("hidden", self.hidden, 1, MAX_HIDDEN)
         axes: tuple[Sequence[Any], ...] = (
@@ -94,10 +117,10 @@ class TripOptions:
         if (count := math.prod(map(len, axes))) > _MAX_TRIALS:
             raise ElmanError(f"These lists make {count:,} runs, and the limit is {_MAX_TRIALS:,}.")
         tests = () if self.test_distances is None else _distances("test-distances", self.test_distances)
-        batch = USUAL_BATCH if self.batch is None else self.batch
+        batch = DEFAULT_BATCH if self.batch is None else self.batch
         shared = Options(
             layers=self.layers,
-            steps=USUAL_STEPS if self.steps is None else self.steps,
+            steps=DEFAULT_STEPS if self.steps is None else self.steps,
             batch=batch,
             learning_rate=self.learning_rate,
             threads=self.threads,
@@ -119,9 +142,9 @@ class TripOptions:
         ladder = LADDER if self.distances is None else ()
         return next((rung for rung in ladder if rung > distance), None)
 
-    def _with_items(self, tasks: list[Task]) -> list[tuple[Task, int | None]]:
+    def _with_items(self, tasks: list[SyntheticTask]) -> list[tuple[SyntheticTask, int | None]]:
         if self.items is None:
-            return [(task, task.usual_items) for task in tasks]
+            return [(task, task.default_items) for task in tasks]
         if not any(task.takes("items") for task in tasks):
             raise ElmanError(f"--items does not apply to {tasks[0].name}: its generator takes no `items`.")
         counts = whole_numbers("items", self.items, 1, _MAX_ITEMS)
@@ -146,14 +169,14 @@ class TripOptions:
         return schemes
 
 
-def _named_apart(option: str, found: Iterable[Named]) -> list[Named]:
-    """Rows tell tasks and cells by their names."""
+def _named_apart(name: str, found: Iterable[Named]) -> list[Named]:
+    """Refuses two tasks or cells of one name, which the rows could not tell apart."""
     named: dict[str, Named] = {}
     for one in found:
         if named.setdefault(one.name, one) != one:
-            raise ElmanError(f"Two values of --{option} are both called {one.name}. Rename one of them.")
+            raise ElmanError(f"Two values of --{name} are both called {one.name}. Rename one of them.")
     return list(named.values())
 
 
-def _distances(option: str, given: Any) -> list[int]:
-    return whole_numbers(option, given, 1, _MAX_DISTANCE)
+def _distances(name: str, given: Any) -> list[int]:
+    return whole_numbers(name, given, 1, _MAX_DISTANCE)

@@ -1,4 +1,4 @@
-"""A trip's task: the checked batches that it gives, and what counts as a right answer."""
+"""A trip's task: its batches, checked, and how predictions are scored."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ import numpy as np
 from elman.analysis.trip.generators import BUILT_IN, Sample
 from elman.errors import ElmanError
 from elman.models.config import run_file
-
-# What `--task` names, and the checked batches that it gives.
 
 LAST_START = 5  # training samples begin after up to so many steps that do not matter
 _MAX_TOKEN = 65_535
@@ -37,7 +35,7 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Task:
+class SyntheticTask:
     name: str
     generator: Callable[..., Sample]
     choices: int | None = None  # the values of an answer, where they are known to be equally likely
@@ -46,7 +44,7 @@ class Task:
         return argument in inspect.signature(self.generator).parameters
 
     @property
-    def usual_items(self) -> int | None:
+    def default_items(self) -> int | None:
         if not self.takes("items"):
             return None
         usual = inspect.signature(self.generator).parameters["items"].default
@@ -55,7 +53,7 @@ class Task:
     def draw(
         self, count: int, rng: np.random.Generator, distance: int, items: int | None, start: int | None = None
     ) -> Samples:
-        """Fresh samples. Without a `start`, each has its own, as in training."""
+        """Fresh samples. Without a `start`, each has a random one, as in training."""
         given: dict[str, Any] = {"distance": distance, "rng": rng} | ({"items": items} if items else {})
         starts = rng.integers(LAST_START + 1, size=count).tolist() if start is None else [start] * count
         moves = self.takes("start")
@@ -71,20 +69,20 @@ class Task:
             raise ElmanError(f"The task {self.name} gave a bad sample: {error}. {_FORM}") from error
 
 
-def find_task(choice: str | Callable[..., Sample]) -> Task:
+def find_generator(choice: str | Callable[..., Sample]) -> SyntheticTask:
     """A built-in task by name, a generator, or the generator NAME in a Python file, given as FILE.py:NAME."""
     if callable(choice):
-        return Task(getattr(choice, "__name__", "own"), choice)
+        return SyntheticTask(getattr(choice, "__name__", "own"), choice)
     file, _, name = str(choice).rpartition(":")
     if file.endswith(".py"):
         generator = run_file(file, "--task").get(name)
         if not callable(generator):
             raise ElmanError(f"{file} has no function named {name!r}. {_FORM}")
-        return Task(name, generator)
+        return SyntheticTask(name, generator)
     name = str(choice).replace("-", "_").replace(" ", "_")
     if name not in BUILT_IN:
         raise ElmanError(f"--task must be among {', '.join(BUILT_IN)}, or FILE.py:NAME, not {choice!r}.")
-    return Task(name, *BUILT_IN[name])
+    return SyntheticTask(name, *BUILT_IN[name])
 
 
 def _stacked(drawn: list[Sample]) -> Samples:
@@ -122,23 +120,23 @@ def _checked(values: np.ndarray, what: str) -> np.ndarray:
     return values.astype(np.int64, copy=False)
 
 
-# What a task's samples look like, and what counts as a right answer to them.
-
 _TOLERANCE = 0.2  # of the answers' standard deviation: for adding, about Hochreiter and Schmidhuber's
 _GUESSES = 128  # answers that are tried as a constant guess
 
 
 @dataclass(frozen=True)
-class Judge:
-    task: Task
-    tokens: int  # none if the inputs are floats
+class Scorer:
+    """What a task's samples look like, and which predictions count as correct."""
+
+    task: SyntheticTask
+    tokens: int  # 0 if the inputs are floats
     channels: tuple[int, ...]  # the shape of one step's input
-    classes: int  # none if the answers are floats
+    classes: int  # 0 if the answers are floats
     mean: float
     deviation: float
 
     @classmethod
-    def of(cls, task: Task, samples: Samples) -> Judge:
+    def of(cls, task: SyntheticTask, samples: Samples) -> Scorer:
         inputs, answers = samples.inputs, samples.answers
         if (answers == answers[0]).all():
             raise ElmanError(
@@ -160,12 +158,12 @@ class Judge:
             )
         return samples
 
-    def hits(self, guesses: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return np.abs(guesses - answers) <= (0 if self.classes else _TOLERANCE * self.deviation)
+    def correct(self, predictions: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        return np.abs(predictions - answers) <= (0 if self.classes else _TOLERANCE * self.deviation)
 
-    def scores(self, guesses: np.ndarray, samples: Samples) -> dict[str, float]:
+    def scores(self, predictions: np.ndarray, samples: Samples) -> dict[str, float]:
         """The share of samples with every answer right, and of single answers, each beside chance."""
-        accuracy, per_answer = _shares(self.hits(guesses, samples.answers))
+        accuracy, per_answer = _shares(self.correct(predictions, samples.answers))
         chance, per_answer_chance = self._chance(samples.answers)
         return {
             "accuracy": accuracy,
@@ -182,11 +180,11 @@ class Judge:
         halves = np.array_split(answers, 2)
         whole, single = [], []
         for known, unknown in (halves, halves[::-1]):
-            agree = self.hits(known[:_GUESSES, None], known)  # [guess, sample, K]
-            whole.append(self.hits(known[agree.all(2).sum(1).argmax()], unknown))
-            single.append(self.hits(known[agree.sum(1).argmax(0), np.arange(known.shape[1])], unknown))
+            agree = self.correct(known[:_GUESSES, None], known)  # [guess, sample, K]
+            whole.append(self.correct(known[agree.all(2).sum(1).argmax()], unknown))
+            single.append(self.correct(known[agree.sum(1).argmax(0), np.arange(known.shape[1])], unknown))
         return _shares(np.concatenate(whole))[0], _shares(np.concatenate(single))[1]
 
 
-def _shares(hits: np.ndarray) -> tuple[float, float]:
-    return float(hits.all(1).mean()), float(hits.mean())
+def _shares(correct: np.ndarray) -> tuple[float, float]:
+    return float(correct.all(1).mean()), float(correct.mean())

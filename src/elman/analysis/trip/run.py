@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from elman.analysis.trip.options import MAX_FLOATS, Trial
-from elman.analysis.trip.samples import Judge, Samples
-from elman.analysis.trip.summary import SOLVED, Row
+from elman.analysis.trip.report import SOLVED, Row
+from elman.analysis.trip.samples import Samples, Scorer
 from elman.errors import DivergedError, ElmanError
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, build_backbone, count_weights
@@ -29,35 +29,37 @@ from elman.training.loop import fit
 from elman.training.memory_budget import within_memory
 from elman.training.ranks import ranks
 
-# The network of one run, and what the training loop needs of it.
-
+log = logging.getLogger("elman")
 GOOD_ENOUGH = 0.01  # the validation error that ends a run
-_VALID_SAMPLES = 256
-_STEPS_A_CHECK = 50
-_RATE = 0.01
-_FLOATS_AT_ONCE = 1 << 21  # in the outputs, when testing
+LATER = 500  # a solved run is also tested with this many idle steps first
+_VALID_SAMPLES, _TEST_SAMPLES, _UNSEEN_SAMPLES = 256, 1024, 256
+_VALIDATE_EVERY = 50
+_LEARNING_RATE = 0.01
+_TEST_BATCH_FLOATS = 1 << 21  # in the outputs, when testing
 
 
-class Network(nn.Module):
-    def __init__(self, cell: Core, judge: Judge, shape: BackboneConfig) -> None:
+class TripNetwork(nn.Module):
+    def __init__(self, cell: Core, scorer: Scorer, shape: BackboneConfig) -> None:
         super().__init__()
-        # As wide as the layer, since some cells meet their input element-wise.
+        # As wide as the layer, since some cells combine their input with the state element-wise.
         H = shape.hidden
-        self.reader = nn.Embedding(judge.tokens, H) if judge.tokens else nn.Linear(judge.channels[0], H)
-        nn.init.normal_(self.reader.weight, std=0.1)  # loud noise would saturate a plain cell from the start
+        self.embedding = nn.Embedding(scorer.tokens, H) if scorer.tokens else nn.Linear(scorer.channels[0], H)
+        nn.init.normal_(self.embedding.weight, std=0.1)  # large inputs would saturate a vanilla RNN at once
         self.backbone = build_backbone(cell, H, shape)
-        self.head = nn.Linear(self.backbone.output_size, judge.classes or 1)
+        self.head = nn.Linear(self.backbone.output_size, scorer.classes or 1)
 
     def forward(self, samples: Samples) -> Tensor:
-        """Scores [B, K, classes], or standardised numbers [B, K, 1], at the steps where answers are due."""
-        y, _ = self.backbone(self.reader(to_tensor(samples.inputs, self)))  # padding comes after those steps
+        """Logits [B, K, classes], or standardised numbers [B, K, 1], at the steps where answers are due."""
+        y, _ = self.backbone(
+            self.embedding(to_tensor(samples.inputs, self))
+        )  # padding comes after those steps
         B, K = samples.answers.shape
         due = samples.lengths[:, None] - K + np.arange(K)
         return self.head(y[to_tensor(np.arange(B)[:, None], self), to_tensor(due, self)]).float()
 
 
 @dataclass(frozen=True)
-class _Steps(Budget):
+class _StepBudget(Budget):
     """The learning rate follows the steps alone, so a run that the clock does not stop is the same anywhere."""
 
     def spent(self, steps: int, began: float, reserve: float = 0.0) -> float:
@@ -74,9 +76,9 @@ class TripJob:
             options.hidden or 1, options.layers or backbone_defaults(trial.cell).layers
         )
         first = self.draw("valid", 4 * _VALID_SAMPLES)  # enough of them to show every token
-        self.judge, self.valid = Judge.of(trial.task, first), first.take(slice(_VALID_SAMPLES))
+        self.scorer, self.valid = Scorer.of(trial.task, first), first.take(slice(_VALID_SAMPLES))
         length = first.inputs.shape[1]
-        # A rival must be able to see the furthest test too, or it would fail that before it began.
+        # A baseline backbone's window must span the longest test too, or it could not pass that.
         seen = length + max(0, max(trial.unseen_distances, default=0) - trial.distance)
         cell = trial.cell if getattr(trial.cell, "window", None) else spanning(trial.cell, seen)
         self.weights = count_weights(cell, shape.hidden, shape)
@@ -85,15 +87,15 @@ class TripJob:
                 f"{cell.name} needs {self.weights:,} weights at distance {trial.distance:,}, and the limit is "
                 f"{MAX_FLOATS:,}. Lower --hidden or --distances."
             )
-        self.network = Network(cell, self.judge, shape)
+        self.network = TripNetwork(cell, self.scorer, shape)
         _initialize(self.network.backbone, trial.initialize, length)
         self.network.to(find_device(options.device))
         steps = options.steps or 1
         self.plan = TrainingPlan(
-            _Steps(steps, deadline),
-            options.learning_rate or _RATE * backbone_defaults(cell).rate_scale,
+            _StepBudget(steps, deadline),
+            options.learning_rate or _LEARNING_RATE * backbone_defaults(cell).rate_scale,
             weight_decay=0.0,
-            checks=math.ceil(steps / _STEPS_A_CHECK),
+            checks=math.ceil(steps / _VALIDATE_EVERY),
             unit="samples",
             units_a_step=self.batch,
             units_an_epoch=self.batch * steps,
@@ -113,36 +115,36 @@ class TripJob:
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
         self.steps = step
-        samples = self.judge.checked(self.draw(f"step {step}", self.batch)).take(ranks().share(self.batch))
+        samples = self.scorer.checked(self.draw(f"step {step}", self.batch)).take(ranks().share(self.batch))
         if not len(samples):
             return torch.zeros(()), None
-        scores, judge = self.network(samples).flatten(0, 1), self.judge
+        scores, scorer = self.network(samples).flatten(0, 1), self.scorer
         answers = to_tensor(samples.answers, self.network).flatten()
-        if judge.classes:
+        if scorer.classes:
             total = cross_entropy(scores, answers, reduction="sum")
         else:
-            total = (scores[:, 0] - (answers - judge.mean) / judge.deviation).square().sum()
+            total = (scores[:, 0] - (answers - scorer.mean) / scorer.deviation).square().sum()
         return total / (self.batch * samples.answers.shape[1]), None
 
     def validate(self) -> float:
         """Errors on single answers count too: they rank networks that get no whole sample right."""
-        misses = ~self.judge.hits(self.guesses(self.valid), self.valid.answers)
+        misses = ~self.scorer.correct(self.predict(self.valid), self.valid.answers)
         return float(misses.any(1).mean() + misses.mean()) / 2
 
     def sample(self) -> str:
         return ""
 
-    def guesses(self, samples: Samples) -> np.ndarray:
-        rows = max(1, _FLOATS_AT_ONCE // (samples.inputs.shape[1] * self.network.head.in_features))
+    def predict(self, samples: Samples) -> np.ndarray:
+        rows = max(1, _TEST_BATCH_FLOATS // (samples.inputs.shape[1] * self.network.head.in_features))
         with torch.no_grad():
             parts = [self.network(samples.take(slice(at, at + rows))) for at in range(0, len(samples), rows)]
-        scores, judge = to_array(torch.cat(parts)), self.judge
-        return scores.argmax(-1) if judge.classes else scores[..., 0] * judge.deviation + judge.mean
+        scores, scorer = to_array(torch.cat(parts)), self.scorer
+        return scores.argmax(-1) if scorer.classes else scores[..., 0] * scorer.deviation + scorer.mean
 
 
 @lru_cache(maxsize=64)
 def scheme_for(cell: Core, scheme: str) -> str:
-    """The initialisation that was asked for, or none if the cell lacks the weights that it sets."""
+    """The initialisation scheme that was asked for, or "none" if the cell lacks the weights that it sets."""
     with torch.random.fork_rng([]):
         try:
             _initialize(backbone := build_backbone(cell, 4, BackboneConfig(4, 1)), scheme, 10)
@@ -156,14 +158,6 @@ def _initialize(backbone: Backbone, scheme: str, length: int) -> None:
         backbone.initialize(scheme, **({"longest_lag": 2 + 1.5 * length} if scheme == "chrono" else {}))
 
 
-# One run of a trip: train a fresh network, test it, and give a verdict.
-
-log = logging.getLogger("elman")
-LATER = 500  # the position at which the first step that matters is tested
-_TEST_SAMPLES = 1024
-_UNSEEN_SAMPLES = 256
-
-
 def run(trial: Trial, deadline: float, show_progress: bool) -> Row:
     began = time.monotonic()
     with within_memory(find_device(trial.options.device)), seeded_session(trial.options):
@@ -175,8 +169,8 @@ def run(trial: Trial, deadline: float, show_progress: bool) -> Row:
         if outcome["ended"] == "interrupted":
             raise KeyboardInterrupt
         job.network.eval()
-        samples = job.judge.checked(job.draw("test", _TEST_SAMPLES))
-        scores = job.judge.scores(job.guesses(samples), samples)
+        samples = job.scorer.checked(job.draw("test", _TEST_SAMPLES))
+        scores = job.scorer.scores(job.predict(samples), samples)
         verdict = _verdict(scores["accuracy"], outcome, job.plan.budget.steps)
         unseen = _unseen(job) if verdict == "solved" else []
     return {
@@ -213,9 +207,9 @@ def _unseen(job: TripJob) -> list[Row]:
     rows = []
     for distance, start in tests:
         try:
-            samples = job.judge.checked(job.draw("unseen", _UNSEEN_SAMPLES, distance, start))
+            samples = job.scorer.checked(job.draw("unseen", _UNSEEN_SAMPLES, distance, start))
         except ElmanError as error:  # a user's task need not make sense at every distance
             log.warning(f"The extra test at distance {distance:,} is left out. {error}")
             continue
-        rows.append({"distance": distance, "start": start} | job.judge.scores(job.guesses(samples), samples))
+        rows.append({"distance": distance, "start": start} | job.scorer.scores(job.predict(samples), samples))
     return rows

@@ -15,13 +15,13 @@ from elman.tasks import find_task
 from elman.training.options import Options
 
 LENGTHS = (64, 256, 1024, 4096)
-_LONGEST = 16_384
-_MOST = 8  # backbones, or lengths
+_MAX_LENGTH = 16_384
+_MAX_COUNT = 8  # backbones, or lengths
 _MAX_PARAMETERS = 10**10
 
 
 @dataclass(frozen=True)
-class Entrant:
+class Candidate:
     name: str
     task: str
     cell: Core
@@ -31,14 +31,14 @@ class Entrant:
         return find_task(self.task).training_options.from_keywords(self.task, self.options | changes)
 
 
-def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
+def read_candidates(task: str, choices: Any, options: dict[str, Any]) -> list[Candidate]:
     kind = find_task(task).training_options
     if choices is None:
         choices = [kind.cell or Options.cell, *BASELINE_BACKBONES]
     cells = list(dict.fromkeys(map(find_cell, listed("cell", choices))))
-    if not 2 <= len(cells) <= _MOST:
+    if not 2 <= len(cells) <= _MAX_COUNT:
         raise ElmanError(
-            f"--cell takes 2 to {_MOST} different backbones, as in --cell lstm,transformer, not {len(cells)}."
+            f"--cell takes 2 to {_MAX_COUNT} different backbones, as in --cell lstm,transformer, not {len(cells)}."
         )
     if options.get("init") is not None:
         raise ElmanError("--init fixes a model's backbone, so there would be nothing to compare.")
@@ -49,21 +49,21 @@ def enter(task: str, choices: Any, options: dict[str, Any]) -> list[Entrant]:
         "window": [isinstance(cell, BaselineBackbone) or kind.has_window() for cell in cells],
         "weight_drop": [isinstance(cell, Cell) and any(cell.graph.recurrent_weights()) for cell in cells],
     }
-    entrants, seen = [], Counter[str]()
+    candidates, seen = [], Counter[str]()
     for at, cell in enumerate(cells):
         unsuited = [name for name, suits in suited.items() if any(suits) and not suits[at]]
         own = {name: value for name, value in options.items() if name not in unsuited}
         cell = find_cell(kind.from_keywords(task, own | {"cell": cell}).cell)
         seen[cell.name] += 1
         name = cell.name if seen[cell.name] == 1 else f"{cell.name} {seen[cell.name]}"
-        entrants.append(Entrant(name, task, cell, own | {"cell": cell}))
-    return entrants
+        candidates.append(Candidate(name, task, cell, own | {"cell": cell}))
+    return candidates
 
 
 def read_lengths(given: Any) -> list[int]:
-    lengths = whole_numbers("lengths", LENGTHS if given is None else given, 1, _LONGEST)
-    if len(lengths) > _MOST:
-        raise ElmanError(f"--lengths takes at most {_MOST} values, not {len(lengths):,}.")
+    lengths = whole_numbers("lengths", LENGTHS if given is None else given, 1, _MAX_LENGTH)
+    if len(lengths) > _MAX_COUNT:
+        raise ElmanError(f"--lengths takes at most {_MAX_COUNT} values, not {len(lengths):,}.")
     return sorted(lengths)
 
 
