@@ -13,9 +13,8 @@ from typing import Any
 from elman.analysis.arguments import listed, weight_count, whole_number, whole_numbers
 from elman.analysis.report.charts import Line, bar_chart, line_chart
 from elman.analysis.report.page import Section, Table, reserve_page, write_page
-from elman.compiler import shapes
-from elman.compiler.graph import BINARY, REDUCTIONS, UNARY, Graph
-from elman.compiler.serialize import MAX_WIDTH
+from elman.compiler.graph import Graph
+from elman.compiler.shapes import ELEMENTWISE, MAX_WIDTH, REDUCTIONS
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.models.config import find_cell
@@ -122,10 +121,10 @@ class _Models:
         return bisect_right(range(1, MAX_WIDTH + 1), weights, key=lambda hidden: self.row(hidden)["total"])
 
     def _counts(self, hidden: int, input_size: int) -> dict[str, int]:
-        first = shapes.size(self.cell.graph, input_size, hidden)
+        first = self.cell.sized(input_size, hidden)
         H, V, counts = first.output_widths["y"], self.vocab, _count(first)
         if self.layers > 1:
-            later = _count(shapes.size(self.cell.graph, H, hidden))
+            later = _count(self.cell.sized(H, hidden))
             counts.update({name: count * (self.layers - 1) for name, count in later.items()})
         counts["output"] = V * H + V
         return {
@@ -141,24 +140,37 @@ class _Models:
 
 
 def _count(graph: Graph) -> Counter[str]:
-    """One layer's weights by part, its operations per step, and the numbers in its state."""
-    carried = graph.dependents(graph.find("state").values())
-    varying = carried | graph.dependents(graph.find("input").values())
-    # A learned vector is a bias, unless it multiplies something, as a peephole or a gain does.
-    parts = dict.fromkeys(graph.find("vector").values(), "bias")
+    """One layer's weights by part, its operations per step, and the size of its state."""
+    states = graph.find("state")
+    # A delay line only hands on values that were computed from the input, so it makes no recurrence.
+    looping = [at for name, at in states.items() if _in_a_loop(graph, name)]
+    recurrent = graph.dependents(looping) & graph.sources(graph.updates.values())
+    # A weight is a bias, unless it multiplies something, as a matrix, a peephole or a gain does.
+    parts = dict.fromkeys(graph.find("weight").values(), "bias")
     counts = Counter({"state": sum(graph.widths("state").values())})
-    for at, node in enumerate(graph.nodes):
-        part = "recurrent" if at in carried else "input"
-        if node.op == "product":
-            weights = math.prod(graph.shapes[node.name])
-            counts.update({part: weights, "operations": 2 * weights})
-        elif node.op in (*UNARY, *BINARY, *REDUCTIONS, "where") and at in varying:
-            counts["operations"] += max(1, *(graph.nodes[arg].width for arg in node.args))
-            factors = [arg for arg in node.args if node.op == "mul" and arg not in varying]
-            parts |= dict.fromkeys(graph.sources(factors) & parts.keys(), part)
+    for at in sorted(graph.varying):
+        node = graph.nodes[at]
+        if node.op == "matmul":
+            counts["operations"] += 2 * node.size * graph.nodes[node.args[1]].shape[1]
+        elif node.op in (*ELEMENTWISE, *REDUCTIONS):
+            counts["operations"] += max(node.size, *(graph.nodes[arg].size for arg in node.args))
+        if node.op in ("matmul", "mul", "div"):
+            factors = graph.sources(arg for arg in node.args if arg not in graph.varying) & parts.keys()
+            for weight in factors:
+                parts[weight] = "recurrent" if at in recurrent or parts[weight] == "recurrent" else "input"
     for at, part in parts.items():
-        counts[part] += graph.nodes[at].width
+        counts[part] += graph.nodes[at].size
     return counts
+
+
+def _in_a_loop(graph: Graph, state: str) -> bool:
+    """Whether the state's value reaches its own later values, directly or through other states."""
+    leaves, reached, waiting = graph.find("state"), set(), [state]
+    while waiting:
+        sources = graph.sources([graph.updates[waiting.pop()]])
+        waiting += (new := {name for name, at in leaves.items() if at in sources} - reached)
+        reached |= new
+    return state in reached
 
 
 def _recurrent(choice: Any) -> Cell:

@@ -97,7 +97,9 @@ def _costs(rows: list[Row]) -> list[str]:
         return growing
     line = f"With {steps} of context, a stream keeps {joined(kept)}; a token takes {joined(times)}."
     if any(row["name"] in BASELINE_BACKBONES for row in rows):
-        line += " Cells stream through compiled code and baseline backbones through torch, which has a fixed cost at every step."
+        line += (
+            " Cells stream through compiled code, and the others through torch, with its fixed cost per step."
+        )
     return [line, *growing]
 
 
@@ -209,7 +211,9 @@ def _quality_blocks(result: dict[str, Any]) -> list[Block]:
 
 
 def _cost_blocks(result: dict[str, Any]) -> list[Block]:
-    method = "Each backbone is timed at the width that it trained at, with a baseline backbone's window set to the length."
+    method = (
+        "Each backbone is timed at the hidden size that it trained at, with any window set to the length."
+    )
     charts = [
         line_chart(title, lines, "length", axis, log_x=True, log_y=True)
         for key, (title, axis, factor) in _COSTS.items()

@@ -1,4 +1,4 @@
-"""How much of an answer's gradient reaches the state k steps back, and how that fades."""
+"""How much of a prediction's gradient reaches the state k steps back, and how that decays."""
 
 from __future__ import annotations
 
@@ -9,73 +9,26 @@ import numpy as np
 import torch
 
 from elman.analysis.probe.sampling import Sampler, minibatches
-from elman.analysis.probe.tracing import Trace, has_state, node_values, traces_of, tracing
+from elman.analysis.probe.tracing import Trace, traces_of, tracing
 from elman.errors import ElmanError
 from elman.tasks.subject import Subject, WindowBatch
-
-# The textbook's bound on the gradient of an Elman cell, for any cell of that form, whatever it is called.
-
-_STEEPEST = {"tanh": 1.0, "relu": 1.0, "softplus": 1.0, "sigmoid": 0.25}
-
-
-def elman_bound(traces: list[Trace], batch: WindowBatch) -> dict[str, Any] | None:
-    """Of the last layer, if its one state passes through one matrix and at most one activation.
-
-    A lower layer has no such bound: it also gets gradient from above, at every step.
-    """
-    trace = traces[-1]
-    if trace.cell is None or len(trace.held) != 1:
-        return None
-    graph = trace.cell.graph
-    carried = graph.dependents(graph.find("state").values())
-    at, factor, matrices, activations = next(iter(graph.updates.values())), 1.0, [], []
-    while (node := graph.nodes[at]).op != "state":
-        onward = [arg for arg in node.args if arg in carried]
-        others = [graph.nodes[arg] for arg in node.args if arg not in carried]
-        if len(onward) != 1:
-            return None
-        if node.op == "product":
-            matrices.append(trace.cell.weights[node.name])
-        elif node.op in _STEEPEST:
-            activations.append(at)
-        elif node.op == "mul" and others[0].op == "const":
-            factor *= abs(others[0].value)
-        elif node.op not in ("add", "sub", "neg"):
-            return None
-        at = onward[0]
-    if len(matrices) != 1 or len(activations) > 1 or not np.isfinite(matrices[0]).all():
-        return None
-    sigma, steepest, usual = factor * float(np.linalg.norm(matrices[0].astype(np.float64), 2)), 1.0, 1.0
-    for at in activations:
-        op, (argument,) = graph.nodes[at][:2]
-        with torch.enable_grad():
-            given = node_values(trace, batch)[argument].requires_grad_()
-            usual = float(torch.autograd.grad(getattr(torch.nn.functional, op)(given).sum(), given)[0].mean())
-        steepest = _STEEPEST[op]
-    return {
-        "layer": len(traces),
-        "sigma_max": sigma,
-        "slope": steepest,
-        "mean_slope": usual,
-        "rate": sigma * steepest,
-    }
-
 
 FADED = 0.01
 _FIRST_WINDOW = 64
 _MAX_CASES = 512
-_HUGE = 1e4  # a gradient that has grown so much need not be followed further
-_CELLS_AT_ONCE = 1 << 21  # steps times units; autograd keeps some twenty numbers for each
-_ALL, _ANY_PATH = "all states", "any path"  # no state is called so
+_EXPLODED = 1e4  # a gradient that has grown so much need not be followed further
+_MINIBATCH_UNITS = 1 << 21  # steps times hidden units; autograd saves some twenty numbers for each
+_ALL, _ANY_PATH = "all states", "any path"  # no state can have these names
+_MAX_SLOPES = {"tanh": 1.0, "relu": 1.0, "softplus": 1.0, "sigmoid": 0.25}
 
 
 def measure_gradient(sampler: Sampler) -> dict[str, Any]:
-    """Widens the window, on a few cases, until the gradient has plainly faded or exploded within it."""
+    """Widens the window, on a few cases, until the gradient has clearly faded or exploded within it."""
     subject, window = sampler.subject, sampler.window(_FIRST_WINDOW)
     while window < sampler.farthest:
         curve = _mean(_norms(sampler, window, 16)[_ALL])
         tail = curve[-max(1, len(curve) // 4) :].max()
-        if len(curve) <= window or not FADED / 2 < tail < _HUGE:
+        if len(curve) <= window or not FADED / 2 < tail < _EXPLODED:
             break
         window = sampler.window(2 * window if tail < 0.1 else 4 * window)
     norms = _norms(sampler, window, _MAX_CASES)
@@ -86,7 +39,7 @@ def measure_gradient(sampler: Sampler) -> dict[str, Any]:
     traces = traces_of(subject, batch)
     details = {
         "cases": len(cases),
-        "of": "state" if has_state(traces) else "input",
+        "of": "state" if any(trace.cell and trace.cell.is_classic for trace in traces) else "input",
         "norm": curve.tolist(),
         "low": low.tolist(),
         "high": high.tolist(),
@@ -98,12 +51,12 @@ def measure_gradient(sampler: Sampler) -> dict[str, Any]:
 
 
 def describe(curve: np.ndarray, overflowed: bool = False) -> dict[str, Any]:
-    """What a curve of norms says, from distance 0 on."""
+    """Classifies a curve of gradient norms, given from distance 0 on."""
     window = len(curve) - 1
     last = int(np.flatnonzero(curve >= FADED).max(initial=0))
     if not curve[1:].any() and not overflowed:
         return _summary("none", 0.0, 0, window)
-    # Down to 1%. Below that a curve is ruled by a few cases, and at last by the smallest float.
+    # Down to 1%. Below that a curve is dominated by a few cases, and finally by underflow.
     fitted = curve[: max(last, 1) + 1]
     distances = np.flatnonzero(fitted > 0)
     slope, intercept = 0.0, 0.0
@@ -113,8 +66,8 @@ def describe(curve: np.ndarray, overflowed: bool = False) -> dict[str, Any]:
     if overflowed or (gamma > 1 and _keeps_growing(curve)):
         return _summary("explodes", gamma, None, window)
     with np.errstate(divide="ignore"):
-        misses = np.log(curve[: last + 2]) - intercept - slope * np.arange(len(curve[: last + 2]))
-    if np.abs(misses).max() < math.log(1.5):
+        residuals = np.log(curve[: last + 2]) - intercept - slope * np.arange(len(curve[: last + 2]))
+    if np.abs(residuals).max() < math.log(1.5):
         shape = "exponential"
     elif last < window and curve[last] > 10 * curve[last + 1] and last > 0:
         shape = "cliff"
@@ -153,20 +106,21 @@ def _summary(
 
 def _mean(norms: np.ndarray) -> np.ndarray:
     """Over the cases, as far back as several of them reach and none has overflowed."""
-    sound = (np.isfinite(norms).sum(0) >= np.clip(len(norms) // 16, 1, 4)) & ~np.isinf(norms).any(0)
-    return np.nanmean(norms[:, : np.append(sound, False).argmin()], 0)
+    valid = (np.isfinite(norms).sum(0) >= np.clip(len(norms) // 16, 1, 4)) & ~np.isinf(norms).any(0)
+    return np.nanmean(norms[:, : np.append(valid, False).argmin()], 0)
 
 
-def _norms(sampler: Sampler, window: int, most: int) -> dict[str, np.ndarray]:
+def _norms(sampler: Sampler, window: int, cases: int) -> dict[str, np.ndarray]:
     """[cases, window + 1] for each state and for all, as shares of the case's norm at distance 0.
 
     They are NaN before a sequence's start, and infinite where the gradient overflowed.
     """
     subject = sampler.subject
-    batch = sampler.batch(window + min(window // 4, 64), most, 0.5)  # the oldest state has a past too
+    batch = sampler.batch(window + min(window // 4, 64), cases, 0.5)  # so that the oldest state is warmed up
     units = sum(getattr(module, "hidden_size", 0) for module in subject.network.modules())
     parts = [
-        _of_batch(subject, part, window, sampler.seed) for part in minibatches(batch, _CELLS_AT_ONCE // units)
+        _of_batch(subject, part, window, sampler.seed)
+        for part in minibatches(batch, _MINIBATCH_UNITS // units)
     ]
     nothing = [np.full_like(part[_ALL], np.nan) for part in parts]
     names = dict.fromkeys(name for part in parts for name in part)
@@ -193,31 +147,78 @@ def _of_batch(subject: Subject, batch: WindowBatch, window: int, seed: int) -> d
         y = subject.read(batch)
         if subject.loss_name:
             total = subject.loss(y, batch).sum()
-        else:  # any loss would pull the output in some direction
+        else:  # a random direction of the output stands in for a loss
             outputs = subject.outputs(batch.at_query(y))
-            pulls = np.random.default_rng([seed, batch.scored[0]]).standard_normal(outputs.shape)
-            total = (outputs * torch.as_tensor(pulls)).sum()
-    nudges = {
-        f"layer {layer} {name}" if len(traces) > 1 else name: nudge
+            direction = np.random.default_rng([seed, batch.scored[0]]).standard_normal(outputs.shape)
+            total = (outputs * torch.as_tensor(direction)).sum()
+    perturbations = {
+        f"layer {layer} {name}" if len(traces) > 1 else name: perturbation
         for layer, trace in enumerate(traces, 1)
-        for name, nudge in trace.nudges.items()
+        for name, perturbation in trace.perturbations.items()
     }
     steps = batch.query[:, None] - np.arange(window + 1)
 
     def by_distance() -> np.ndarray:
-        grads = torch.autograd.grad(total, [*nudges.values()], retain_graph=True, materialize_grads=True)
+        grads = torch.autograd.grad(
+            total, [*perturbations.values()], retain_graph=True, materialize_grads=True
+        )
         norms = np.stack([torch.linalg.vector_norm(grad, dim=-1, dtype=torch.float64) for grad in grads])
         norms = np.take_along_axis(np.where(np.isnan(norms), np.inf, norms), steps.clip(0)[None], 2)
         return np.where(steps >= 0, norms, np.nan)
 
-    # A head that pools or attends reaches earlier steps past the state. Those paths are cut, then added again.
+    # A head that pools or attends bypasses the state. The gradient is taken without those paths, then with them.
     earlier, bypassed = torch.as_tensor(np.arange(y.shape[1]) < batch.query[:, None])[..., None], []
 
-    def from_now_on(grad: torch.Tensor) -> torch.Tensor:
+    def without_bypass(grad: torch.Tensor) -> torch.Tensor:
         bypassed.append(bool((grad * earlier).nan_to_num(0).any()))
         return grad.masked_fill(earlier, 0)
 
-    with traces[-1].y.register_hook(from_now_on):
+    with traces[-1].y.register_hook(without_bypass):
         each = by_distance()
-    norms = dict(zip(nudges, each, strict=True)) | {_ALL: np.linalg.norm(each, axis=0)}
+    norms = dict(zip(perturbations, each, strict=True)) | {_ALL: np.linalg.norm(each, axis=0)}
     return norms | ({_ANY_PATH: np.linalg.norm(by_distance(), axis=0)} if any(bypassed) else {})
+
+
+def elman_bound(traces: list[Trace], batch: WindowBatch) -> dict[str, Any] | None:
+    """The textbook bound on the last layer's gradient, if its one state passes through one matrix and at most one
+    activation. A lower layer has no such bound: it also gets gradient from above, at every step.
+    """
+    trace, cell = traces[-1], traces[-1].cell
+    if cell is None or not cell.is_classic or len(cell.state_sizes) != 1:
+        return None
+    graph = cell.graph
+    carried = graph.dependents(graph.find("state").values())
+    at, factor, matrices, activations = graph.outputs["y"], 1.0, [], []
+    while (node := graph.nodes[at]).op != "state":
+        onward = [arg for arg in node.args if arg in carried]
+        others = [graph.nodes[arg] for arg in node.args if arg not in carried]
+        if len(onward) != 1:
+            return None
+        if node.op == "matmul":
+            matrices.append(node.args[1])
+        elif node.op in _MAX_SLOPES:
+            activations.append(node)
+        elif node.op == "mul" and others[0].op == "const":
+            factor *= abs(others[0].value)
+        elif node.op not in ("add", "sub", "neg"):
+            return None
+        at = onward[0]
+    if len(matrices) != 1 or len(activations) > 1:
+        return None
+    matrix = cell.values(matrices, trace.x[:1, 0], {})[0].reshape(graph.nodes[matrices[0]].shape)
+    if not matrix.isfinite().all():
+        return None
+    sigma, max_slope, mean_slope = factor * float(torch.linalg.matrix_norm(matrix.double(), 2)), 1.0, 1.0
+    for node in activations:
+        (argument,) = cell.values(node.args, trace.x[batch.mask], trace.states_before(batch.mask))
+        with torch.enable_grad():
+            activated = getattr(torch.nn.functional, node.op)(argument.requires_grad_())
+            mean_slope = float(torch.autograd.grad(activated.sum(), argument)[0].mean())
+        max_slope = _MAX_SLOPES[node.op]
+    return {
+        "layer": len(traces),
+        "sigma_max": sigma,
+        "slope": max_slope,
+        "mean_slope": mean_slope,
+        "rate": sigma * max_slope,
+    }

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from elman.analysis.probe.readout import Readout, Splits
 from elman.analysis.probe.sampling import Sampler, classes_of, kinds_of, minibatches, with_history
-from elman.analysis.probe.tracing import has_state, traces_of
+from elman.analysis.probe.tracing import Trace, traces_of
 from elman.data.ragged import places_between
 from elman.tasks.subject import Subject, WindowBatch
 
@@ -174,18 +174,34 @@ class _StateSample:
         return _number_gain(ours, control) | {"kinds": by_kind}
 
     def _features(self, subject: Subject, batch: WindowBatch, wanted: np.ndarray) -> Tensor:
-        """The current input and all the states, at the wanted steps."""
+        """The current input and the states, at the wanted steps."""
         features, done = [], 0
         for part in minibatches(batch, 1 << 14):
             traces, (B, T) = traces_of(subject, part), part.indices.shape
             mask = wanted[done : done + B, :T]
             done += B
-            held = torch.cat([state[mask] for trace in traces for state in trace.held.values()], 1)
-            self.of = "state" if has_state(traces) else "output"
-            self.feature_count = min(held.shape[1], _MAX_FEATURES)
-            units = np.sort(np.random.default_rng(0).permutation(held.shape[1])[: self.feature_count])
-            features.append(torch.cat([traces[0].x[mask], held[:, units]], 1))
+            units = zip(traces, _sampled_units(traces), strict=True)
+            states = [state for trace, own in units for state in trace.states_at(mask, own).values()]
+            self.of = "state" if any(trace.cell for trace in traces) else "output"
+            self.feature_count = sum(state.shape[1] for state in states)
+            features.append(torch.cat([traces[0].x[mask], *states], 1))
         return torch.cat(features)
+
+
+def _sampled_units(traces: list[Trace]) -> list[dict[str, np.ndarray]]:
+    """Up to `_MAX_FEATURES` units in all, by layer and state.
+
+    A state's share goes by the root of its size, so that a matrix does not crowd out the vectors.
+    """
+    sizes = [size for trace in traces for size in trace.state_sizes.values()]
+    scale = _MAX_FEATURES / sum(map(math.sqrt, sizes))
+    random = np.random.default_rng(0)
+
+    def units(size: int) -> np.ndarray:
+        count = size if sum(sizes) <= _MAX_FEATURES else int(scale * math.sqrt(size))
+        return np.sort(random.permutation(size)[:count])
+
+    return [{name: units(size) for name, size in trace.state_sizes.items()} for trace in traces]
 
 
 def _stretches(sampler: Sampler, back: int) -> tuple[WindowBatch, np.ndarray]:

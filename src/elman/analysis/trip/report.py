@@ -49,7 +49,9 @@ def verdict(rows: list[Row]) -> list[str]:
     by_items = varies(rows, "items", "task")
     groups = grouped(rows, ["seed", "items"] if by_items else ["seed"])
     lines = [_finding(groups, by_items)]
-    lines += [f"{name}: {_held(runs) if by_items else _trip(runs)}." for name, runs in groups.items()]
+    lines += [
+        f"{name}: {_items_carried(runs) if by_items else _trip(runs)}." for name, runs in groups.items()
+    ]
     if varies(rows, "initialize") and not varies(rows, "initialize", "cell"):  # or their names would say it
         lines.append(_initializations(rows))
     if any(row["verdict"] == "out of time" for row in rows):
