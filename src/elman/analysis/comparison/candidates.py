@@ -8,7 +8,7 @@ from typing import Any
 
 from elman.analysis.arguments import listed, weight_count, whole_numbers
 from elman.compiler.trace import Cell
-from elman.errors import ElmanError
+from elman.errors import CellError, ElmanError
 from elman.models.config import BASELINE_BACKBONES, BaselineBackbone, Core, find_cell
 from elman.options import check_whole
 from elman.tasks import find_task
@@ -17,6 +17,7 @@ from elman.training.options import Options
 LENGTHS = (64, 256, 1024, 4096)
 _MAX_LENGTH = 16_384
 _MAX_COUNT = 8  # backbones, or lengths
+_TRIAL_SIZE = 64
 _MAX_PARAMETERS = 10**10
 
 
@@ -47,7 +48,7 @@ def read_candidates(task: str, choices: Any, options: dict[str, Any]) -> list[Ca
     suited = {
         "positions": [isinstance(cell, BaselineBackbone) and cell.name == "transformer" for cell in cells],
         "window": [isinstance(cell, BaselineBackbone) or kind.has_window() for cell in cells],
-        "weight_drop": [isinstance(cell, Cell) and any(cell.graph.recurrent_weights()) for cell in cells],
+        "weight_drop": [_has_recurrent_matrices(cell) for cell in cells],
     }
     candidates, seen = [], Counter[str]()
     for at, cell in enumerate(cells):
@@ -58,6 +59,13 @@ def read_candidates(task: str, choices: Any, options: dict[str, Any]) -> list[Ca
         name = cell.name if seen[cell.name] == 1 else f"{cell.name} {seen[cell.name]}"
         candidates.append(Candidate(name, task, cell, own | {"cell": cell}))
     return candidates
+
+
+def _has_recurrent_matrices(cell: Core) -> bool:
+    try:
+        return isinstance(cell, Cell) and any(cell.sized(_TRIAL_SIZE, _TRIAL_SIZE).recurrent_weights())
+    except CellError:  # it takes only other sizes, at which training will check
+        return True
 
 
 def read_lengths(given: Any) -> list[int]:
