@@ -1,10 +1,12 @@
 """A list of torch modules, saved as one model, against torch running them."""
 
+import copy
+
 import pytest
 import torch
 from numpy.testing import assert_allclose
 from torch import nn
-from torch.nn.utils import prune
+from torch.nn.utils import parametrizations, prune
 
 import elman
 from elman.cells import mingru
@@ -49,3 +51,16 @@ def test_an_embedding_two_recurrent_layers_and_a_head(tmp_path):
 def test_what_a_model_file_cannot_hold(chain, message):
     with pytest.raises(elman.ElmanError, match=message):
         to_stack(chain)
+
+
+def test_parametrised_layers_are_saved_with_their_present_weights(tmp_path):
+    lstm = parametrizations.weight_norm(nn.LSTM(3, 5, batch_first=True), "weight_hh_l0")
+    head, x = parametrizations.spectral_norm(nn.Linear(5, 2)), torch.randn(2, 6, 3)
+    lstm(x)
+    lstm.parametrizations.weight_hh_l0.original0.data *= 3
+    before = copy.deepcopy(head.state_dict())
+    elman.save([lstm, head], tmp_path / "net.elman")
+    torch.testing.assert_close(head.state_dict(), before, rtol=0, atol=0)
+    assert head.parametrizations.training
+    expected = head.eval()(lstm(x)[0]).detach()
+    assert_allclose(elman.load(tmp_path / "net.elman").predict(x), expected, atol=1e-5)

@@ -1,10 +1,12 @@
 import copy
+import io
 
 import pytest
 import torch
 from layer_checks import assert_all_close
 
 import elman
+from elman.nn.swap import decelerate
 
 pytestmark = pytest.mark.usefixtures("compiled")
 
@@ -31,7 +33,11 @@ def test_a_model_trains_on_with_the_optimiser_that_it_had():
     random_state = torch.get_rng_state()
     assert elman.accelerate(model) is model
     assert torch.equal(torch.get_rng_state(), random_state)
-    assert not any(isinstance(module, torch.nn.RNNBase) for module in model.modules())
+    assert [type(layer) for layer in (model.first, *model.rest[1:])] == [
+        elman.nn.LSTM,
+        elman.nn.GRU,
+        elman.nn.RNN,
+    ]
     assert model.rest[0] is model.rest[1]
     for each, optimiser in zip((model, plain), optimisers, strict=True):
         each(x).sum().backward()
@@ -58,9 +64,88 @@ def test_a_subclass_is_left_with_a_warning():
     assert type(model[0]) is Doubled
 
 
-def test_torchs_cells_are_left_with_a_warning():
-    with pytest.warns(UserWarning, match="LSTMCell"):
-        elman.accelerate(torch.nn.Sequential(torch.nn.LSTMCell(3, 5)))
+class Classifier(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.cell = torch.nn.LSTM(3, 5), torch.nn.GRUCell(5, 2)
+
+    def forward(self, x):
+        h, c = self.rnn(x)[1]
+        return self.cell((h if isinstance(self.rnn, torch.nn.LSTM) else c)[0])
+
+
+@pytest.fixture
+def models():
+    plain = Classifier().eval()
+    return elman.accelerate(copy.deepcopy(plain)), plain, torch.randn(4, 2, 3)
+
+
+def test_a_model_that_asks_isinstance_computes_the_same(models):
+    fast, plain, x = models
+    assert (type(fast.rnn), type(fast.cell)) == (elman.nn.LSTM, elman.nn.GRUCell)
+    assert_all_close(fast(x), plain(x))
+    assert fast.rnn._all_weights == plain.rnn._all_weights
+    assert_all_close(torch.compile(fast, fullgraph=True, backend="eager")(x), plain(x))
+    assert not torch._dynamo.config.allow_rnn
+
+
+def test_a_model_that_asks_for_the_exact_type_keeps_that_layer():
+    class Exact(Classifier):
+        def forward(self, x):
+            return self.rnn(x)[1][type(self.rnn) is torch.nn.LSTM]
+
+    with pytest.warns(UserWarning, match="rnn .* exact type"):
+        model = elman.accelerate(Exact())
+    assert (type(model.rnn), type(model.cell)) == (torch.nn.LSTM, elman.nn.GRUCell)
+
+
+def test_a_pickle_needs_only_the_public_classes(models):
+    fast, plain, x = models
+    with torch.no_grad():
+        fast(x)
+    torch.save(fast, file := io.BytesIO())
+    file.seek(0)
+    with torch.serialization.safe_globals([Classifier, elman.nn.LSTM, elman.nn.GRUCell]):
+        loaded = torch.load(file, weights_only=True)
+    assert "compiled for" in loaded.rnn.explain()
+    assert_all_close(loaded(x), plain(x))
+
+
+def test_decelerate_gives_torchs_layers_with_the_same_parameters(models):
+    fast, plain, x = models
+    parameters = list(fast.parameters())
+    assert decelerate(fast) is fast
+    assert (type(fast.rnn), type(fast.cell)) == (torch.nn.LSTM, torch.nn.GRUCell)
+    assert all(a is b for a, b in zip(parameters, fast.parameters(), strict=True))
+    assert torch.equal(fast(x), plain(x))
+    torch.save(fast, file := io.BytesIO())
+    assert b"elman" not in file.getvalue()
+
+
+def test_decelerate_says_what_torch_lacks():
+    with pytest.warns(UserWarning, match="Recurrent.* no such layer"):
+        decelerate(elman.nn.Recurrent(elman.cells.gru, 3, 5))
+    with pytest.raises(elman.ElmanError, match="no zoneout"):
+        decelerate(elman.nn.GRU(3, 5, zoneout=0.1))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_and_onnx_see_torchs_operators(models):
+    import onnxruntime
+
+    fast, plain, x = models
+    torch.onnx.export(fast, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"])
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
+    assert_all_close([torch.from_numpy(y), torch.jit.script(fast)(x)], [plain(x)] * 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_quantisation_passes_no_layer_by_in_silence(models):
+    fast, plain, x = models
+    quantize = torch.ao.quantization.quantize_dynamic
+    with pytest.warns(UserWarning, match="elman.nn.LSTM .*decelerate"):
+        quantize(fast)
+    assert torch.equal(quantize(decelerate(fast))(x), quantize(plain)(x))
 
 
 def test_a_load_hook_follows_the_layer():

@@ -8,6 +8,7 @@ from layer_checks import assert_all_close, flat, with_gradients
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import elman
+from elman.nn import native
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 KINDS = ["RNN", "LSTM", "GRU"]
@@ -155,3 +156,36 @@ def test_one_gradient_alone(wanted):
         leaves[wanted].requires_grad_()
         results.append(with_gradients(layer(leaves["x"], leaves["h"])[1], [leaves[wanted]]))
     assert_all_close(*results)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_torchs_kernel_takes_the_calls_that_it_does_faster(kind, monkeypatch):
+    ours, theirs = pair(kind, 3, 7, batch_first=True)
+    calls, real = [], native.forward
+    monkeypatch.setattr(native, "forward", lambda *a, **k: calls.append(1) or real(*a, **k))
+    short, long = torch.randn(2, 2, 3), torch.randn(2, 100, 3)
+    assert "torch's own kernel" in ours.explain(short)
+    assert torch.equal(ours(short)[0], theirs(short)[0])
+    assert ours(short)[0].is_contiguous()
+    with pytest.raises(elman.errors.ShapeError):
+        ours(short[..., :2])
+    assert not calls
+    assert "torch's own kernel" not in ours.explain(long)
+    assert_all_close(ours(long), theirs(long))
+    assert calls == [1]
+    assert torch.equal(ours.double()(long.double())[0], theirs.double()(long.double())[0])
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+@torch.no_grad()
+def test_one_step_without_gradients_needs_neither_packing_nor_torchs_kernel(kind, batch_first, monkeypatch):
+    ours, theirs = pair(kind, 7, 7, 2, batch_first=batch_first)
+    xs, axis = torch.randn(4, 4, 7), int(batch_first)
+    expected, outputs, state = theirs(xs), [], None
+    monkeypatch.delattr(native, "forward")
+    monkeypatch.delattr(type(theirs), "forward")
+    for x in xs.split(1, axis):
+        y, state = ours(x, state)
+        outputs.append(y)
+    assert_all_close((torch.cat(outputs, axis), state), expected)

@@ -3,12 +3,13 @@
     layer = elman.nn.Recurrent(elman.cells.lstm, input_size=16, hidden_size=64)
     y, state = layer(torch.randn(8, 100, 16))
 
-`RNN`, `LSTM` and `GRU` stand in for torch.nn's.
+`RNN`, `LSTM`, `GRU` and their Cells are subclasses of torch.nn's.
 """
 
 from elman.nn.paths import backend
 from elman.nn.recurrent import Recurrent
 from elman.nn.swap import accelerate
+from elman.nn.torch_cells import GRUCell, LSTMCell, RNNCell
 from elman.nn.torch_layers import GRU, LSTM, RNN
 
-__all__ = ["GRU", "LSTM", "RNN", "Recurrent", "accelerate", "backend"]
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell", "Recurrent", "accelerate", "backend"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,28 +10,30 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
 
 from elman.compiler.rewrite import with_zoneout
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.nn.layers import Layers
 from elman.nn.recurrent import Recurrent
-from elman.nn.swap import twin_of
+from elman.nn.stand_in import recast
+from elman.nn.swap import STAND_INS
+from elman.nn.torch_layers import TorchLayer
 from elman.runtime.stack import Array, Direction, Layer, LinearLayer, RecurrentLayer, Stack
-
-# Copies a layer's weights into the torch-free form that is saved, streamed and exported.
 
 
 def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
     """What the module computes in evaluation mode, in float32."""
-    if type(module) in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
-        module = twin_of(module)
+    module = _with_present_weights(module)
+    if type(module) in (nn.RNN, nn.LSTM, nn.GRU):
+        module = recast(module, STAND_INS[type(module)])
     if not isinstance(module, Layers):
         raise ElmanError(
             f"Expected a recurrent layer of elman.nn or torch.nn, but got {type(module).__name__}."
         )
 
-    if type(module).forward not in (Layers.forward, Recurrent.forward):
+    if type(module).forward not in (Layers.forward, Recurrent.forward, TorchLayer.forward):
         raise ElmanError(f"{type(module).__name__} has a forward of its own, which a model file cannot hold.")
     if stale := [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
         raise ElmanError(
@@ -54,14 +57,13 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
     )
 
 
-# A chain of torch modules, such as an embedding, a recurrent layer and a head, as a stack to be saved.
-
 _ACTIVATIONS = {nn.Sigmoid: "sigmoid", nn.Tanh: "tanh", nn.ReLU: "relu", nn.Softmax: "softmax"}
 
 
 def to_stack(chain: Any) -> Stack:
     """What a module, or a list of them applied in order, computes at every step in evaluation mode."""
     modules = [module for module in _flattened(chain) if type(module) not in (nn.Dropout, nn.Identity)]
+    modules = [*map(_with_present_weights, modules)]
     for module in modules:
         if type(module) in (nn.Softmax, nn.LogSoftmax) and module.dim not in (-1, 2):
             raise ElmanError(f"Expected a softmax over a step's outputs, with dim=-1, but got {module}.")
@@ -86,6 +88,23 @@ def to_stack(chain: Any) -> Stack:
                 "LogSoftmax last."
             )
     return Stack(tuple(layers), embedding, log_softmax=log_softmax)
+
+
+def _with_present_weights(module: Any) -> Any:
+    """A parametrised module as a plain one, whose weights are what the parametrisations give in evaluation mode."""
+    if not is_parametrized(module):
+        return module
+    # Spectral norm changes its buffers whenever it runs in training mode.
+    computed = copy.deepcopy(module.parametrizations).eval()
+    kind = type_before_parametrizations(module)
+    plain = kind.__new__(kind)
+    vars(plain).update(vars(module), _parameters=dict(module._parameters), _modules=dict(module._modules))
+    del plain._modules["parametrizations"]
+    with torch.no_grad():
+        plain._parameters.update({name: nn.Parameter(compute()) for name, compute in computed.items()})
+    if isinstance(plain, nn.RNNBase):
+        plain._init_flat_weights()
+    return plain
 
 
 def _flattened(chain: Any) -> Iterator[Any]:
