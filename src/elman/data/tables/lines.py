@@ -260,7 +260,9 @@ class RowReader(_Lines):
         return f"column {name}"
 
     def _no_number(self, name: str, cell: str) -> str:
-        return f"expected a finite number, but column {name} " + (f"holds {cell!r:.40}" if cell else "is empty")
+        return f"expected a finite number, but column {name} " + (
+            f"holds {cell!r:.40}" if cell else "is empty"
+        )
 
     def _is_heading(self, line: str) -> bool:
         """Whether a line is the header, which is then kept, or a title. Names find a header anywhere."""
