@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from elman import ops as ops
     from elman import testing as testing
     from elman.analysis.comparison import compare as compare
-    from elman.analysis.experiments import size as size
-    from elman.analysis.experiments import trip as trip
+    from elman.analysis.size import size as size
+    from elman.analysis.trip import trip as trip
     from elman.compiler.trace import Cell as Cell
     from elman.compiler.trace import cell as cell
     from elman.errors import ElmanError as ElmanError
     from elman.nn.paths import backend as backend
     from elman.nn.swap import accelerate as accelerate
+    from elman.nn.swap import decelerate as decelerate
     from elman.tasks import import_onnx as import_onnx
     from elman.tasks import load as load
     from elman.tasks import probe as probe
@@ -49,13 +50,14 @@ _HOMES = {
     "backend": "elman.nn.paths",
     "cell": "elman.compiler.trace",
     "compare": "elman.analysis.comparison",
+    "decelerate": "elman.nn.swap",
     "import_onnx": "elman.tasks",
     "load": "elman.tasks",
     "probe": "elman.tasks",
     "save": "elman.tasks",
-    "size": "elman.analysis.experiments",
+    "size": "elman.analysis.size",
     "train": "elman.tasks.train",
-    "trip": "elman.analysis.experiments",
+    "trip": "elman.analysis.trip",
 }
 _MODULES = ("cells", "errors", "nn", "ops", "testing")
 __all__ = [*_HOMES, *_MODULES]

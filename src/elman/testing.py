@@ -12,7 +12,8 @@ from torch import Tensor
 from elman.compiler.graph import Graph
 from elman.compiler.trace import Cell
 from elman.errors import CellError
-from elman.nn import Recurrent, backend
+from elman.nn import Recurrent
+from elman.nn.paths import backend
 
 _LENGTHS = (9, 4, 0, 9, 1, 7)
 _NUDGE = 1e-7  # small enough that a kink is hardly ever crossed

@@ -10,7 +10,8 @@ from elman.errors import ElmanError
 from elman.models.backbone import build_backbone, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone
 from elman.models.restore import Restored, rebuilt
-from elman.nn import Recurrent, backend
+from elman.nn import Recurrent
+from elman.nn.paths import backend
 from elman.runtime.stack import LinearLayer, RecurrentLayer, Stack
 
 GRU = BUILT_IN["gru"]

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from elman import nn
+from elman.nn.paths import backend
+from elman.nn.swap import accelerate
 
 Shape = tuple[int, int, int, int]  # B, T, D, H
 Work = Callable[[], object]
@@ -36,10 +37,8 @@ def compare(
         for B, T, D, H in shapes:
             theirs, x = getattr(torch.nn, name)(D, H), torch.randn(T, B, D)
             work = training_pass if train else inference_pass
-            with nn.backend("compiled"):
-                seconds = interleave(
-                    {"elman": work(nn.accelerate(theirs), x), "torch": work(theirs, x)}, rounds
-                )
+            with backend("compiled"):
+                seconds = interleave({"elman": work(accelerate(theirs), x), "torch": work(theirs, x)}, rounds)
             yield {
                 **{"layer": name, "batch": B, "time": T, "input": D, "hidden": H},
                 **{f"{who}_ms": 1000 * value for who, value in seconds.items()},

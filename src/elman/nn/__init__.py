@@ -6,10 +6,8 @@
 `RNN`, `LSTM`, `GRU` and their Cells are subclasses of torch.nn's.
 """
 
-from elman.nn.paths import backend
 from elman.nn.recurrent import Recurrent
-from elman.nn.swap import accelerate
 from elman.nn.torch_cells import GRUCell, LSTMCell, RNNCell
 from elman.nn.torch_layers import GRU, LSTM, RNN
 
-__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell", "Recurrent", "accelerate", "backend"]
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell", "Recurrent"]

@@ -268,7 +268,7 @@ class Model:
                 seed=seed,
             )
             if report:
-                from elman.analysis.report.probe import write
+                from elman.analysis.probe.report import write
 
                 write(report, result, (f"{self.path.name}, " if self.path else "") + self._summary())
         return result
