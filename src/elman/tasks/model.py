@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, Unpack
 
 from elman.data.options import ReadKeywords, ReadOptions
-from elman.data.table_writer import frame_to_csv
+from elman.data.tables import frame_to_csv
 from elman.errors import ElmanError, OptionError
 from elman.options import as_flag
 from elman.outputs import reserve
@@ -246,18 +246,16 @@ class Model:
             data: As for `evaluate`; for a bare network, a table or an array of numbers.
             report: Where to write an HTML page of charts.
             window: The steps that a gradient reaches back. Default: as far as the memory reaches.
-            item: The input to change: a piece of the text, or a column.
+            item: The input to change: a piece of the text, or a column. Default: the one that moves the loss most.
             to: The text that replaces the item.
             at: The step to change, from 1; or where to start looking for the text.
             seed: For the steps that are sampled.
             reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
         """
         from elman.analysis.probe import probe
-        from elman.analysis.report.page import check_page
+        from elman.analysis.report.page import reserve_page
 
-        if report:
-            check_page(check_path("report", report), data)
-        with reserve(report, self.path, data, flag="--report"):
+        with reserve_page(report and check_path("report", report), self.path, data):
             result = probe(
                 self.task,
                 lambda: self.subject(data, **reading),

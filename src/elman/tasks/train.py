@@ -75,9 +75,9 @@ def train(
         files.check(data, settings.valid)
     write_report = None
     if report and first:
-        from elman.analysis.report.training import writing
+        from elman.analysis.report.training import training_reporter
 
-        write_report = writing(report, data)
+        write_report = training_reporter(report, data)
 
     from elman.training.session import open_session, run_stages
 

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import elman
-from elman.analysis.report.forecast import _draw, drawing
+from elman.analysis.report.forecast import _draw, forecast_plotter
 from elman.tasks.forecast.prediction import Chart
 
 
@@ -14,7 +14,7 @@ def chart(history, levels=(), title="load"):
 
 
 def test_values_between_gaps_are_seen(tmp_path):
-    drawing(tmp_path / "a.png")([chart(np.tile([np.nan, 1.0], 30) * np.linspace(0, 1, 60))])
+    forecast_plotter(tmp_path / "a.png")([chart(np.tile([np.nan, 1.0], 30) * np.linspace(0, 1, 60))])
     pixels = np.array(Image.open(tmp_path / "a.png").convert("L"))
     assert (pixels[50:300, 150:800] < 100).sum() > 100
 
@@ -29,7 +29,7 @@ def test_each_band_has_its_own_colour():
 
 def test_a_name_that_the_font_lacks_gets_one_notice(tmp_path, caplog, recwarn):
     for kind in ("svg", "png"):
-        drawing(tmp_path / f"a.{kind}")([chart(np.zeros(30), title="\u9500\u91cf")])
+        forecast_plotter(tmp_path / f"a.{kind}")([chart(np.zeros(30), title="\u9500\u91cf")])
         assert caplog.text.count("font lacks") == (kind == "png")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
@@ -37,6 +37,6 @@ def test_a_name_that_the_font_lacks_gets_one_notice(tmp_path, caplog, recwarn):
 def test_a_long_season_does_not_crowd_out_the_forecast(monkeypatch):
     frame, charts = pd.DataFrame({"y": np.sin(np.arange(900) / 16)}), []
     model = elman.train("forecast", frame, horizon=7, season=100, steps=1, hidden=8, progress=False)
-    monkeypatch.setattr("elman.analysis.report.forecast.drawing", lambda path: charts.extend)
+    monkeypatch.setattr("elman.analysis.report.forecast.forecast_plotter", lambda path: charts.extend)
     model.predict(frame, plot="a.png")
     assert len(charts[0].history) == 70

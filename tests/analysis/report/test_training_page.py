@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from elman.analysis.report.training import writing
+from elman.analysis.report.training import training_reporter
 
 RUN = {"ended": "finished", "steps": 10, "best_step": 10, "epochs": 1.0, "valid_loss": 1.5}
 CURVE = [{"step": 10, "seconds": 1.0, "loss": 2.0, "valid_loss": 1.5, "learning_rate": 0.01}]
@@ -34,7 +34,9 @@ def test_the_page_names_its_files_and_says_who_wins(task, record, words, tmp_pat
         "parameters": 99,
         "training": RUN | record,
     }
-    writing(tmp_path / "run.html", ["a.txt", tmp_path / "b.txt"])(facts, CURVE, Path("kept/m.elman"))
+    training_reporter(tmp_path / "run.html", ["a.txt", tmp_path / "b.txt"])(
+        facts, CURVE, Path("kept/m.elman")
+    )
     page = (tmp_path / "run.html").read_text("utf-8")
     assert words in page
     assert f"Training a {task} model on a.txt and b.txt" in page
@@ -54,5 +56,5 @@ def test_overfitting_is_suggested_only_after_a_clear_rise(best_step, last, advis
         "parameters": 99,
         "training": training,
     }
-    writing(tmp_path / "run.html")(facts, [CURVE[0] | {"valid_loss": last}])
+    training_reporter(tmp_path / "run.html")(facts, [CURVE[0] | {"valid_loss": last}])
     assert ("--dropout" in (tmp_path / "run.html").read_text("utf-8")) == advised

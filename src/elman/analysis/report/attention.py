@@ -19,7 +19,7 @@ _CELL, _WIDEST = 0.19, 20  # inches
 _MOST_LABELS = 60
 
 
-def drawing(path: str | os.PathLike[str]) -> Callable[[list[AttentionMap]], None]:
+def attention_plotter(path: str | os.PathLike[str]) -> Callable[[list[AttentionMap]], None]:
     """What draws attention maps into this file."""
     write = figure_writer(path, _figure)
 

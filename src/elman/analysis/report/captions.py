@@ -18,7 +18,7 @@ _THUMBNAIL_SIZE = 360
 _REFERENCES = 5
 
 
-def writing(path: str | os.PathLike[str]) -> Callable[[Captions], None]:
+def captions_reporter(path: str | os.PathLike[str]) -> Callable[[Captions], None]:
     """Returns a function that writes the page. A bad path is refused now, before any image is read."""
     check_page(path)
     return lambda results: _write(path, results)

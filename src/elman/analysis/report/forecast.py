@@ -30,7 +30,7 @@ _FEW_POINTS = 20  # below this, each has a dot
 _MAX_NAMED_BANDS = 4
 
 
-def drawing(path: str | os.PathLike[str]) -> Callable[[list[Chart]], None]:
+def forecast_plotter(path: str | os.PathLike[str]) -> Callable[[list[Chart]], None]:
     """What draws charts into this file. It is refused now if it could not be drawn later."""
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in _FORMATS:

@@ -21,7 +21,7 @@ _EARLY, _WORSE = 2 / 3, 1.03
 _NAMED = 3  # of the data's files
 
 
-def writing(path: str | os.PathLike[str], data: Any = None) -> Callable[..., None]:
+def training_reporter(path: str | os.PathLike[str], data: Any = None) -> Callable[..., None]:
     """Returns a function that writes the page from `Model.info()`, the curve and the model's path."""
     check_page(path)
     return partial(_write, path, [Path(one).resolve().name for one in each_source(data) if is_path(one)])

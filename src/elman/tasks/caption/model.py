@@ -94,9 +94,9 @@ class CaptionModel(Model):
         """
         options, write_page = self._read_options(reading), None
         if report:
-            from elman.analysis.report.captions import writing
+            from elman.analysis.report.captions import captions_reporter
 
-            write_page = writing(check_path("report", report))
+            write_page = captions_reporter(check_path("report", report))
         search, pictures = Beam.asked_for(beam, n_best, length_penalty), read_pictures(data, options.encoding)
 
         import pandas as pd

@@ -60,9 +60,9 @@ class ForecastModel(TableModel):
         """
         options, draw = self._read_options(reading), None
         if plot:
-            from elman.analysis.report.forecast import drawing
+            from elman.analysis.report.forecast import forecast_plotter
 
-            draw = drawing(check_path("plot", plot))
+            draw = forecast_plotter(check_path("plot", plot))
             check_output(plot, self.path, data, flag="--plot")
         forecaster = Forecaster.of(self.bundle)
         series = forecaster.read(data, options)

@@ -155,9 +155,9 @@ class TranslateModel(Model):
 
         draw = None
         if plot:
-            from elman.analysis.report.attention import drawing
+            from elman.analysis.report.attention import attention_plotter
 
-            draw = drawing(check_path("plot", plot))
+            draw = attention_plotter(check_path("plot", plot))
         translator = Translator.of(self.bundle)
         if plot and translator.writer.decoder.condition != "attend":
             raise ElmanError(
