@@ -14,7 +14,7 @@ import torch
 
 import elman
 from elman.tasks import TASKS
-from elman.training.run import Run
+from elman.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
@@ -28,14 +28,14 @@ def free_port():
 
 def gradients(task, data, options):
     """[steps, weights], as the optimiser is given them. Three steps take in any state that is carried."""
-    seen, update = [], Run.update
+    seen, update = [], Trainer.update
 
-    def record(run, *numbers):
-        slopes = (torch.zeros_like(w) if w.grad is None else w.grad for w in run.weights.values())
+    def record(trainer, *numbers):
+        slopes = (torch.zeros_like(w) if w.grad is None else w.grad for w in trainer.weights.values())
         seen.append(torch.cat([slope.flatten() for slope in slopes]))
-        return update(run, *numbers)
+        return update(trainer, *numbers)
 
-    with patch.object(Run, "update", record):
+    with patch.object(Trainer, "update", record):
         elman.train(task, data, progress=False, steps=3, dropout=0, learning_rate=1e-3, **options)
     return torch.stack(seen)
 
@@ -125,6 +125,23 @@ def test_when_a_process_dies_the_other_says_so_and_the_run_resumes(tmp_path):
     assert "300 steps" in out
     assert (tmp_path / "0" / "broken.elman").read_bytes() == (tmp_path / "0" / "whole.elman").read_bytes()
     assert not list((tmp_path / "1").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({}, "already in use"),
+        ({"MASTER_PORT": ""}, "MASTER_PORT expected"),
+        ({"RANK": "2"}, "below WORLD_SIZE"),
+    ],
+)
+def test_processes_that_cannot_meet_give_the_cause(changes, cause, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        place = {"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+        for name, value in (place | {"MASTER_PORT": str(taken.getsockname()[1])} | changes).items():
+            monkeypatch.setenv(name, value)
+        with pytest.raises(elman.ElmanError, match=cause):
+            elman.train("text", __file__, steps=1, device="cpu")
 
 
 if __name__ == "__main__":

@@ -19,45 +19,11 @@ import elman
 from elman.errors import DivergedError, ElmanError
 from elman.runtime import container
 from elman.tasks import TASKS
-from elman.training import journal, measured
-from elman.training.identity import identify
-from elman.training.run import Run
+from elman.training import files, measured
+from elman.training.checkpoint import identify
+from elman.training.trainer import Trainer
 
 VERSION1 = Path(__file__).parent / "version1"
-
-
-class CrashError(Exception):
-    pass
-
-
-@pytest.fixture
-def crash(monkeypatch):
-    """Trains with a checkpoint at every step, and fails in place of the given update."""
-
-    def train(updates, *arguments, **options):
-        left, update = iter(range(updates - 1)), Run.update
-
-        def failing(self, *numbers):
-            if next(left, None) is None:
-                raise CrashError
-            return update(self, *numbers)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(journal, "_INTERVAL", 0)
-            patch.setattr(journal, "_WRITING_SHARE", math.inf)
-            patch.setattr(Run, "update", failing)
-            with pytest.raises(CrashError):
-                elman.train(*arguments, progress=False, **options)
-
-    return train
-
-
-@pytest.fixture
-def updates(monkeypatch):
-    """The number of each step that is taken from now on."""
-    taken, update = [], Run.update
-    monkeypatch.setattr(Run, "update", lambda run, *rest: taken.append(run.tally.steps) or update(run, *rest))
-    return taken
 
 
 @pytest.mark.parametrize(
@@ -103,6 +69,7 @@ def test_after_a_kill_and_a_termination_the_run_ends_as_an_unbroken_one(tmp_path
             said = process.stderr.read()
         assert process.returncode == -getattr(signal, stop), said
         assert output.read_bytes() == b"an earlier model"
+        assert bool(list(tmp_path.glob(".*"))) == (stop == "SIGKILL")
     assert "Resuming after step 1," in said
     assert "Add --resume" in said
     elman.train("text", data, output=output, resume=True, log=log, progress=False, **options)
@@ -113,36 +80,25 @@ def test_after_a_kill_and_a_termination_the_run_ends_as_an_unbroken_one(tmp_path
     assert (steps[0], steps[-1]) == (3, 600)
 
 
-def press_at(monkeypatch, step):
-    update = Run.update
-
-    def press(run, *numbers):
-        if run.tally.steps == step:
-            signal.raise_signal(signal.SIGINT)
-        return update(run, *numbers)
-
-    monkeypatch.setattr(Run, "update", press)
-
-
-def test_ctrl_c_saves_the_model_and_keeps_the_checkpoint(tmp_path, monkeypatch):
+def test_ctrl_c_saves_the_model_and_keeps_the_checkpoint(tmp_path, at_step):
     data, options = tiny("text", tmp_path)
     options |= {"steps": 12, "progress": False}
     whole = elman.train("text", data, output=tmp_path / "whole.elman", **options)
     output = tmp_path / "model.elman"
-    press_at(monkeypatch, 3)
+    at_step(3, signal.SIGINT)
     assert elman.train("text", data, output=output, **options).training["ended"] == "interrupted"
-    assert elman.load(output).training["steps"] == 5
+    assert elman.load(output).training["steps"] == 4
     elman.train("text", data, output=output, resume=True, **options)
     assert output.read_bytes() == whole.path.read_bytes()
 
 
-def test_ctrl_c_keeps_a_copy_of_an_earlier_model_but_not_of_its_own(tmp_path, monkeypatch, caplog):
+def test_ctrl_c_keeps_a_copy_of_an_earlier_model_but_not_of_its_own(tmp_path, at_step, caplog):
     data, options = tiny("text", tmp_path)
     options |= {"steps": 12, "progress": False, "output": tmp_path / "m.elman"}
     good = elman.train("text", data, **options).path.read_bytes()
-    press_at(monkeypatch, 0)
-    press_at(monkeypatch, 3)
-    for resume, steps in ((False, 2), (True, 5)):
+    at_step(0, signal.SIGINT)
+    at_step(3, signal.SIGINT)
+    for resume, steps in ((False, 1), (True, 4)):
         elman.train("text", data, resume=resume, **options)
         assert elman.load(tmp_path / "m.elman").training["steps"] == steps
     assert [path.read_bytes() for path in tmp_path.glob("m.old*")] == [good]
@@ -202,41 +158,59 @@ def test_resuming_with_another_picture_under_the_same_name_is_refused(tmp_path, 
         elman.train("caption", data, resume=True, progress=False, **options)
 
 
-def test_a_forgotten_resume_keeps_the_earlier_checkpoint(tmp_path, crash, caplog):
+def test_another_runs_checkpoint_is_kept_and_each_run_resumes_its_own(tmp_path, crash, updates, caplog):
     data, options = tiny("text", tmp_path)
-    options |= {"steps": 12, "output": tmp_path / "model.elman"}
-    crash(9, "text", data, resume=True, **options)
+    options |= {"output": tmp_path / "model.elman"}
+    crash(9, "text", data, steps=12, resume=True, **options)
     assert "starts from the beginning" in caplog.text
-    saved = (tmp_path / "model.elman.checkpoint").read_bytes()
-    crash(4, "text", data, **options)
-    assert (tmp_path / "model.elman.checkpoint.old").read_bytes() == saved
+    checkpoint = tmp_path / "model.elman.checkpoint"
+    saved = checkpoint.read_bytes()
+    crash(4, "text", data, steps=6, **options)
     assert "--resume was not given" in caplog.text
+    crash(3, "text", data, steps=12, **options)  # the first command again, but not as far
+    options |= {"progress": False}
+    elman.train("text", data, steps=1, **options)
     with pytest.raises(DivergedError):
-        elman.train("text", data, learning_rate=1e20, progress=False, **options)
-    assert (tmp_path / "model.elman.checkpoint.old").read_bytes() == saved
-    assert (tmp_path / "model.elman.checkpoint.old2").exists()
+        elman.train("text", data, steps=12, learning_rate=1e20, **options)
+    assert checkpoint.read_bytes() == saved
+    for steps, resumed_at in ((6, 3), (12, 8)):
+        updates.clear()
+        elman.train("text", data, steps=steps, resume=True, **options)
+        assert updates == list(range(resumed_at, steps))
+    assert [path.name for path in tmp_path.glob("*.checkpoint*")] == ["model.elman.checkpoint-3"]
 
 
-def test_fine_tuning_in_place_keeps_what_it_needs_to_resume(tmp_path, monkeypatch):
+def test_an_option_given_its_default_is_no_other_run(tmp_path, crash, updates):
+    data, options = tiny("text", tmp_path)
+    options |= {"steps": 3, "output": tmp_path / "model.elman"}
+    crash(3, "text", data, **options)
+    updates.clear()
+    elman.train("text", data, seed=0, resume=True, progress=False, **options)
+    assert updates == [2]
+
+
+def test_fine_tuning_in_place_keeps_what_it_needs_to_resume(tmp_path, at_step):
     data, options = tiny("text", tmp_path)
     path = elman.train("text", data, output=tmp_path / "m.elman", steps=3, progress=False, **options).path
+    origin = path.read_bytes()
     options = {"init": path, "output": path, "steps": 9, "progress": False}
-    press_at(monkeypatch, 0)
+    at_step(0, signal.SIGINT)
     assert elman.train("text", data, **options).path.name == "m.interrupted.elman"
     assert elman.train("text", data, resume=True, **options).training["ended"] == "finished"
     assert elman.load(path).training["steps"] == 9
+    assert (tmp_path / "m.old.elman").read_bytes() == origin
 
 
 def test_a_search_that_blows_up_costs_no_good_weights(tmp_path, monkeypatch):
     data, options = tiny("translate", tmp_path)
-    update = Run.update
+    update = Trainer.update
 
-    def spike(run, loss, rate, spent):
-        if run.tally.steps == 6:
-            run.check()
-        return update(run, loss, 1e20 if run.tally.steps == 6 else rate, spent)
+    def spike(trainer, loss, rate, spent):
+        if trainer.counters.steps == 6:
+            trainer.validate()
+        return update(trainer, loss, 1e20 if trainer.counters.steps == 6 else rate, spent)
 
-    monkeypatch.setattr(Run, "update", spike)
+    monkeypatch.setattr(Trainer, "update", spike)
     model = elman.train("translate", data, steps=12, **options)
     assert (model.training["ended"], model.training["best_step"]) == ("diverged", 6)
 
@@ -258,24 +232,15 @@ def test_a_full_disk_is_found_at_the_first_step_and_later_costs_no_work(
         elman.train("text", data, **options)
     assert updates == [0]
     full[:] = range(3, 9)
-    monkeypatch.setattr(journal.Journal, "checkpoint_is_due", lambda _: True)
+    monkeypatch.setattr(files.Recorder, "checkpoint_is_due", lambda _: True)
     assert elman.train("text", data, **options).training["ended"] == "finished"
-    assert "earlier checkpoint is whole" in caplog.text
+    assert "earlier checkpoint is intact" in caplog.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-def test_a_disk_that_fills_under_the_log_costs_no_work(tmp_path, monkeypatch, caplog):
+def test_a_full_log_costs_no_work(tmp_path, caplog):
     data, options = tiny("text", tmp_path)
-    log, update = tmp_path / "log.jsonl", Run.update
-
-    def fill(run, *numbers):
-        if run.tally.steps == 2:
-            log.unlink()
-            log.symlink_to("/dev/full")
-        return update(run, *numbers)
-
-    monkeypatch.setattr(Run, "update", fill)
-    assert len(elman.train("text", data, steps=6, log=log, progress=False, **options).curve) == 6
+    assert len(elman.train("text", data, steps=6, log="/dev/full", progress=False, **options).curve) == 6
     assert caplog.text.count("No space left") == 1
 
 
@@ -323,7 +288,8 @@ def test_data_is_known_by_its_contents_in_any_form(tmp_path):
     assert digest(tmp_path) != before
 
 
-def test_a_checkpoint_of_format_1_carries_on(tmp_path, updates):
+@pytest.mark.parametrize("broken_again", [False, True])
+def test_a_checkpoint_of_format_1_resumes(broken_again, tmp_path, crash, updates):
     output = tmp_path / "text.elman"
     shutil.copy(VERSION1 / "text.elman.checkpoint", tmp_path)
     options = {
@@ -335,6 +301,8 @@ def test_a_checkpoint_of_format_1_carries_on(tmp_path, updates):
         "dropout": 0,
         "learning_rate": 0.01,
     }
+    if broken_again:  # its later checkpoints are in format 2, and must still follow the old rules
+        crash(3, "text", VERSION1 / "text.txt", device="cpu", output=output, resume=True, **options)
     model = elman.train(
         "text", VERSION1 / "text.txt", device="cpu", output=output, resume=True, progress=False, **options
     )

@@ -13,6 +13,7 @@ from elman.cli.generate import print_as_made
 from elman.cli.output import notice
 from elman.cli.probe import print_verdict
 from elman.cli.train import exit_as_ended, print_outcome
+from elman.outputs import reserve
 from elman.tasks.train import train
 
 EXAMPLE = "--minutes 1"
@@ -33,7 +34,8 @@ def command(
 ) -> None:
     """Train a character model on Python's own language reference, print samples, and probe its memory."""
     if report is not None:
-        check_page(report)
+        with reserve(output, flag="-o", kind="model"):  # so that the two cannot name one file
+            check_page(report)
     notice("Learning to write the Python language reference, one character at a time.")
     text = _reference()
     model = train("text", io.StringIO(text), minutes=minutes, output=output)

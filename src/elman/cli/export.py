@@ -8,7 +8,6 @@ import typer
 from elman.cli.flags import ModelFile
 from elman.cli.output import notice
 from elman.tasks import load
-from elman.training.destination import check_destination
 
 EXAMPLE = "plays.elman -o plays.onnx"
 
@@ -27,5 +26,4 @@ def command(
     ] = None,
 ) -> None:
     """Write a model as ONNX, or as one C99 file with no dependencies."""
-    check_destination(output, model)
     notice(f"Wrote {output}: {load(model).export(output, prefix=prefix)}.")

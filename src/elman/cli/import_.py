@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from elman.cli.output import notice
+from elman.outputs import reserve
 from elman.runtime.model_file import write
 from elman.runtime.stack import Direction
-from elman.training.destination import check_destination
 
 EXAMPLE = "plays.onnx -o plays.elman"
 
@@ -25,9 +25,9 @@ def command(
     """Make a model from an ONNX chain of embedding, recurrent and linear nodes, or from one node of any graph."""
     from elman.interop.onnx.importer import from_onnx
 
-    check_destination(output, file)
-    imported = from_onnx(file, node)
-    write(output, imported.bundle)
+    with reserve(output, file, flag="-o", kind="model"):
+        imported = from_onnx(file, node)
+        write(output, imported.bundle)
     for line in imported.notices:
         notice(line)
     stack = imported.bundle.stack

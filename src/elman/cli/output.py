@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TextIO
 
 _CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -30,7 +32,36 @@ def print_result(text: str) -> None:
 
 
 def notice(message: str) -> None:
-    print(spelled(message), file=sys.stderr, flush=True)
+    """A notice that cannot be written is dropped: it is not worth the work that it is about."""
+    try:
+        if sys.stderr:
+            print(spelled(message), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+@contextmanager
+def reporting_saved_work() -> Iterator[None]:
+    """For the summary of work that is already saved: failing to print it does not change the exit status."""
+    try:
+        yield
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            notice(f"Cannot print the result: {error.strerror}.")
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Points the stream at the null device. Python would flush it again on exit, and make the status 120."""
+    with open(os.devnull, "wb") as nothing:
+        os.dup2(nothing.fileno(), stream.fileno())
 
 
 def print_json(value: Any) -> None:

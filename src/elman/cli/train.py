@@ -9,11 +9,12 @@ import typer
 from elman.analysis.report.summary import training_rows
 from elman.cli.figures import print_figures
 from elman.cli.flags import Json
-from elman.cli.output import notice, print_json, print_rows
+from elman.cli.output import notice, print_json, print_rows, reporting_saved_work
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
 from elman.tasks.model import Model
 from elman.tasks.train import train
+from elman.training.files import DefaultName
 from elman.training.ranks import launched
 
 EXAMPLE = "text input.txt -o plays.elman"
@@ -27,11 +28,14 @@ def command(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="MODEL", help="Where to save. Default: the data's name + .elman."
+            "--output",
+            "-o",
+            metavar="MODEL",
+            help="Where to save. Default: the data's name + .elman, numbered if taken.",
         ),
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Carry on from the checkpoint that this same command left.")
+        bool, typer.Option("--resume", help="Continue from the checkpoint that this same command left.")
     ] = False,
     log: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the learning curve as JSON Lines.")
@@ -45,16 +49,19 @@ def command(
     """Train a model on your data and save it. Ctrl-C keeps the best model so far."""
     options = {name: value for name, value in options.items() if value is not None}
     began = monotonic()
-    output = output or Path(f"{data[0].resolve().stem}.elman")
-    model = train(task, data, output=output, resume=resume, log=log, report=report, **options)
+    path = output or DefaultName(Path(f"{data[0].resolve().stem}.elman"))
+    model = train(task, data, output=path, resume=resume, log=log, report=report, **options)
     if launched().rank:
         return
-    if json:
-        print_json({"model": str(model.path), "seconds": monotonic() - began} | model.info() | model.training)
-    else:
-        print_outcome(model)
-    if report:
-        notice(f"Wrote {report}.")
+    with reporting_saved_work():
+        if json:
+            print_json(
+                {"model": str(model.path), "seconds": monotonic() - began} | model.info() | model.training
+            )
+        else:
+            print_outcome(model)
+        if report:
+            notice(f"Wrote {report}.")
     exit_as_ended(model)
 
 

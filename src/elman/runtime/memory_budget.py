@@ -1,29 +1,113 @@
-"""Refuses what cannot fit in memory. A small file can describe a network whose every step is vast."""
+"""How much memory this process may use: the machine's, or less under a container, a scheduler or `ulimit`."""
 
 from __future__ import annotations
 
+import errno
+import re
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from elman.errors import ElmanError
 
+_PROC = Path("/proc/self")
 _SURELY_FITS = 1 << 28  # bytes
 _FEWER = "Give it fewer sequences at a time, or stream a long one."
+# torch's words on Linux and macOS, on Windows, on a GPU, and from C++.
+_ALLOCATION_FAILED = re.compile("allocate memory|not enough memory|out of memory|bad[_ ]alloc")
+# By the type of the file system: the files of the limit and of the usage, and the prefix of memory.stat's keys.
+_CGROUP_FILES = {
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "cgroup2": ("memory.max", "memory.current", ""),
+}
+
+
+class _Limit(NamedTuple):
+    total: int  # bytes
+    free: int
 
 
 def memory_here() -> int:
-    """Bytes: the machine's, or a container's limit where that is less."""
-    import psutil
+    """The tightest limit, in bytes."""
+    return min(limit.total for limit in _limits())
 
-    with suppress(OSError, ValueError):
-        return min(psutil.virtual_memory().total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return psutil.virtual_memory().total
+
+def free_memory() -> int:
+    """The bytes that can still be taken before some limit is reached."""
+    return min(limit.free for limit in _limits())
 
 
 def check_room(floats: int, steps: int, advice: str = _FEWER) -> None:
-    """`floats` are what so many steps need at the least, over all the sequences that are run at once."""
-    if 4 * floats > _SURELY_FITS and 4 * floats > (room := memory_here()):
+    """Refuse a call that cannot fit. A small model file can describe a network whose every step is vast.
+
+    `floats` is the least that so many `steps` need, over all the sequences that are run at once.
+    """
+    if 4 * floats > _SURELY_FITS and 4 * floats > (limit := memory_here()):
         raise ElmanError(
             f"For {steps:,} steps at once this model needs {floats / 2**28:,.1f} GiB of memory, and there is "
-            f"{room / 2**30:,.1f} GiB here. {advice}"
+            f"{limit / 2**30:,.1f} GiB here. {advice}"
         )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the error is a failed allocation, as Python, the system or torch reports one."""
+    if isinstance(error, RuntimeError):
+        return bool(_ALLOCATION_FAILED.search(str(error)))
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+
+
+def _limits() -> Iterator[_Limit]:
+    import psutil
+
+    machine, own = psutil.virtual_memory(), psutil.Process().memory_info()
+    if sys.platform != "linux":  # swap grows on demand there, so little free memory is no danger
+        yield _Limit(machine.total, machine.total)
+        return
+    import resource
+
+    yield _Limit(machine.total, machine.available + psutil.swap_memory().free)
+    for kind, used in ((resource.RLIMIT_AS, own.vms), (resource.RLIMIT_DATA, own.data)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield _Limit(limit, limit - used)
+    for folder, kind in _cgroup_folders():
+        with suppress(OSError, ValueError):  # "max" is no limit, and a root has no such file
+            yield _cgroup_limit(folder, *_CGROUP_FILES[kind], own.rss - own.shared)
+
+
+def _cgroup_limit(folder: Path, limit_file: str, usage_file: str, prefix: str, own_usage: int) -> _Limit:
+    limit, used = int((folder / limit_file).read_text()), own_usage
+    with suppress(OSError, ValueError):
+        stat = {key: int(value) for key, value in map(str.split, _lines(folder / "memory.stat"))}
+        # In version 1 this covers the ancestors that a container cannot see.
+        limit = min(limit, stat.get("hierarchical_memory_limit", limit))
+        # The system drops cached files before it kills anything.
+        cached = stat.get(prefix + "active_file", 0) + stat.get(prefix + "inactive_file", 0)
+        used = max(used, int((folder / usage_file).read_text()) - cached)
+    return _Limit(limit, limit - used)
+
+
+def _cgroup_folders() -> Iterator[tuple[Path, str]]:
+    """This process's memory cgroup and each visible ancestor, with the type of its file system. See cgroups(7)."""
+    groups = {}
+    for line in _lines(_PROC / "cgroup"):
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _lines(_PROC / "mountinfo"):
+        mount, _, source = line.partition(" - ")
+        kind, *_, options = source.split()
+        if kind in groups and (kind == "cgroup2" or "memory" in options.split(",")):
+            root, mount_point = mount.split()[3:5]
+            group = groups[kind]
+            # A container's mount starts at its own cgroup, whose full path it may not know.
+            inner = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
+            yield from ((Path(mount_point, one), kind) for one in (inner, *inner.parents))
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="surrogateescape").splitlines()
+    except OSError:
+        return []

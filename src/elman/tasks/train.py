@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from elman.tasks import find_task
 from elman.tasks.model import Model, PathLike
 from elman.training.budget import deadline_for
-from elman.training.destination import Files
-from elman.training.ranks import launched
-from elman.training.saving import save_trained
+from elman.training.files import open_files
 
 if TYPE_CHECKING:
     from elman.tasks.caption.model import CaptionModel
@@ -69,29 +66,20 @@ def train(
     kind = find_task(task)
     settings = kind.training_options.from_keywords(task, options)
     deadline = deadline_for(settings)
-    first = launched().rank == 0
-    files = Files.of(output, log, report, resume)
-    if first:
-        files.check(data, settings.valid)
-    write_report = None
-    if report and first:
-        from elman.analysis.report.training import training_reporter
+    with open_files(output, log, report, resume, data, options) as files:
+        write_report = None
+        if files.report:
+            from elman.analysis.report.training import training_reporter
 
-        write_report = training_reporter(report, data)
+            write_report = training_reporter(files.report, data)
 
-    from elman.training.session import open_session, run_stages
+        from elman.training.run import run
 
-    with open_session(task, data, options, settings, files) as journal:
-        prepare = partial(kind.prepare, data, settings)
-        bundle, outcome = run_stages(prepare, settings, deadline, progress, journal)
-    record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
-    added = {"training": record, "reading": settings.reading.saved()}
-    model = kind(replace(bundle, settings=bundle.settings | added))
-    model.curve = journal.record.curve
-    if files.output and first:
-        model.path = save_trained(model.bundle, files.output, resume, options.get("init"))
-        if record["ended"] != "interrupted":
-            journal.discard(finished=record["ended"] == "finished")
-    if write_report:
-        write_report(model.info(), model.curve, model.path)
+        bundle, outcome, curve = run(task, data, options, settings, kind.prepare, deadline, files, progress)
+        record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
+        added = {"training": record, "reading": settings.reading.saved()}
+        model = kind(replace(bundle, settings=bundle.settings | added))
+        model.curve, model.path = curve, files.save(model.bundle)
+        if write_report:
+            write_report(model.info(), model.curve, model.path)
     return model

@@ -10,6 +10,7 @@ import torch
 
 from elman.errors import ElmanError
 from elman.training.measured import broadcast_measurement
+from elman.training.memory_budget import MemoryGuard
 from elman.training.options import Options
 from elman.training.ranks import ranks
 
@@ -36,7 +37,7 @@ def usual_batch(device: torch.device) -> int:
 
 
 def precision(device: torch.device) -> torch.autocast:
-    """bfloat16 products where the GPU has them, and float32 everywhere else."""
+    """bfloat16 matmuls where the GPU has them, and float32 everywhere else."""
     wanted = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if wanted else "cpu", torch.bfloat16, enabled=wanted)
 
@@ -58,12 +59,13 @@ def seeded_session(options: Options) -> Iterator[None]:
 def time_step(loss: Callable[[], torch.Tensor], device: torch.device) -> float:
     """Seconds for a loss and its gradient: the best of a few tries, since the first compiles."""
     times = []
-    for _ in range(4):
-        began = time.perf_counter()
-        with precision(device):
-            value = loss()
-        if value.requires_grad:
-            value.backward()
-        value.item()  # waits for a GPU
-        times.append(time.perf_counter() - began)
+    with MemoryGuard(device):
+        for _ in range(4):
+            began = time.perf_counter()
+            with precision(device):
+                value = loss()
+            if value.requires_grad:
+                value.backward()
+            value.item()  # waits for a GPU
+            times.append(time.perf_counter() - began)
     return broadcast_measurement(min(times))

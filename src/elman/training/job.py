@@ -65,3 +65,11 @@ class Job(Trainable, Protocol):
 
     def bundle(self) -> Bundle:
         """The network as it stands, with all that its model file needs."""
+
+
+class Foldable(Job, Protocol):
+    def fold(self, number: int, deadline: float) -> Job:
+        """A new job that validates on this fold, from 0, and whose bundle records its "figures" there.
+
+        It should validate once, at the end: choosing weights by the fold would flatter the figures.
+        """

@@ -38,7 +38,7 @@ def begun_in_format(number: int) -> Iterator[None]:
 
 def broadcast_measurement(value: Number) -> Number:
     """What rank 0 measured at this point, when the run first came to it."""
-    value = ranks().first(value)
+    value = ranks().broadcast(value)
     if record := _record.get():
         earlier, values = record
         measured, value = value, cast(Number, next(earlier, value))

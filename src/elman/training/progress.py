@@ -1,12 +1,18 @@
-"""Shows a run on standard error: live on a terminal, and as plain lines anywhere else."""
+"""Shows a run on standard error: live on a terminal, and as plain lines anywhere else.
+
+Progress is never worth a run, so a closed pipe, a lost terminal or a full disk only silences it.
+"""
 
 from __future__ import annotations
 
+import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any, TextIO, cast
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -25,7 +31,7 @@ class Status:
     spent: float  # share of the budget
     seconds: float
     loss: float  # on recent training batches
-    valid_loss: float | None  # at the latest check
+    valid_loss: float | None  # at the latest validation
     speed: float
     unit: str
     score: str = "loss"  # what `valid_loss` measures
@@ -90,10 +96,34 @@ class _Bar(_Lines):
         self._shown = now
 
 
+class _BestEffort:
+    """Wraps a text stream, and drops what cannot be written."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def stderr_console() -> Console:
+    """A console on standard error whose writes never fail."""
+    return Console(file=sys.stderr and cast(TextIO, _BestEffort(sys.stderr)), stderr=True, highlight=False)
+
+
 @contextmanager
 def open_progress(wanted: bool) -> Iterator[Progress]:
     """Among several processes, only the first shows anything."""
-    console = Console(stderr=True, highlight=False)
+    console = stderr_console()
     if not wanted or ranks().rank:
         yield Progress()
     elif console.is_interactive:
@@ -102,3 +132,14 @@ def open_progress(wanted: bool) -> Iterator[Progress]:
             yield _Bar(live)
     else:
         yield _Lines(console)
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Turns off the logger `elman`."""
+    log = logging.getLogger("elman")
+    was, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was
