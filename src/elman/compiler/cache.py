@@ -61,7 +61,6 @@ def _compiler() -> bytes:
     """A digest of the code that generates kernels, so that no release or edit meets another's output."""
     package = Path(__file__).parent
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for pattern in ("*.py", "llvm/*.py"):
-        for source in sorted(package.glob(pattern)):
-            digest.update(source.read_bytes())
+    for source in sorted(package.rglob("*.py")):
+        digest.update(source.read_bytes())
     return digest.digest()

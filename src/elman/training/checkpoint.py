@@ -20,7 +20,6 @@ from typing import Any
 import numpy as np
 
 from elman.atomic import remove_drafts
-from elman.compiler.serialize import to_json
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.options import as_flag
@@ -103,6 +102,10 @@ def read_checkpoint(path: Path, identity: Identity, options: Options) -> Checkpo
             typed(description[name], kind)  # only a check: its result has floats for whole numbers
         entry(description, "folds", list)
         began = 1 if description["format"] == 1 else entry(description, "began_in_format", int)
+        given = description["identity"]["options"]
+        if description["format"] == 1 and isinstance(options.cell, Cell):
+            # That release digested a cell in another way, so its name and its weights' shapes must do.
+            given["cell"] = re.sub(r"\(\w+\)$", f"({options.cell.digest})", given.get("cell", ""))
         changed = differences(description["identity"], identity, options)
     except (ElmanError, KeyError, TypeError, AttributeError) as error:
         raise ElmanError(f"{path} is not a usable checkpoint. {_KIND.origin}") from error
@@ -157,7 +160,7 @@ def _comparable(options: dict[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Cell):
-        return f"{value.name} ({_digest(iter([json.dumps(to_json(value.graph)['nodes']).encode()]))[:8]})"
+        return f"{value.name} ({value.digest})"
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 

@@ -35,7 +35,8 @@ def fit(
     `ended` is "finished", "interrupted" (by Ctrl-C) or "diverged". The recorder gets the learning curve and
     checkpoints, and a stage that it holds is resumed. A `title` is shown in place of the job's description.
     """
-    trainer, plan, recorder = Trainer(job), job.plan, recorder or Recorder()
+    plan, recorder = job.plan, recorder or Recorder()
+    memory = MemoryGuard(next(job.network.parameters()).device)
     resumable = ranks().broadcast(recorder.checkpoint_file is not None)
     with (
         open_progress(show_progress) as progress,
@@ -46,17 +47,18 @@ def fit(
             progress.say(line)
         if ranks().count > 1:
             progress.say(f"{ranks().count} processes share each batch.")
-        _start(trainer, recorder, progress)
+        with memory:
+            trainer = _start(job, recorder, progress)
         counters = trainer.counters
         try:
-            with MemoryGuard(trainer.device) as memory:
+            with memory:
                 ended = _train(trainer, recorder, progress, memory, interrupts, terminations)
         except Exception as error:
             if not (counters.steps and (isinstance(error, TooLargeError) or is_out_of_memory(error))):
                 raise
             ended = "allocation failed"
         # Outside the handler, whose traceback holds the failed step's tensors. Other ranks cannot take part.
-        if ended == "allocation failed" and ranks().count == 1 and not trainer.mid_update:
+        if ended == "allocation failed" and ranks().count == 1:
             recorder.checkpoint(*trainer.snapshot())
     if ended == "terminated":
         log.warning(
@@ -84,7 +86,8 @@ def fit(
     } | ({} if plan.score == "loss" else {"score": plan.score})
 
 
-def _start(trainer: Trainer, recorder: Recorder, progress: Progress) -> None:
+def _start(job: Trainable, recorder: Recorder, progress: Progress) -> Trainer:
+    trainer = Trainer(job)
     numbers, arrays = recorder.take_stage()
     if numbers:
         trainer.restore(numbers, arrays)
@@ -92,6 +95,7 @@ def _start(trainer: Trainer, recorder: Recorder, progress: Progress) -> None:
         progress.say(f"Resuming after step {counters.steps:,}, {counters.spent:.0%} of the way.")
     else:
         trainer.broadcast_weights()
+    return trainer
 
 
 def _train(

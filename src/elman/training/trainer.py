@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from elman.errors import DivergedError, ElmanError
 from elman.models.backbone import State
@@ -46,10 +47,9 @@ class Trainer:
         self.job = job
         self.weights = {name: one for name, one in job.network.named_parameters() if one.requires_grad}
         self.device = next(iter(self.weights.values())).device
-        self.optimizer = _optimizer(job.network, job.plan.weight_decay)
+        self.optimizer = _AdamW(job.network, self.weights, job.plan.weight_decay)
         self.counters = Counters()
         self.state: State | None = None  # carried from one batch into the next
-        self.mid_update = False  # after a failure there, the weights and the optimiser may disagree
         self.best_weights: dict[str, Tensor] = {}
         self.average = {name: one.detach().clone() for name, one in self.weights.items() if job.plan.average}
 
@@ -86,15 +86,12 @@ class Trainer:
             if counters.best_loss > self._worst:  # so validation was not merely unlike the rest
                 counters.best_loss, self.best_weights = self._worst, {}
             return False
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate * group["scale"]
-        self.mid_update = True
-        self.optimizer.step()
+        self.optimizer.step(learning_rate)
         for name, mean in self.average.items():
             # A plain mean at first, and then one that forgets over that share of the run.
             share = (spent - counters.spent) / min(spent, self.job.plan.average)
             mean.lerp_(self.weights[name].detach(), min(1.0, share))
-        counters.steps, counters.spent, self.mid_update = counters.steps + 1, spent, False
+        counters.steps, counters.spent = counters.steps + 1, spent
         return True
 
     def validate(self) -> float:
@@ -127,8 +124,8 @@ class Trainer:
         """Every rank must call it. The arrays share the weights' memory, so write them before the next step."""
         arrays = _arrays("weights.", self.job.network.state_dict())
         arrays |= _arrays("best.", self.best_weights) | _arrays("average.", self.average)
-        for name, weight in self.weights.items():
-            arrays |= _arrays(f"optimizer.{name}/", self.optimizer.state.get(weight, {}))
+        for name, state in self.optimizer.state.items():
+            arrays |= _arrays(f"optimizer.{name}/", state)
         own = _arrays("state.", self.state or {}) | _arrays("random.", _random_states(self.device))
         for rank, theirs in enumerate(ranks().all_gather(own)):
             arrays |= {f"rank{rank}.{name}": array for name, array in theirs.items()}
@@ -147,13 +144,10 @@ class Trainer:
             self.job.network.load_state_dict(_tensors("weights.", arrays))
             for name, mean in self.average.items():
                 mean.copy_(torch.tensor(arrays["average." + name]))
-            for name, weight in self.weights.items():
-                moments = _tensors(f"optimizer.{name}/", arrays, device)
-                # The fused step is native code, and trusts these shapes.
-                wanted = {"step": (), "exp_avg": weight.shape, "exp_avg_sq": weight.shape}
-                if moments and {key: one.shape for key, one in moments.items()} != wanted:
-                    raise ValueError(f"The optimiser's state does not fit {name}.")
-                self.optimizer.state[weight] = {key: one.to(weight.dtype) for key, one in moments.items()}
+            for name, state in self.optimizer.state.items():
+                saved = _tensors(f"optimizer.{name}/", arrays)  # none in format 1, if it never had a gradient
+                for key in state if saved else ():
+                    state[key].copy_(saved[key].view_as(state[key]))
             self.state = _tensors(own + "state.", arrays, device) or None
             _set_random_states(_tensors(own + "random.", arrays), device)
         except (RuntimeError, KeyError, TypeError, ValueError) as error:
@@ -207,18 +201,52 @@ class Trainer:
             self.weights[name].detach().copy_(value)
 
 
-def _optimizer(network: nn.Module, decay: float) -> torch.optim.Optimizer:
-    """AdamW, in groups by their share of the learning rate and their decay."""
-    tables = {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for name, weight in network.named_parameters():
-        # Embeddings and heads feed nothing back, so they bear a higher rate than the backbone does.
-        scale = 1.0 if "backbone" in name.split(".") else 2.0
-        # An embedding's rare rows get too few gradients to stand up to decay.
-        decays = weight.ndim > 1 and weight not in tables
-        groups.setdefault((scale, decay / scale if decays else 0.0), []).append(weight)
-    settings = [{"params": group, "scale": key[0], "weight_decay": key[1]} for key, group in groups.items()]
-    return torch.optim.AdamW(settings, betas=(0.9, 0.99), fused=True)
+class _AdamW:
+    """torch's fused AdamW, through its functional form: the class imports Dynamo, which takes seconds."""
+
+    def __init__(self, network: nn.Module, weights: dict[str, Tensor], decay: float) -> None:
+        self._weights = weights
+        self.state = {
+            name: {
+                "step": weight.new_zeros((), dtype=torch.float32),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
+            }
+            for name, weight in weights.items()
+        }
+        embeddings = {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
+        self._groups: dict[tuple[float, float], list[str]] = {}  # by their scale on the rate, and their decay
+        for name, weight in weights.items():
+            # Embeddings and heads feed nothing back, so they bear a higher rate than the backbone does.
+            scale = 1.0 if "backbone" in name.split(".") else 2.0
+            # An embedding's rare rows get too few gradients to stand up to decay.
+            decays = weight.ndim > 1 and weight not in embeddings
+            self._groups.setdefault((scale, decay / scale if decays else 0.0), []).append(name)
+
+    def zero_grad(self) -> None:
+        for weight in self._weights.values():
+            weight.grad = None
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        for (scale, decay), group in self._groups.items():
+            gradients = {name: grad for name in group if (grad := self._weights[name].grad) is not None}
+            adamw(
+                params=[self._weights[name] for name in gradients],
+                grads=[*gradients.values()],
+                exp_avgs=[self.state[name]["exp_avg"] for name in gradients],
+                exp_avg_sqs=[self.state[name]["exp_avg_sq"] for name in gradients],
+                max_exp_avg_sqs=[],
+                state_steps=[self.state[name]["step"] for name in gradients],
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.99,
+                lr=learning_rate * scale,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
 
 
 def _random_states(device: torch.device) -> dict[str, Tensor]:
