@@ -66,9 +66,11 @@ def test_train_info_eval_and_generate_with_a_user_s_cell(run, tmp_path):
     )
     assert "150 steps" in run("info", "fox.elman").out
 
-    scores = json.loads(run("eval", "fox.elman", "fox.txt", "--json").out)
-    assert scores == elman.load("fox.elman").evaluate("fox.txt")
-    table = [line.split() for line in run("eval", "fox.elman", "fox.txt").out.splitlines()]
+    scores = json.loads(run("eval", "fox.elman", "fox.txt", "--train", "fox.txt", "--json").out)
+    assert scores == elman.load("fox.elman").evaluate("fox.txt", train="fox.txt")
+    table = [
+        line.split() for line in run("eval", "fox.elman", "fox.txt", "--train", "fox.txt").out.splitlines()
+    ]
     assert table[0] == ["479", "characters", "loss", "bits", "perplexity"]
     assert [row[:2] for row in table[1:]] == [
         ["model", f"{scores['loss']:.4f}"],

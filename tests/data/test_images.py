@@ -87,5 +87,5 @@ def test_a_file_cut_short_is_named(suffix, tmp_path):
 
 def test_postscript_is_not_handed_to_another_program(tmp_path):
     Image.new("L", (4, 4)).save(tmp_path / "a.jpg", "EPS")
-    with pytest.raises(ElmanError, match=r"a\.jpg is not a picture"):
+    with pytest.raises(ElmanError, match=r"a\.jpg is not an image"):
         read_picture(tmp_path / "a.jpg", 224)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from elman.data.line_tokenizer import LineTokenizer, evident_kind, tidy
+from elman.data.line_tokenizer import LineTokenizer, default_kind, tidy
 
 draw = random.Random(0)
 WORDS = ["".join(draw.choices("abcdefgh", k=draw.randint(2, 8))) for _ in range(2000)]
@@ -22,21 +22,23 @@ SENTENCES = [" ".join(draw.choices(WORDS, k=8)).capitalize() + "." for _ in rang
     ids=["words", "phonemes", "sentences", "names", "no blanks"],
 )
 def test_the_kind_of_token_is_found(lines, kind):
-    assert evident_kind(lines) == kind
+    assert default_kind(lines) == kind
 
 
-def test_a_saved_side_gives_back_case_punctuation_and_unseen_letters():
+def test_a_saved_tokenizer_gives_back_case_punctuation_and_unseen_letters():
     learned = LineTokenizer.learn(SENTENCES)
-    side = LineTokenizer.saved(learned.vocabulary.tokens, json.loads(json.dumps(learned.settings)))
+    tokenizer = LineTokenizer.saved(learned.vocabulary.tokens, json.loads(json.dumps(learned.settings)))
     line = '"Abc," said O\'Neil (aged 3.5) - Größe 猫!'
-    numbers = side.encode([line]).values
+    numbers = tokenizer.encode([line]).values
     assert numbers.tolist() == learned.encode([line]).values.tolist()
-    assert (side.decode(numbers[:-1]), numbers[-1]) == (line, side.end)
+    assert (tokenizer.decode(numbers[:-1]), numbers[-1]) == (line, tokenizer.end)
 
 
 def test_a_first_word_is_cut_as_any_other_and_apart_from_punctuation():
-    side = LineTokenizer.learn(SENTENCES)
-    assert [*side.split(WORDS[0]), *side.split(WORDS[0]), "."] == side.split(f"{WORDS[0]} {WORDS[0]}.")
+    tokenizer = LineTokenizer.learn(SENTENCES)
+    assert [*tokenizer.split(WORDS[0]), *tokenizer.split(WORDS[0]), "."] == tokenizer.split(
+        f"{WORDS[0]} {WORDS[0]}."
+    )
 
 
 def test_text_is_read_in_the_only_case_of_training():

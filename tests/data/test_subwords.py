@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from elman.data import subwords
+from elman.data.tokenizers import Selection
 from elman.data.vocabulary import UNKNOWN, Vocabulary, whole_blocks
 from elman.errors import ElmanError
 
@@ -36,11 +37,11 @@ def test_common_words_are_whole_and_new_characters_are_bytes(vocabulary):
 
 def test_the_size_is_kept_and_learning_repeats():
     text = " ".join(chr(0x4E00 + n) * 2 for n in range(400))
-    first, second = (Vocabulary.learn(text, "bpe", size=300) for _ in range(2))
+    first, second = (Vocabulary.learn(text, "bpe", Selection(300)) for _ in range(2))
     assert len(first) <= 300
     assert first.tokens == second.tokens
     with pytest.raises(ElmanError, match="--vocab must be 257 or more"):
-        Vocabulary.learn(TEXT, "bpe", size=100)
+        Vocabulary.learn(TEXT, "bpe", Selection(100))
 
 
 def test_a_long_text_is_sampled_from_end_to_end(monkeypatch):

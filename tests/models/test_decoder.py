@@ -37,7 +37,7 @@ def memory_of(lengths):
 
 def test_attention_is_torchs():
     attention, memory, y = Attention(8, 12, 2), memory_of([5, 2]), torch.randn(2, 3, 8)
-    read, weights = attention(y, attention.index(memory))
+    read, weights = attention(y, attention.project(memory))
     for row, length in enumerate(memory.lengths):
         values = memory.values[row, :length]
         parts = attention.query(y[row]), attention.key(values), values
@@ -56,7 +56,7 @@ def test_searching_step_by_step_finds_what_teacher_forcing_ranks_best(cell, cond
     for row, found in enumerate(decoder.search(memory, Beam(64, 5, 0), np.full(3, 4), END)):
         length = memory.lengths[row]
         alone = Memory(memory.values[row, None, :length], length[None], memory.summary[row, None])
-        nats = decoder.forced(alone, targets, np.zeros(len(every), int))[0]
+        nats = decoder.teacher_forced(alone, targets, np.zeros(len(every), int))[0]
         assert [one.tokens for one in found] == [every[at] for at in nats.argsort()[:5]]
         np.testing.assert_allclose([-one.log_probability for one in found], np.sort(nats)[:5], rtol=1e-4)
 
@@ -68,7 +68,7 @@ def test_teacher_forced_figures_are_the_heads():
         Ragged.of([[2, 3, 3, END], [3, END]]),
     )
     scores, wanted = decoder.head(decoder(memory, targets)[0]), torch.tensor(targets.values).long()
-    nats, right = decoder.forced(memory, targets)
+    nats, right = decoder.teacher_forced(memory, targets)
     loss = torch.nn.functional.cross_entropy(scores, wanted, reduction="sum").item()
     assert [nats.sum(), decoder.total_loss(memory, targets).item()] == pytest.approx([loss, loss], rel=1e-5)
     assert right.tolist() == [part.sum() for part in (scores.argmax(-1) == wanted).split([4, 2])]
@@ -92,4 +92,6 @@ def test_a_restored_decoder_is_the_same(cell, condition):
         weight.data += torch.randn_like(weight) / 10
     main, stacks, arrays = decoder_parts(decoder)
     restored = restore_decoder(Bundle("translate", main, arrays=arrays, stacks=stacks), 12, condition)
-    np.testing.assert_allclose(restored.forced(memory, targets), decoder.forced(memory, targets), rtol=1e-5)
+    np.testing.assert_allclose(
+        restored.teacher_forced(memory, targets), decoder.teacher_forced(memory, targets), rtol=1e-5
+    )

@@ -10,7 +10,7 @@ from elman.models.head import PADDING, Head
 
 @pytest.fixture(autouse=True)
 def _four_rows_at_a_time(monkeypatch):
-    monkeypatch.setattr(module, "_SCORES_AT_ONCE", {"cpu": 1})
+    monkeypatch.setattr(module, "_LOGITS_AT_ONCE", {"cpu": 1})
     monkeypatch.setattr(module, "_MIN_ROWS", 4)
     torch.manual_seed(0)
 
@@ -48,7 +48,7 @@ def test_padding_alone_costs_nothing_even_where_it_is_nan():
     assert loss == y.grad.abs().sum() == head.weight.grad.abs().sum() == 0
 
 
-def test_under_autocast_only_the_products_lose_precision():
+def test_under_autocast_only_the_matmuls_lose_precision():
     head, y, targets = Head(16, np.arange(50)), torch.randn(30, 16).bfloat16(), torch.randint(50, (30,))
     with torch.autocast("cpu", torch.bfloat16):
         ours = head.total_loss(y.requires_grad_(), targets)
@@ -58,7 +58,7 @@ def test_under_autocast_only_the_products_lose_precision():
     torch.testing.assert_close(*gradients, rtol=0.02, atol=0.03)
 
 
-def test_neither_pass_makes_or_keeps_all_the_scores():
+def test_neither_pass_makes_or_keeps_all_the_logits():
     made, kept = [], []
 
     class Sizes(TorchDispatchMode):

@@ -1,12 +1,13 @@
-import shutil
+from dataclasses import replace
 
-import huggingface_hub
 import numpy as np
 import pytest
 import torch
 from pictures import MEAN, STD, save_encoder, tiny_resnet
+from PIL import Image
 
-from elman.data.encoder_files import DEFAULT_ENCODER, find_encoder, find_recorded_encoder
+from elman.data.encoder_files import find_encoder
+from elman.data.images import square_pixels
 from elman.errors import ElmanError
 from elman.models.image_encoder import ImageEncoder
 
@@ -17,12 +18,6 @@ SCALED = torch.tensor((PIXELS / 255 - MEAN) / STD).float().permute(0, 3, 1, 2)
 @pytest.fixture
 def folder(tmp_path):
     return save_encoder(tmp_path / "encoder", tiny_resnet())
-
-
-@pytest.fixture
-def offline(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
 
 
 def encode(folder):
@@ -69,34 +64,63 @@ def test_absent_weights_are_not_made_up(folder):
         encode(folder)
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"size": 32}', '{"size": 1e9, "do_normalize": false}'])
-def test_bad_settings_are_named(text, folder):
-    (folder / "preprocessor_config.json").write_text(text)
-    with pytest.raises(ElmanError, match=r"preprocessor_config\.json must give a size"):
-        find_encoder(folder)
+def tiny_model(name):
+    """A random network with its own processor, as transformers saves them."""
+    import transformers as tf
+    from transformers.models.auto.image_processing_auto import get_image_processor_class_from_name as named
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    sizes |= {"image_size": 32, "patch_size": 8}
+    square = {"height": 32, "width": 32}
+    if name == "efficientnet":
+        blocks = {"kernel_sizes": [3], "in_channels": [32], "out_channels": [8], "strides": [1]}
+        blocks |= {
+            "num_block_repeats": [1],
+            "expand_ratios": [1],
+            "hidden_dim": 1280,
+            "initializer_range": 0.5,
+        }
+        config = tf.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, **blocks)
+        processor = named("EfficientNetImageProcessorPil")(size=square, rescale_offset=True, resample=0)
+    elif name == "mobilevit":
+        config = tf.MobileViTConfig(hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7, initializer_range=0.3)
+        processor = named("MobileViTImageProcessorPil")(size={"shortest_edge": 32}, crop_size=square)
+    elif name == "vit_mae":
+        config, processor = tf.ViTMAEConfig(**sizes), named("ViTImageProcessorPil")(size=square)
+    else:
+        config = tf.CLIPConfig(vision_config=sizes, text_config=sizes | {"vocab_size": 4})
+        processor = named("CLIPImageProcessorPil")(size={"shortest_edge": 32}, crop_size=square)
+    return tf.AutoModel.from_config(config).eval(), processor
 
 
-def test_a_moved_encoder_is_known_and_a_changed_one_is_noticed(folder, tmp_path):
-    files = find_encoder(folder)
-    assert find_recorded_encoder(files.name, files.fingerprint, None) == files
-    moved = shutil.move(folder, tmp_path / "moved")
-    with pytest.raises(ElmanError, match=r"or is gone\. Give --encoder"):
-        find_recorded_encoder(files.name, files.fingerprint, None)
-    assert find_recorded_encoder(files.name, files.fingerprint, moved).folder == moved
-    other = tiny_resnet()
-    next(other.parameters()).data[0] += 1
-    with pytest.raises(ElmanError, match="has other weights"):
-        find_recorded_encoder(files.name, files.fingerprint, save_encoder(moved, other))
+@pytest.mark.parametrize("name", ["efficientnet", "mobilevit", "vit_mae", "clip"])
+def test_an_encoder_gets_the_pixels_of_its_own_processor_and_repeats_itself(name, tmp_path):
+    network, processor = tiny_model(name)
+    network.save_pretrained(tmp_path)
+    if name == "clip":  # as transformers 5 saves a processor of text and images
+        (tmp_path / "processor_config.json").write_text(
+            f'{{"image_processor": {processor.to_json_string()}}}'
+        )
+    else:
+        processor.save_pretrained(tmp_path)
+    image = Image.fromarray(PIXELS[0].repeat(2, 0).repeat(2, 1)[:50, :50])
+    image.save(tmp_path / "a.png")
+    encoder = ImageEncoder(files := find_encoder(tmp_path), torch.device("cpu"))
+    pixels = square_pixels(tmp_path / "a.png", files.size, encoder.resample)[None]
+    wanted = processor(image, return_tensors="pt")["pixel_values"]
+    torch.testing.assert_close(encoder.pixel_values(pixels), wanted)
+    features = encoder(pixels)
+    assert features.std() > 0
+    np.testing.assert_array_equal(encoder(pixels), features)
+    if name == "vit_mae":  # transformers says where it moved each patch
+        network.config.mask_ratio = 0.0
+        result = network(wanted)
+        patches = result.last_hidden_state[0, 1:][result.ids_restore[0]]
+        np.testing.assert_allclose(features[0], patches.detach(), rtol=2e-3, atol=1e-3)
 
 
-def test_without_a_network_the_message_says_how_to_supply_the_encoder(offline):
-    with pytest.raises(
-        ElmanError, match=r"(?s)could not be downloaded.*hf download microsoft/resnet-50.*--encoder"
-    ):
-        find_encoder(DEFAULT_ENCODER)
-
-
-def test_a_model_file_cannot_order_a_download(offline, caplog):
-    with pytest.raises(ElmanError, match="needs the picture encoder 'someone/something'"):
-        find_recorded_encoder("someone/something", "0", None)
-    assert "Downloading" not in caplog.text
+def test_a_model_of_format_1_keeps_the_pixels_that_it_was_trained_on(tmp_path):
+    files = find_encoder(save_encoder(tmp_path, tiny_resnet(), rescale_factor=1))
+    earlier = replace(files, record=replace(files.record, own_processor=False))
+    torch.testing.assert_close(ImageEncoder(earlier, torch.device("cpu")).pixel_values(PIXELS), SCALED)
+    assert ImageEncoder(files, torch.device("cpu")).pixel_values(PIXELS).max() > 255

@@ -13,7 +13,7 @@ def test_each_token_is_drawn_with_its_chance_and_the_commonest_always():
     draws = torch.stack([sampled.draw() for _ in range(4000)])
     assert (draws.diff() > 0).all()
     shares = torch.bincount(draws.flatten(), minlength=40).double() / 4000
-    torch.testing.assert_close(shares, sampled.chances, atol=0.03, rtol=0)
+    torch.testing.assert_close(shares, sampled.probabilities, atol=0.03, rtol=0)
     assert shares[COUNTS.argmax()] == 1
     assert 0 < shares.min() < 0.1
 
@@ -27,7 +27,7 @@ def test_the_loss_and_its_gradients_are_those_of_the_equation():
     torch.manual_seed(1)
     drawn, powers = sampled.draw().tolist(), head(y).exp()
     theirs = sum(
-        (1 + sum(powers[n, j] / sampled.chances[j] for j in drawn if j != n) / powers[n, n]).log()
+        (1 + sum(powers[n, j] / sampled.probabilities[j] for j in drawn if j != n) / powers[n, n]).log()
         for n in range(40)
     )
     torch.testing.assert_close(ours, theirs)

@@ -16,8 +16,8 @@ from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
 import elman
 from elman.errors import ElmanError
+from elman.tasks.caption.examples import bare, natural
 from elman.tasks.caption.saved import deranged
-from elman.tasks.caption.wording import bare, natural
 from elman.training.ranks import Ranks, among
 
 VERSION1 = Path(__file__).parent / "version1"
@@ -58,7 +58,7 @@ def model(root):
 WANTED = [f"A {colour} ball lies on grey." for colour in [*COLOURS] * 2]
 
 
-def test_new_pictures_get_their_captions_from_the_file_alone(model, root):
+def test_new_images_get_their_captions_from_the_file_alone(model, root):
     frame = elman.load(model.path).predict(root / "test.csv")
     assert list(frame.columns) == ["image", "caption"]
     assert frame["image"].tolist() == [f"test/{colour}{seed}.png" for seed in (20, 21) for colour in COLOURS]
@@ -70,11 +70,11 @@ def test_new_pictures_get_their_captions_from_the_file_alone(model, root):
     [{"condition": "init"}, {"condition": "step", "cell": "gru"}, {"cell": "transformer", "layers": 1}],
     ids=str,
 )
-def test_the_picture_gets_through_in_every_way(options, root):
+def test_the_image_gets_through_in_every_way(options, root):
     assert train(root, steps=100, **options).predict(root / "test.csv")["caption"].tolist() == WANTED
 
 
-def test_eval_scores_all_references_and_the_wrong_pictures(model, root):
+def test_eval_scores_all_references_and_the_wrong_images(model, root):
     rows = [
         ("red20", "The RED ball lies on sand ."),
         ("red20", "A red ball lies , I think"),
@@ -100,12 +100,12 @@ def test_eval_scores_all_references_and_the_wrong_pictures(model, root):
     assert wrong["exact_match"] == 0
 
 
-def test_the_baseline_copies_from_pictures_that_look_alike(model, root):
+def test_the_baseline_copies_from_images_that_look_alike(model, root):
     assert model.evaluate(root / "test.csv")["baseline"]["exact_match"] == 1
 
 
 @pytest.mark.parametrize("count", [2, 3, 50])
-def test_no_picture_is_its_own_wrong_picture(count):
+def test_no_image_is_its_own_wrong_image(count):
     others = deranged(count)
     assert sorted(others) == list(range(count))
     assert not (others == np.arange(count)).any()
@@ -121,7 +121,7 @@ def prepared(root, data, **options):
     )
 
 
-def test_a_picture_and_its_copies_stay_on_one_side(root, tmp_path):
+def test_a_image_and_its_copies_stay_together(root, tmp_path):
     shutil.copytree(root / "train", tmp_path / "train")
     job = prepared(root, [root / "train.csv", shutil.copy(root / "train.csv", tmp_path)], valid_fraction=0.25)
     assert (len(job.train), len(job.valid)) == (30, 10)
@@ -139,12 +139,12 @@ def test_the_losses_of_several_processes_add_up(root):
 
 def test_info_counts_what_was_trained(root):
     job = prepared(root, root / "train.csv", layers=2, condition="step")
-    facts = elman.Model(job.bundle()).info()
+    facts = elman.CaptionModel(job.bundle()).info()
     assert facts["parameters"] == sum(weight.numel() for weight in job.network.parameters())
-    assert (facts["layers"], facts["condition"], facts["encoder"]) == (2, "step", str(root / "encoder"))
+    assert (facts["layers"], facts["condition"], facts["encoder"][:13]) == (2, "step", "from a folder")
 
 
-def test_predict_takes_pictures_and_folders_and_names_what_it_cannot_read(
+def test_predict_takes_images_and_folders_and_names_what_it_cannot_read(
     model, root, tmp_path, capsys, caplog, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
@@ -159,8 +159,8 @@ def test_predict_takes_pictures_and_folders_and_names_what_it_cannot_read(
         ["more/a.png", "A red ball lies on grey."],
         ["more/b.jpg", ""],
     ]
-    assert "more/b.jpg is not a picture" in caplog.text
-    assert "more/b.jpg is not a picture" in command(capsys, "predict", model.path, "more/b.jpg", status=2).err
+    assert "more/b.jpg is not an image" in caplog.text
+    assert "more/b.jpg is not an image" in command(capsys, "predict", model.path, "more/b.jpg", status=2).err
     seen = open_page("page.html", width=390)
     assert (seen.problems, seen.pictures) == ([], 2)
     assert all(text in seen.text for text in (name, "A red ball lies on grey.", "more/b.jpg"))
@@ -184,8 +184,8 @@ def test_another_encoder_is_noticed(model, root, tmp_path, capsys):
     ("options", "message"),
     [
         ({"condition": "always"}, "--condition must be one of init, step, attend"),
-        ({"encoder": "/no/such/folder"}, "--encoder takes a folder, or a hub name"),
-        ({"valid": pd.DataFrame({"image": ["gone.png"], "caption": ["A"]})}, "no picture at gone.png"),
+        ({"encoder": "/no/such/folder"}, "there is no folder"),
+        ({"valid": pd.DataFrame({"image": ["gone.png"], "caption": ["A"]})}, "no image at gone.png"),
     ],
 )
 def test_a_mistake_is_named(options, message, root):
@@ -197,11 +197,11 @@ def test_every_part_of_a_model_file_is_checked(model, root):
     bundle = model.bundle
     own = [name for name in bundle.arrays if not name.startswith("decoder.")]
     damaged = [replace(bundle, arrays=bundle.arrays | {name: bundle.arrays[name][..., 1:]}) for name in own]
-    damaged += [replace(bundle, settings=bundle.settings | {name: {}}) for name in ("encoder", "baseline")]
-    assert len(damaged) == 8
+    damaged += [replace(bundle, settings=bundle.settings | {name: {}}) for name in ("encoder", "decoder")]
+    assert len(damaged) == 7
     for one in damaged:
         with pytest.raises(ElmanError, match="not a usable caption model"):
-            elman.Model(one).predict(root / "test")
+            elman.CaptionModel(one).predict(root / "test")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_model_file_of_version_1_writes_what_it_did(root):
 
 def test_the_real_encoder_tells_a_few_photographs_apart(data_dir, tmp_path, capsys):
     frame = pd.read_csv(data_dir / "flickr8k" / "train.csv").drop_duplicates("image")[:60:15]
-    frame.to_csv(table := tmp_path / "few.csv", index=False)
+    pd.concat([frame] * 2).to_csv(table := tmp_path / "few.csv", index=False)
     data, path = [table, data_dir / "flickr8k"], tmp_path / "few.elman"
     model = elman.train("caption", data, valid=table, steps=80, output=path, **SMALL | {"hidden": 32})
     assert model.info()["encoder"] == "microsoft/resnet-50"

@@ -7,7 +7,7 @@ import torch
 from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
 from elman.data.captions import read_pictures
-from elman.data.encoder_files import find_encoder
+from elman.data.encoder_files import EncoderRecord, find_encoder
 from elman.errors import ElmanError
 from elman.models.image_encoder import ImageEncoder
 from elman.tasks.caption.features import FeatureCache, Features
@@ -26,15 +26,15 @@ def paths(tmp_path, monkeypatch):
 
 @pytest.fixture
 def encoded(monkeypatch):
-    """How many pictures each call of an encoder was given."""
+    """How many images each call of an encoder was given."""
     counts, call = [], ImageEncoder.__call__
     monkeypatch.setattr(ImageEncoder, "__call__", lambda self, x: counts.append(len(x)) or call(self, x))
     return counts
 
 
-def grids(files, paths, may_lose=0):
+def grids(files, paths, max_unreadable=0):
     features = Features(files, torch.device("cpu"))
-    return features[[key for key in features.add(read_pictures(paths, "utf-8"), may_lose) if key]]
+    return features[[key for key in features.add(read_pictures(paths, "utf-8"), max_unreadable) if key]]
 
 
 def test_features_follow_the_content_and_not_the_name(files, paths, encoded, tmp_path):
@@ -84,29 +84,29 @@ def test_a_cache_that_cannot_be_written_costs_only_memory(files, paths, monkeypa
     assert caplog.text.count("Cannot write features") == 1
 
 
-def test_unreadable_pictures_are_named_and_too_many_stop_the_run(files, paths, caplog):
+def test_unreadable_images_are_named_and_too_many_stop_the_run(files, paths, caplog):
     first = grids(files, paths)
     paths[1].write_text("<html>Not found</html>")
     paths[5].unlink()
-    assert torch.equal(grids(files, paths, may_lose=2), first[[0, 2, 3, 4, 6, 7]])
-    assert f"{paths[1]} is not a picture" in caplog.text
-    assert f"no picture at {paths[5]}" in caplog.text
-    with pytest.raises(ElmanError, match=r"(?s)2 of 8 pictures.*5\.png.*1\.png"):
-        grids(files, paths, may_lose=1)
+    assert torch.equal(grids(files, paths, max_unreadable=2), first[[0, 2, 3, 4, 6, 7]])
+    assert f"{paths[1]} is not an image" in caplog.text
+    assert f"no image at {paths[5]}" in caplog.text
+    with pytest.raises(ElmanError, match=r"(?s)2 of 8 images.*5\.png.*1\.png"):
+        grids(files, paths, max_unreadable=1)
 
 
 def test_each_copy_of_a_damaged_file_is_named(files, paths):
     for path in paths[:2]:
         path.write_bytes(b"")
     with pytest.raises(ElmanError, match=r"(?s)0\.png is not.*1\.png is not"):
-        grids(files, paths[:2], may_lose=1)
+        grids(files, paths[:2], max_unreadable=1)
 
 
 def test_a_reader_never_meets_half_of_what_another_writes():
     grid = np.random.default_rng(0).random((16, 2048)).astype(np.float16)
 
     def write_and_read(_):
-        cache = FeatureCache("shared", 16)
+        cache = FeatureCache(EncoderRecord("shared"), 16)
         cache.put("abcd", grid)
         return np.array_equal(cache.get("abcd"), grid)
 

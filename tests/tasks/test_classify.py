@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.pipeline import make_pipeline
 
 import elman
-from elman.data.features import Channels
+from elman.data.features import SeriesFeatures
 from elman.runtime import Runtime
 from elman.tasks.classify.saved import SavedClassifier
 
@@ -49,9 +49,10 @@ def saved(tmp_path_factory):
 
 
 def test_it_learns_word_order_where_the_baseline_cannot(saved):
-    figures = elman.load(saved).evaluate(list(texts(200, 1)))
+    figures = elman.load(saved).evaluate(list(texts(200, 1)), train=list(texts(300, 0)))
     assert figures["accuracy"] > 0.95
     assert figures["baseline"]["accuracy"] < 0.75
+    assert "tf-idf" in figures["baseline"]["name"]
 
 
 def test_scores_agree_with_scikit_learn_and_unseen_labels_are_errors(saved, caplog):
@@ -66,23 +67,23 @@ def test_scores_agree_with_scikit_learn_and_unseen_labels_are_errors(saved, capl
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_the_stored_baseline_is_scikit_learns(classes):
+def test_the_baseline_is_scikit_learns(classes):
     inputs = [text for text, _ in texts(120, 0)]
     labels = random.Random(0).choices("abc"[:classes], k=120)
     pairs = list(zip(inputs, labels, strict=True))
-    stored = SavedClassifier.of(
-        elman.train("classify", pairs[:80], valid=pairs[80:], steps=1, **QUICK).bundle
-    )
+    model = elman.train("classify", pairs[:80], valid=pairs[80:], steps=1, **QUICK)
     peer = make_pipeline(TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True), LogisticRegression(C=10))
-    got = [stored.classes[at] for at in stored.baseline.predict(inputs[80:], stored.encoder)]
-    assert np.mean(got == peer.fit(inputs[:80], labels[:80]).predict(inputs[80:])) >= 0.95
+    theirs = peer.fit(inputs[:80], labels[:80]).predict(inputs[80:]).tolist()
+    assert model.evaluate(list(zip(inputs[80:], theirs, strict=True)))["baseline"]["accuracy"] >= 0.95
 
 
 def test_predict_gives_a_row_for_each_line(saved, tmp_path, capsys):
     (tmp_path / "a.txt").write_text("one two\n\nthree\n")
     header, *rows = csv.reader(io.StringIO(command(capsys, "predict", saved, tmp_path / "a.txt").out))
     assert (header, len(rows)) == (["label", "probability"], 3)
-    assert all(0.5 <= float(row[1]) <= 1 for row in rows)
+    assert all(0.5 <= float(row[1]) <= 1 for row in rows[::2])
+    assert rows[1] == ["", ""]
+    assert elman.load(saved).predict(pd.DataFrame({"review": [None, None]}))["label"].tolist() == ["", ""]
 
 
 def test_predict_finds_its_column_and_writes_labels_as_text(saved, tmp_path, capsys):
@@ -134,7 +135,7 @@ def test_the_model_file_computes_what_torch_did(make, options):
     with torch.no_grad(), elman.backend("reference"):
         alone = [job.valid_steps.take(np.array([row])) for row in range(len(job.valid))]
         wanted = torch.cat([job.network(job.network.inputs(one), one) for one in alone]) * float(factor)
-    got = stored.log_probabilities(job.valid.inputs, Runtime(stored.reader))
+    got = stored.log_probabilities(job.valid.inputs, Runtime(stored.backbone))
     np.testing.assert_allclose(got, wanted.log_softmax(-1), atol=1e-5)
 
 
@@ -169,9 +170,9 @@ def test_scalers_see_training_rows_only_and_folds_cover_every_example():
 
 def test_gaps_are_bridged_and_long_series_are_read_in_segments():
     gappy = np.array([[0, np.nan], [np.nan, np.nan], [4, np.nan]])
-    steps = Channels([0, 7], [2, 1], segment=2).encode([gappy])
+    steps = SeriesFeatures([0, 7], [2, 1], segment=2).encode([gappy])
     assert steps.sequences.values.tolist() == [[0, 0, 1, 0], [2, 0, 2, 0]]
-    assert Channels.of([np.zeros((1000, 1))]).segment == 20
+    assert SeriesFeatures.of([np.zeros((1000, 1))]).segment == 20
 
 
 def test_a_file_of_format_1_still_gives_its_answers():

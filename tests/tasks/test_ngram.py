@@ -3,8 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from elman.tasks.text import ngram as module
-from elman.tasks.text.ngram import NGram
+from elman.tasks.text import baseline as module
+from elman.tasks.text.baseline import NGram
 
 V = 7  # the last token never occurs in training
 
@@ -41,9 +41,9 @@ def textbook(text, order):
 
 
 @pytest.mark.parametrize("length", [10, 1500])
-def test_it_is_kneser_ney_after_a_trip_through_the_file(length):
+def test_it_is_kneser_ney(length):
     train, test = markov_text(0, length), [*markov_text(1, 40).tolist(), V - 1, 2, 3]
-    ngram = NGram.from_arrays(NGram.fit(train, V).to_arrays(), V)
+    ngram = NGram.fit(train, V)
     probability = textbook(train.tolist(), 6)
     expected = [probability(tuple(test[max(0, at - 5) : at + 1])) for at in range(len(test))]
     np.testing.assert_allclose(np.exp(ngram.log_probabilities(np.array(test))), expected, rtol=1e-9)

@@ -30,11 +30,11 @@ def test_single_words_are_scored_by_their_characters():
 
 
 def test_references_follow_their_inputs():
-    side = LineTokenizer.learn(["abc"])
-    taken = Examples.of(Ragged.of([[7], [8], [9]]), [["a", "bb"], ["c"], ["ab", "c", "a"]], side).take(
+    tokenizer = LineTokenizer.learn(["abc"])
+    taken = Examples.of(Ragged.of([[7], [8], [9]]), [["a", "bb"], ["c"], ["ab", "c", "a"]], tokenizer).take(
         np.array([2, 0])
     )
-    lines = [side.decode(row) for row in np.split(taken.targets.values, taken.targets.starts[1:])]
+    lines = [tokenizer.decode(row) for row in np.split(taken.targets.values, taken.targets.starts[1:])]
     assert list(zip(taken.inputs.values[taken.owners], lines, strict=True)) == [
         (9, "ab"),
         (9, "c"),

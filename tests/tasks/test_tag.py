@@ -46,7 +46,7 @@ def saved(tmp_path_factory):
 
 
 def test_unseen_words_are_tagged_by_spelling_and_by_what_follows(saved):
-    figures = elman.load(saved).evaluate(io.StringIO(conll(100, 1)))
+    figures = elman.load(saved).evaluate(io.StringIO(conll(100, 1)), train=io.StringIO(conll(300, 0)))
     assert figures["span_f1"] > 0.95
     assert figures["baseline"]["span_f1"] == 0
 
@@ -79,6 +79,15 @@ def test_predict_keeps_the_form_of_its_input(saved, tmp_path, capsys):
     assert command(capsys, "predict", saved, tmp_path / "a.txt").out == "Abcdef\tB-PER\nsings\tO\n\n"
 
 
+def test_an_accent_may_be_combining_and_an_empty_word_gets_no_tag():
+    sentences = [[("caf\xe9", "A"), (word, "B")] for word in ("th\xe9", "the", "tea")]
+    model = elman.train("tag", sentences, steps=1, **QUICK)
+    found = model.predict([["caf\xe9"], ["cafe\u0301"], ["cafe"], ["tea", ""]])
+    assert found["probability"][0] == pytest.approx(found["probability"][1], abs=1e-6)
+    assert found["probability"][0] != pytest.approx(found["probability"][2], abs=1e-6)
+    assert (found["tag"] == "").tolist() == [False] * 4 + [True]
+
+
 def test_predicting_and_scoring_import_no_torch(saved):
     code = (
         "import sys, elman; model = elman.load(sys.argv[1]); model.predict(['a b']);"
@@ -104,22 +113,23 @@ def test_the_model_file_computes_what_torch_did(cell):
     np.testing.assert_allclose(got.values, wanted, atol=1e-5)
 
 
-def test_the_lexicon_and_the_baseline_know_training_words_only():
+def test_the_vocabulary_and_the_baseline_know_training_words_only():
     train = [[("can", "AUX"), ("go", "VERB"), ("can", "NOUN"), ("can", "AUX"), ("run", "VERB"), ("x", None)]]
+    train.append([("Go", "VERB")])
     model = elman.train("tag", train, valid=[[("can", "NOUN"), ("swim", "VERB")]], steps=1, **QUICK)
     tagger = SavedTagger.of(model.bundle)
-    assert sorted(tagger.lexicon.words) == ["can", "go", "run", "x"]
-    assert tagger.baseline.tag(["can", "swim"]) == ["AUX", "VERB"]
+    assert tagger.vocabulary.words == ["go"]  # the only one in two sentences
+    assert model.evaluate([[("can", "AUX"), ("swim", "VERB")]])["baseline"]["accuracy"] == 1
     assert model.training["figures"]["baseline"]["accuracy"] == 0.5
-    assert model.evaluate(train)["count"] == 5
+    assert model.evaluate(train)["count"] == 6
 
 
 def test_the_command_cross_validates_and_says_what_it_read(tmp_path, capsys):
     (tmp_path / "a.conll").write_text(conll(15, 0) * 2)
     options = ["-o", tmp_path / "a.elman", "--steps", 1, "--hidden", 16, "--folds", 3]
     said = command(capsys, "train", "tag", tmp_path / "a.conll", *options)
-    assert "Read 27 sentences" in said.err
-    assert "12 training sentences repeat another. Of the validation sentences, 3 are in" in said.err
+    assert "Read 26 sentences" in said.err
+    assert "13 training sentences repeat another. Of the validation sentences, 0 are in" in said.err
     assert "The most frequent tag baseline beats this model" in said.err
     assert "The mean of 3 folds" in said.out
     folds = json.loads(command(capsys, "info", tmp_path / "a.elman", "--json").out)["training"]["folds"]
@@ -186,10 +196,10 @@ def test_spans_and_their_scores_against_brute_force_and_scikit_learn():
     wanted = [chance.choices(kinds, k=chance.randint(1, 9)) for _ in range(200)]
     given = [[tag if chance.random() < 0.7 else chance.choice(kinds[:3]) for tag in one] for one in wanted]
     true, found = (
-        {(at, *span) for at, one in enumerate(side) for span in spans_by_definition(one)}
-        for side in (wanted, given)
+        {(at, *span) for at, one in enumerate(part) for span in spans_by_definition(one)}
+        for part in (wanted, given)
     )
-    marks = ([span in side for span in sorted(true | found)] for side in (true, found))
+    marks = ([span in part for span in sorted(true | found)] for part in (true, found))
     figures = score_tags(wanted, given, by_span=True)
     assert [figures[f"span_{name}"] for name in ("precision", "recall", "f1")] == pytest.approx(
         precision_recall_fscore_support(*marks, average="binary")[:3]

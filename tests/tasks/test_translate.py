@@ -10,10 +10,10 @@ import torch
 from commands import command
 
 import elman
+from elman.analysis.report import attention
 from elman.errors import ElmanError
 from elman.ops import linear, tanh
 from elman.runtime.model_file import Bundle
-from elman.tasks import translate
 from elman.training.ranks import Ranks, among
 
 SMALL = {"hidden": 32, "layers": 1, "progress": False}
@@ -85,7 +85,7 @@ def test_a_line_longer_than_any_in_training_goes_a_sentence_at_a_time(model):
     assert model.predict(["abc. fed. bad."]) == [" ".join(model.predict(["abc.", "fed.", "bad."]))]
 
 
-def test_n_best_and_the_attention_map(model, tmp_path, capsys):
+def test_n_best_and_the_attention_map(model, tmp_path, capsys, monkeypatch):
     (tmp_path / "in.txt").write_text("abcd\n$a$\n")
     printed = command(
         capsys,
@@ -106,19 +106,20 @@ def test_n_best_and_the_attention_map(model, tmp_path, capsys):
     assert ">Line 2<" in (tmp_path / "map.svg").read_text(encoding="utf-8")
 
     maps = []
-    translate.predict(model.bundle, None, ["", "abcd"], "utf-8", plot=maps.extend)
+    monkeypatch.setattr(attention, "attention_plotter", lambda path: maps.extend)
+    model.predict(["", "abcd"], plot=tmp_path / "other.svg")
     ((line, source, output, weights),) = [vars(one).values() for one in maps]
     assert (line, source[:-1], output[:-1], weights.shape) == (2, list("abcd"), list("DCBA"), (5, 5))
     np.testing.assert_allclose(weights.sum(1), 1, rtol=1e-5)
 
 
 def test_the_command_line_from_aligned_files(tmp_path, capsys, caplog):
-    sides = {
+    texts = {
         "de": ["Ein Hund läuft.", "", "Eine Katze, die schläft.", "x " * 600],
         "en": ["A dog runs.", "Hm.", "A cat, asleep.", "y"],
     }
-    files = [tmp_path / name for name in sides]
-    for file, lines in zip(files, sides.values(), strict=True):
+    files = [tmp_path / name for name in texts]
+    for file, lines in zip(files, texts.values(), strict=True):
         file.write_text("\n".join(lines * 4) + "\n", encoding="utf-8")
     out, budget = (
         tmp_path / "m.elman",
@@ -139,9 +140,9 @@ def test_the_command_line_from_aligned_files(tmp_path, capsys, caplog):
         out,
         *budget,
     )
-    assert "for a blank side: lines 2, 6, 10, 14" in caplog.text
-    assert "for a side of 500 tokens or more: lines 4, 8, 12, 16" in caplog.text
-    assert elman.load(out).predict(sides["de"][:3]) == ["A dog runs.", "", "A cat, asleep."]
+    assert "for a blank source or target: lines 2, 6, 10, 14" in caplog.text
+    assert "for a line of 500 tokens or more: lines 4, 8, 12, 16" in caplog.text
+    assert elman.load(out).predict(texts["de"][:3]) == ["A dog runs.", "", "A cat, asleep."]
     assert "source words" in said.out
     assert (
         "--attention none"
@@ -204,7 +205,7 @@ def test_a_source_is_held_out_with_all_its_targets():
         (TEST, {"source_tokens": "letters"}, "--source-tokens must be"),
         (TEST, {"layers": 13}, "from 1 to 12"),
         (TEST[:1], {}, "one pair is too few"),
-        ([("a", ""), ("", "b"), (" ", " ")], {}, "every one has a blank side"),
+        ([("a", ""), ("", "b"), (" ", " ")], {}, "every one has a blank source or target"),
     ],
 )
 def test_mistakes_are_explained(data, options, message):
@@ -215,7 +216,6 @@ def test_mistakes_are_explained(data, options, message):
 def damaged(bundle: Bundle):
     for name, array in bundle.arrays.items():
         yield replace(bundle, arrays=bundle.arrays | {name: array[1:]})
-    yield replace(bundle, arrays=bundle.arrays | {"partners": bundle.arrays["partners"] + 1000})
     yield replace(bundle, stacks={})
     for part in ("source", "decoder"):
         for name in bundle.settings[part]:
@@ -225,7 +225,7 @@ def damaged(bundle: Bundle):
 def test_a_strangers_file_is_checked(model):
     for bundle in damaged(model.bundle):
         with pytest.raises(ElmanError):
-            translate.predict(bundle, None, ["abc"], "utf-8")
+            elman.TranslateModel(bundle).predict(["abc"])
 
 
 def test_a_file_of_format_1_still_gives_its_answers():

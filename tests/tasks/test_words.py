@@ -14,6 +14,7 @@ import elman
 from elman.errors import ElmanError
 from elman.models import head
 from elman.tasks.text import corpus
+from elman.tasks.text.job import read_corpus
 from elman.training.ranks import Ranks, among
 
 FOX = "the red fox ran\nthe grey hen sat down\n"
@@ -42,8 +43,8 @@ def subwords():
 
 
 @pytest.fixture(scope="module")
-def origin(tmp_path_factory):
-    path = tmp_path_factory.mktemp("origin") / "fox.elman"
+def pretrained(tmp_path_factory):
+    path = tmp_path_factory.mktemp("pretrained") / "fox.elman"
     train(FOX * 20, steps=150, output=path)
     return path
 
@@ -54,7 +55,7 @@ def origin(tmp_path_factory):
 )
 def test_a_tied_table_is_trained_and_counted_once(tokens, tie, tied):
     job = job_for(FOX * 20, tokens=tokens, tie=tie)
-    facts = elman.Model(job.bundle()).info()
+    facts = elman.TextModel(job.bundle()).info()
     assert facts["tied"] == tied
     assert facts["parameters"] == sum(weight.numel() for weight in job.network.parameters())
     assert job.judge(job.bundle())["loss"] == pytest.approx(job.network.eval() and job.validate(), abs=1e-5)
@@ -90,19 +91,20 @@ def test_a_prompt_is_one_string(subwords):
         subwords.generate(["a", "b"])
 
 
-def test_fine_tuning_says_where_it_starts_from(origin):
+def test_fine_tuning_says_where_it_starts_from(pretrained):
     job = elman.TextModel.prepare(
         io.StringIO(FOX * 20),
-        elman.TextModel.training_options(init=origin, valid=io.StringIO(FOX), steps=1),
+        elman.TextModel.training_options(init=pretrained, valid=io.StringIO(FOX), steps=1),
         math.inf,
     )
     assert (
-        f"loss is {loss_on(elman.load(origin), FOX):.3f}. Its vocabulary gains 0 tokens" in job.describe()[1]
+        f"loss is {loss_on(elman.load(pretrained), FOX):.3f}. Its vocabulary gains 0 tokens"
+        in job.describe()[1]
     )
 
 
-def test_a_wide_beam_finds_the_likeliest_text(origin):
-    model = elman.load(origin)
+def test_a_wide_beam_finds_the_likeliest_text(pretrained):
+    model = elman.load(pretrained)
 
     def log_probability(pair):
         scores = model.stream().feed("the " + pair[0])
@@ -181,9 +183,9 @@ def test_a_full_vocabulary_keeps_the_commonest_and_says_so():
 def test_a_corpus_on_disk_in_small_blocks_has_the_tokens_of_the_whole(monkeypatch, tokens):
     monkeypatch.setattr(corpus, "_IN_MEMORY", 100)
     monkeypatch.setattr(corpus, "_BLOCK", 7)
-    data = "".join(f"word{n % 300}  {chr(0x4E00 + n % 300)}é\n" for n in range(700))
-    train, valid = corpus.read_corpus(
-        io.StringIO(data), elman.TextModel.training_options(tokens=tokens), None
+    data = "".join(f"word{n}  {chr(0x4E00 + n % 300)}é\n" for n in range(700))
+    _, train, valid = read_corpus(
+        io.StringIO(data), elman.TextModel.training_options(tokens=tokens, valid_fraction=0.1), None
     )
     vocabulary = train.vocabulary
     assert len(vocabulary) > 256
@@ -208,19 +210,19 @@ def test_the_ranks_losses_add_up_with_their_states_carried(count):
     assert sum(parts) == pytest.approx(second_loss(), rel=1e-5)
 
 
-def test_fine_tuning_grows_the_vocabulary_and_old_entries_keep_their_numbers(origin):
-    old, new = elman.load(origin), "the red fox jümped\n"
-    barely = train(new * 30, init=origin, steps=1, learning_rate=1e-9)
-    assert barely.vocabulary == (*old.vocabulary, *"jümp")
+def test_fine_tuning_grows_the_vocabulary_and_old_entries_keep_their_numbers(pretrained):
+    old, new = elman.load(pretrained), "the red fox jümped\n"
+    barely = train(new * 30, init=pretrained, steps=1, learning_rate=1e-9)
+    assert barely.vocabulary == (*old.vocabulary, *"jmpü")
     assert 0 < loss_on(barely, FOX) - loss_on(old, FOX) < 0.05  # what the new characters take
-    tuned = train(new * 30, init=origin, steps=150, learning_rate=0.02, hidden=16, cell="lstm")
+    tuned = train(new * 30, init=pretrained, steps=150, learning_rate=0.02, hidden=16, cell="lstm")
     assert tuned.generate("the red fox j", 5, temperature=0) == "ümped"
 
 
 @pytest.mark.parametrize(
     ("tokens", "gained", "cell"), [("word", "café", "transformer"), ("bpe", "é", "lstm")]
 )
-def test_fine_tuning_keeps_a_tie_a_rival_and_the_merges(tmp_path, tokens, gained, cell):
+def test_fine_tuning_keeps_a_tie_a_transformer_and_the_merges(tmp_path, tokens, gained, cell):
     old = train(FOX * 20, tokens=tokens, cell=cell, steps=2, output=tmp_path / "m.elman")
     tuned = train("the café\n" * 50, init=tmp_path / "m.elman", steps=2, output=tmp_path / "m.elman")
     assert tuned.vocabulary == (*old.vocabulary, gained)
@@ -246,6 +248,6 @@ def test_fine_tuning_keeps_a_tie_a_rival_and_the_merges(tmp_path, tokens, gained
         ({"tie": "no"}, "True or False"),
     ],
 )
-def test_an_option_that_is_wrong_or_conflicts_with_the_model_is_named(origin, options, message):
+def test_an_option_that_is_wrong_or_conflicts_with_the_model_is_named(pretrained, options, message):
     with pytest.raises(ElmanError, match=message):
-        train(FOX * 20, **{"init": origin} | options)
+        train(FOX * 20, **{"init": pretrained} | options)

@@ -42,7 +42,7 @@ def test_the_mean_baseline_is_named_for_each_that_is_in_it():
 def test_too_little_to_split():
     with pytest.raises(ElmanError, match="nothing to validate on"):
         stratified_split(np.arange(3), None, 0)
-    with pytest.raises(ElmanError, match="only 3 examples"):
+    with pytest.raises(ElmanError, match="only 3 different examples"):
         stratified_fold(np.arange(3), 0, 4, 0)
 
 
@@ -61,3 +61,22 @@ def test_a_tiny_set_gets_a_floor_on_its_updates_unless_a_budget_is_given():
         for options in (Options(), Options(epochs=3))
     ]
     assert steps == [MIN_STEPS, 6]
+
+
+def test_copies_stay_together_even_under_different_labels():
+    keys = np.random.default_rng(0).integers(0, 60, 160)
+    folds = [stratified_fold(SORTED, number, 5, 0, keys) for number in range(5)]
+    assert sorted(row for _, valid in folds for row in valid) == list(range(160))
+    for train, valid in [*folds, stratified_split(SORTED, None, 0, keys)]:
+        assert len(valid) > 0
+        assert len(train) + len(valid) == 160
+        assert not set(keys[train]) & set(keys[valid])
+
+
+def test_a_handful_of_examples_repeated_is_all_trained_on_and_that_is_said(caplog):
+    keys = np.arange(80) % 4
+    train, valid = stratified_split(keys % 2, None, 0, keys)
+    assert train.tolist() == valid.tolist() == list(range(80))
+    assert "only 4 different examples" in caplog.text
+    train, valid = stratified_split(keys % 2, 0.5, 0, keys)  # unless a split is asked for
+    assert len(set(keys[train])) == len(set(keys[valid])) == 2

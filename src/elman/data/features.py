@@ -14,61 +14,66 @@ import numpy as np
 from elman.data.line_tokenizer import tidy
 from elman.data.ragged import Places, Ragged
 from elman.data.series import mean_and_scale
+from elman.data.tokenizers import Selection
 from elman.data.vocabulary import MAX_TOKENS
 
-# Texts as a classifier reads them. Each step is a bag of pieces, so that an unseen word still means something.
-
 _WORD = re.compile(r"[\w\u0300-\u036f\u0900-\u0963\u0966-\u0dff]+(?:'\w+)?|\S")
-_REACH = 4  # characters in the longest piece that ends at a character
+_MAX_CHAR_NGRAM = 4  # characters in the longest piece that ends at a character
 _LONGEST_WORD = 30
-_FITTED_CHARACTERS = 10_000_000  # the commonest pieces are plain well before this
+_FITTED_CHARACTERS = 10_000_000  # the commonest pieces are clear well before this
+_MAX_STEPS = 50  # that a series of the median length is cut into
+_CLIP = 20.0  # standard deviations; one outlier must not drown the rest
 
 
 @dataclass(frozen=True)
-class Steps:
-    """Sequences for a classifier: rows of numbers or, if there are `bags`, places among those."""
+class EncodedExamples:
+    """Sequences for a classifier: rows of numbers or, if there are `bags`, indices into those."""
 
     sequences: Ragged
     bags: Ragged | None = None  # of pieces' numbers
 
-    def take(self, rows: Places) -> Steps:
+    def take(self, rows: Places) -> EncodedExamples:
         return self.using(self.sequences.take(rows))
 
-    def using(self, sequences: Ragged) -> Steps:
+    def using(self, sequences: Ragged) -> EncodedExamples:
         """Parts of these sequences, with only the bags that they use."""
         if self.bags is None:
-            return Steps(sequences)
+            return EncodedExamples(sequences)
         sequences, used = sequences.renumbered()
-        return Steps(sequences, self.bags.take(used))
+        return EncodedExamples(sequences, self.bags.take(used))
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """A word's pieces are itself and its runs of 3 to 5 characters. A character's are the runs that end in it."""
+class TextFeatures:
+    """Each step of a text is a bag of character n-grams, or pieces, so that an unseen word still means something.
+
+    A word's pieces are itself and its 3- to 5-grams. A character's are the n-grams that end in it.
+    """
 
     tokens: str  # "word" or "char"
     pieces: list[str]  # the first is "", which every bag holds so that none is empty
 
     @classmethod
-    def of(cls, texts: Sequence[str], tokens: str | None) -> Pieces:
+    def of(cls, texts: Sequence[str], tokens: str | None, format_1: bool = False) -> TextFeatures:
         sample = texts[:: sum(map(len, texts)) // _FITTED_CHARACTERS + 1]
         # Names, codes, DNA and Chinese have too few blanks to be read by the word.
         tokens = tokens or ("word" if np.median([len(text.split()) for text in sample]) > 2 else "char")
-        forms = Counter(form for text in sample for form in _forms(text, tokens))
+        each = (_forms(text, tokens) for text in sample)
+        forms = Counter(form for found in each for form in (found if format_1 else set(found)))
         counts: Counter[str] = Counter()
         for form, count in forms.items():
             counts.update(dict.fromkeys(_pieces(form, tokens), count))
-        # A piece seen once can only be memorised.
-        return cls(tokens, ["", *(piece for piece, count in counts.most_common(MAX_TOKENS) if count > 1)])
+        # A piece seen once can only be memorised, and would give its text away.
+        return cls(tokens, ["", *Selection(min_count=2, format_1=format_1).choose(counts, MAX_TOKENS)])
 
-    def encode(self, texts: Sequence[str]) -> Steps:
+    def encode(self, texts: Sequence[str]) -> EncodedExamples:
         forms: dict[str, int] = {}
-        places = Ragged.of(
+        indices = Ragged.of(
             [forms.setdefault(form, len(forms)) for form in _forms(text, self.tokens)] for text in texts
         )
         known = self._numbers
         bags = ([0, *(known[one] for one in _pieces(form, self.tokens) if one in known)] for form in forms)
-        return Steps(places, Ragged.of(bags))
+        return EncodedExamples(indices, Ragged.of(bags))
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
@@ -88,7 +93,7 @@ def _forms(text: str, tokens: str) -> list[str]:
     if tokens == "word":
         return words_of(text) or [" "]
     text = f" {plain(text)} "
-    return [text[max(0, end - _REACH) : end] for end in range(2, len(text) + 1)]
+    return [text[max(0, end - _MAX_CHAR_NGRAM) : end] for end in range(2, len(text) + 1)]
 
 
 def _pieces(form: str, tokens: str) -> list[str]:
@@ -99,24 +104,20 @@ def _pieces(form: str, tokens: str) -> list[str]:
     return list(dict.fromkeys([word, *runs]))
 
 
-# Whole series as a classifier reads them: filled, scaled, and several rows to a step if they are long.
-
-_STEPS = 50  # that a series of the usual length is cut into, at the most
-_FARTHEST = 20.0  # standard deviations; one wild value must not drown the rest
-
-
 @dataclass(frozen=True)
-class Channels:
+class SeriesFeatures:
+    """Whole series: interpolated, standardised, and with several rows to a step if they are long."""
+
     mean: list[float]
     scale: list[float]
     segment: int  # rows to a step
 
     @classmethod
-    def of(cls, series: Sequence[np.ndarray]) -> Channels:
+    def of(cls, series: Sequence[np.ndarray]) -> SeriesFeatures:
         """From series [T, D], with NaN where a value is missing."""
         # What did not vary in training says nothing, whatever it does later.
         mean, scale = mean_and_scale(np.concatenate(series), slice(None), constant=math.inf)
-        segment = math.ceil(np.median([len(one) for one in series]) / _STEPS)
+        segment = math.ceil(np.median([len(one) for one in series]) / _MAX_STEPS)
         return cls(mean.tolist(), scale.tolist(), segment)
 
     @property
@@ -124,17 +125,17 @@ class Channels:
         return len(self.mean) * self.segment
 
     def scaled(self, series: np.ndarray) -> np.ndarray:
-        """A gap is bridged by a line, since the whole series is at hand. An absent channel is at its mean."""
-        scaled = ((series - self.mean) / self.scale).clip(-_FARTHEST, _FARTHEST).astype(np.float32)
+        """A gap is interpolated linearly, since the whole series is at hand. An absent channel is at its mean."""
+        scaled = ((series - self.mean) / self.scale).clip(-_CLIP, _CLIP).astype(np.float32)
         missing = np.isnan(scaled)
         for at in np.flatnonzero(missing.any(0)):
             known = np.flatnonzero(~missing[:, at])
             scaled[:, at] = np.interp(np.arange(len(scaled)), known, scaled[known, at]) if len(known) else 0
         return scaled
 
-    def encode(self, series: Sequence[np.ndarray]) -> Steps:
+    def encode(self, series: Sequence[np.ndarray]) -> EncodedExamples:
         parts = []
         for one in series:
             rows = np.arange(math.ceil(len(one) / self.segment) * self.segment)
             parts.append(self.scaled(one).take(rows, 0, mode="clip").reshape(-1, self.width))
-        return Steps(Ragged(np.concatenate(parts), np.array([len(part) for part in parts])))
+        return EncodedExamples(Ragged(np.concatenate(parts), np.array([len(part) for part in parts])))

@@ -1,4 +1,4 @@
-"""One side of a set of pairs, such as the German sentences: its lines to token numbers, and back."""
+"""Whole lines, such as a translator's sources or a captioner's captions, to token numbers and back."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from elman.data.ragged import Ragged
-from elman.data.tokenizers import TOKENIZERS
+from elman.data.tokenizers import ALL_TOKENS, TOKENIZERS, Selection
 from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
 
@@ -26,7 +26,7 @@ def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def evident_kind(lines: Sequence[str]) -> str:
+def default_kind(lines: Sequence[str]) -> str:
     """char for words, names and scripts without blanks; word for spaced symbols, such as phonemes; or bpe."""
     sample = lines[:: len(lines) // _SAMPLE + 1]
     words = Counter(word for line in sample for word in line.split())
@@ -41,26 +41,31 @@ def evident_kind(lines: Sequence[str]) -> str:
 
 @dataclass(frozen=True, eq=False)
 class LineTokenizer:
-    """Its lines are `tidy`.
+    """Encodes and decodes lines that `tidy` has normalised.
 
-    side = Side.learn(lines)
-    numbers = side.encode(["A dog runs."])    # each line closes with side.end
-    side.decode(numbers.values[:-1])
+    tokenizer = LineTokenizer.learn(lines)
+    numbers = tokenizer.encode(["A dog runs."])    # each line closes with tokenizer.end
+    tokenizer.decode(numbers.values[:-1])
     """
 
     vocabulary: Vocabulary
     case: str  # where training had only lower or upper case, all text is read in it
 
     @classmethod
-    def learn(cls, lines: Sequence[str], kind: str | None = None, size: int | None = None) -> LineTokenizer:
-        kind = kind or evident_kind(lines)
+    def learn(
+        cls, lines: Sequence[str], kind: str | None = None, selection: Selection = ALL_TOKENS
+    ) -> LineTokenizer:
+        """The selection's `min_count` is for words: a rare character gives nothing away."""
+        kind = kind or default_kind(lines)
         fitting = [name for name, fold in _CASES.items() if all(fold(line) == line for line in lines)]
         case = fitting[0] if len(fitting) == 2 else "mixed"  # all three fit text that has no case
+        if kind != "word" or selection.format_1:
+            selection = selection._replace(min_count=1)
         if kind in TOKENIZERS:
             tokenizer = TOKENIZERS[kind]
-            return cls(Vocabulary([tokenizer.unknown, END], tokenizer).grown(lines, size=size), case)
+            return cls(Vocabulary([tokenizer.unknown, END], tokenizer).grown(lines, selection), case)
         blocks = (" " + "\n ".join(lines[at : at + 100]) for at in range(0, len(lines), 100))
-        return cls(Vocabulary.learn(blocks, kind, size=size), case)
+        return cls(Vocabulary.learn(blocks, kind, selection), case)
 
     @classmethod
     def saved(cls, tokens: Any, settings: Any) -> LineTokenizer:
@@ -95,11 +100,11 @@ class LineTokenizer:
         line = _CASES[self.case](line)
         return self.vocabulary.tokenizer.split(" " + line if line and self.kind == "bpe" else line)
 
-    def encode(self, lines: Iterable[str], most: int | None = None) -> Ragged:
-        """The first `most` tokens of each line, or all, and then the end token."""
+    def encode(self, lines: Iterable[str], limit: int | None = None) -> Ragged:
+        """The first `limit` tokens of each line, or all, and then the end token."""
         numbers, end = self.vocabulary.numbers, self.end
         return Ragged.of(
-            [*(numbers.get(token, 0) for token in self.split(line)[:most]), end] for line in lines
+            [*(numbers.get(token, 0) for token in self.split(line)[:limit]), end] for line in lines
         )
 
     def decode(self, numbers: Iterable[int]) -> str:

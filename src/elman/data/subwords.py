@@ -15,6 +15,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from elman.data.tokenizers import Selection
 from elman.errors import ElmanError
 
 _ASCII = [chr(code) for code in range(128)]
@@ -22,7 +23,7 @@ BYTES = {f"<0x{byte:02X}>": bytes([byte]) for byte in range(128, 256)}
 MIN_SIZE = 1 + len(BYTES) + len(_ASCII)
 _USUAL_SIZES = 512, 8192
 _SAMPLE_BYTES = 1 << 23  # learning takes up to a hundred times as much memory
-_REMEMBERED = 1 << 24  # characters, of the words whose tokens are kept at hand
+_CACHED = 1 << 24  # characters, of the words whose tokens are cached
 # Neither pattern looks ahead, so only a text's last word can change as more of it arrives.
 _WORD = re.compile(r" ?[^ \t\n\ud800-\udfff]{1,64}|[ \t]{1,32}|\n|.")
 # No token crosses these. So none that is learned can look like `<unk>` or a byte.
@@ -44,21 +45,25 @@ class Subwords:
         if not known.issuperset([*BYTES, *_ASCII]) or _SURROGATE.search("".join(tokens)):
             raise ElmanError("The model's subwords are damaged: they cannot spell every text.")
         self.merges: list[list[str]] = merges
-        self._cuts = _Cuts(self)
+        self._cache = _WordCache(self)
 
     @classmethod
-    def learn(cls, texts: Iterable[str], size: int | None = None) -> Subwords:
-        """At most `size` tokens, from evenly spaced texts of those given. By default, more for more text."""
+    def learn(cls, texts: Iterable[str], selection: Selection) -> Subwords:
+        """From evenly spaced texts of those given. By default, there are more tokens for more text.
+
+        Every learned token occurs at least twice. The merges follow counts and spelling, and never position.
+        """
         from tokenizers import models, trainers
 
+        size = selection.size
         if size is not None and size < MIN_SIZE:
             raise ElmanError(f"--vocab must be {MIN_SIZE} or more for bpe, to spell any text, not {size}.")
         sample = [_SURROGATE.sub("\n", text) for text in _evenly(texts)]
         characters = Counter("".join(sample))
         size = size or min(max(round(2 * characters.total() ** 0.5), _USUAL_SIZES[0]), _USUAL_SIZES[1])
-        # Chosen here, since the library breaks ties at random. Half the room is left for merges.
-        others = [c for c, count in characters.most_common() if count > 1 and not c.isascii()]
-        alphabet = _ASCII + others[: (size - MIN_SIZE) // 2]
+        # Chosen here, since the library breaks ties at random. Half the vocabulary is left for merges.
+        others = {c: count for c, count in characters.items() if count > 1 and not c.isascii()}
+        alphabet = _ASCII + selection.choose(others, (size - MIN_SIZE) // 2)
         trainer = trainers.BpeTrainer(
             vocab_size=size - 1 - len(BYTES),
             min_frequency=2,
@@ -77,7 +82,7 @@ class Subwords:
         return {"tokens": "bpe", "merges": self.merges}
 
     def split(self, text: str) -> Sequence[str]:
-        return list(chain.from_iterable(map(self._cuts.__getitem__, self.words(text))))
+        return list(chain.from_iterable(map(self._cache.__getitem__, self.words(text))))
 
     def words(self, text: str) -> Sequence[str]:
         return _WORD.findall(text)
@@ -107,7 +112,7 @@ class Subwords:
         return _library(models.BPE(numbers, [(a, b) for a, b in self.merges], byte_fallback=True))
 
 
-class _Cuts(dict[str, list[str]]):
+class _WordCache(dict[str, list[str]]):
     """The tokens of the words met lately. Most words recur, and a look-up is far quicker than the library."""
 
     def __init__(self, subwords: Subwords) -> None:
@@ -116,8 +121,8 @@ class _Cuts(dict[str, list[str]]):
     def __missing__(self, word: str) -> list[str]:
         if _SURROGATE.match(word):
             return [word]
-        self.characters += len(word) + 16  # an entry itself takes as much room as that many
-        if self.characters > _REMEMBERED:
+        self.characters += len(word) + 16  # an entry itself takes as much memory as that many
+        if self.characters > _CACHED:
             self.clear()
             self.characters = 0
         self[word] = tokens = [self.subwords.tokens[at] for at in self.subwords.encoder.encode(word).ids]
@@ -142,7 +147,7 @@ def _is_merge(pair: object, known: set[str]) -> bool:
 
 
 def _evenly(texts: Iterable[str]) -> list[str]:
-    """Every text, or every second, or fourth: as many as there is room for."""
+    """Every text, or every second, or fourth: as many as fit in the sample."""
     sample: list[str] = []
     stride, size = 1, 0
     for at, text in enumerate(texts):

@@ -3,10 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from elman.errors import ElmanError
+
+
+class Selection(NamedTuple):
+    """Which tokens enter a vocabulary, and in what order."""
+
+    size: int | None = None  # of the vocabulary, at most
+    min_count: int = 1
+    # A run that a format 1 checkpoint began must get the vocabulary that its weights are for.
+    format_1: bool = False
+
+    def choose(self, counts: Mapping[str, int], limit: int) -> list[str]:
+        """The commonest tokens, sorted. In order of first appearance, the rare ones would spell out the text."""
+        tokens = [token for token, count in counts.items() if count >= self.min_count]
+        ranked = sorted(tokens if self.format_1 else sorted(tokens), key=lambda token: -counts[token])
+        return ranked[: max(0, limit)] if self.format_1 else sorted(ranked[: max(0, limit)])
+
+
+ALL_TOKENS = Selection()
 
 
 class Tokenizer(Protocol):

@@ -1,4 +1,4 @@
-"""Numbers for tokens."""
+"""A vocabulary: the tokens that a model knows, and their numbers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.data.subwords import Subwords
-from elman.data.tokenizers import TOKENIZERS, Characters, Tokenizer, check_kind
+from elman.data.tokenizers import ALL_TOKENS, TOKENIZERS, Characters, Selection, Tokenizer, check_kind
 from elman.errors import ElmanError
 
 Numbers = NDArray[np.int32]
@@ -27,8 +27,8 @@ _BLOCK = 1 << 16  # characters: a list of all the words of a text is ten times t
 class Vocabulary:
     """The tokens that a model knows, the unknown one first.
 
-    vocabulary = Vocabulary.of("to be or not to be", TOKENIZERS["word"])
-    vocabulary.encode("to see")    # [1, 0]
+    vocabulary = Vocabulary.of("to be or not to be", TOKENIZERS["word"])    # <unk> be not or to
+    vocabulary.encode("to see")    # [4, 0]
     """
 
     def __init__(self, tokens: Sequence[str], tokenizer: Tokenizer) -> None:
@@ -37,17 +37,16 @@ class Vocabulary:
         self.numbers = {token: number for number, token in enumerate(self.tokens)}
 
     @classmethod
-    def of(cls, text: Texts, tokenizer: Tokenizer, least: int = 1, size: int | None = None) -> Vocabulary:
-        """The tokens that occur `least` times or more, commonest first: `size` at most, with the unknown one."""
-        return cls([tokenizer.unknown], tokenizer).grown(text, least, size)
+    def of(cls, text: Texts, tokenizer: Tokenizer, selection: Selection = ALL_TOKENS) -> Vocabulary:
+        return cls([tokenizer.unknown], tokenizer).grown(text, selection)
 
     @classmethod
-    def learn(cls, text: Texts, kind: str, least: int = 1, size: int | None = None) -> Vocabulary:
-        """As `of`, for any kind that `--tokens` names. Subwords spell every text, so `least` is not for them."""
+    def learn(cls, text: Texts, kind: str, selection: Selection = ALL_TOKENS) -> Vocabulary:
+        """As `of`, for any kind that `--tokens` names."""
         check_kind(kind)
         if kind in TOKENIZERS:
-            return cls.of(text, TOKENIZERS[kind], least, size)
-        subwords = Subwords.learn(_blocks(text, TOKENIZERS["char"]), size)
+            return cls.of(text, TOKENIZERS[kind], selection)
+        subwords = Subwords.learn(_blocks(text, TOKENIZERS["char"]), selection)
         return cls(subwords.tokens, subwords)
 
     @classmethod
@@ -57,12 +56,12 @@ class Vocabulary:
         check_kind(kind, "The model's kind of token")
         return cls(tokens, TOKENIZERS.get(str(kind)) or Subwords(tokens, settings.get("merges")))
 
-    def grown(self, text: Texts, least: int = 1, size: int | None = None) -> Vocabulary:
+    def grown(self, text: Texts, selection: Selection = ALL_TOKENS) -> Vocabulary:
         """With the text's new tokens after the old, which keep their numbers. Subwords gain characters."""
         tokenizer = self.tokenizer
         counts = _count(text, Characters() if isinstance(tokenizer, Subwords) else tokenizer)
-        new = [token for token, count in counts.most_common() if count >= least and token not in self.numbers]
-        tokens = [*self.tokens, *new[: max(0, (size or MAX_TOKENS) - len(self))]]
+        new = {token: count for token, count in counts.items() if token not in self.numbers}
+        tokens = [*self.tokens, *selection.choose(new, (selection.size or MAX_TOKENS) - len(self))]
         if isinstance(tokenizer, Subwords):
             tokenizer = Subwords(tokens, tokenizer.merges)
         return Vocabulary(tokens, tokenizer)
@@ -72,7 +71,7 @@ class Vocabulary:
 
     @property
     def opening(self) -> int:
-        """What a model reads when there is no prompt: a line end, or else its commonest token."""
+        """What a model reads when there is no prompt: a line end, or else the first known token."""
         return self.numbers.get("\n", min(1, len(self) - 1))
 
     def number(self, tokens: Iterable[str]) -> Numbers:
@@ -80,7 +79,7 @@ class Vocabulary:
 
     def encode(self, text: str) -> Numbers:
         if isinstance(self.tokenizer, Characters):
-            return self._by_code_point[_code_points(text)]
+            return self._by_code_point[code_points(text)]
         blocks = [self.number(self.tokenizer.split(block)) for block in _blocks(text, self.tokenizer)]
         return np.concatenate(blocks)
 
@@ -140,7 +139,7 @@ def _count(texts: Texts, tokenizer: Tokenizer) -> Counter[str]:
     counts: Counter[str] = Counter()
     for block in _blocks(texts, tokenizer):
         if isinstance(tokenizer, Characters) and len(block) > 4096:  # ten times as fast, for a corpus
-            each = np.bincount(_code_points(block))
+            each = np.bincount(code_points(block))
             found = {chr(code): int(each[code]) for code in np.flatnonzero(each).tolist()}
             counts.update(dict.fromkeys(sorted((c for c in found if c not in counts), key=block.find), 0))
             counts.update(found)
@@ -152,5 +151,5 @@ def _count(texts: Texts, tokenizer: Tokenizer) -> Counter[str]:
     return counts
 
 
-def _code_points(text: str) -> NDArray[np.uint32]:
+def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, embedding_bag
 
-from elman.data.features import Steps
+from elman.data.features import EncodedExamples
 from elman.models.arrays import to_tensor
 from elman.models.config import BackboneConfig, Core
 from elman.models.encoder import Encoder
@@ -26,7 +26,7 @@ class Classifier(nn.Module):
         self.dropout = Dropout(shape.dropout)
         self.head = nn.Linear(2 * self.backbone.output_size, classes)
 
-    def inputs(self, steps: Steps) -> Tensor:
+    def inputs(self, steps: EncodedExamples) -> Tensor:
         """[B, T, D]."""
         x = to_tensor(steps.sequences.padded(), self)
         if self.pieces is None or steps.bags is None:
@@ -37,7 +37,7 @@ class Classifier(nn.Module):
         )
         return self.dropout(embedding(x, sums / to_tensor(np.sqrt(bags.lengths, dtype="f4"), self)[:, None]))
 
-    def forward(self, x: Tensor, steps: Steps) -> Tensor:
+    def forward(self, x: Tensor, steps: EncodedExamples) -> Tensor:
         """Logits [B, classes] for the `inputs` of these steps."""
         lengths = to_tensor(steps.sequences.lengths, self)
         return self.head(self.dropout(pooled(self.backbone(x, lengths), lengths)))

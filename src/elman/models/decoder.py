@@ -1,4 +1,4 @@
-"""Writes a sequence from a memory: of a sentence, or of a picture.
+"""A recurrent decoder: it generates a sequence from an encoder's memory of a sentence or an image.
 
 Attention follows each layer and feeds only the layers above it. No layer's input waits for its own output at
 the step before, so training runs each over the whole target in one call of the compiled time loop.
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from elman.data.ragged import Places, Ragged
 from elman.data.vocabulary import UNKNOWN
 from elman.models.arrays import to_array, to_tensor
-from elman.models.attention import Attention, Index, Memory
+from elman.models.attention import Attention, KeyValues, Memory
 from elman.models.backbone import Backbone, State, accepts, build_backbone
 from elman.models.config import BackboneConfig, Core
 from elman.models.head import Head
@@ -25,11 +25,11 @@ from elman.nn.dropout import Dropout
 from elman.runtime.search import Beam, Hypothesis, Scores
 
 _HEADS = 4
-_SCORES_AT_ONCE = 1 << 22
+_LOGITS_AT_ONCE = 1 << 22
 
 
 class Block(nn.Module):
-    """One layer over time, then a look at the memory."""
+    """One layer over time, then attention over the memory."""
 
     def __init__(self, backbone: Backbone, width: int, attention: Attention | None, dropout: float) -> None:
         super().__init__()
@@ -39,12 +39,12 @@ class Block(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(
-        self, x: Tensor, state: State | None, lengths: Tensor | None, index: Index | None
+        self, x: Tensor, state: State | None, lengths: Tensor | None, cached: KeyValues | None
     ) -> tuple[Tensor, State, Tensor | None]:
         y, state = self.backbone(x, state, lengths)
         y, weights = self.norm(y), None
         if self.attention:
-            read, weights = self.attention(y, index)
+            read, weights = self.attention(y, cached)
             y = torch.cat([y, read], -1)
         return self.dropout(nn.functional.silu(self.mix(y))), state, weights
 
@@ -53,14 +53,14 @@ class Context(NamedTuple):
     """All that the steps need of a memory."""
 
     start: Tensor  # [B, 1, H]
-    indexes: list[Index | None]  # for each block
+    key_values: list[KeyValues | None]  # for each block
 
     def take(self, rows: Tensor) -> Context:
-        return Context(self.start.index_select(0, rows), [one and one.take(rows) for one in self.indexes])
+        return Context(self.start.index_select(0, rows), [one and one.take(rows) for one in self.key_values])
 
 
 class Decoder(nn.Module):
-    """`counts` [V] says how common each token is. Every target closes with the token `end`.
+    """`counts` [V] says how common each token is. Every target closes with the end token.
 
     `owners` [N] says which row of the memory each of N targets belongs to, where some rows have several.
     """
@@ -110,7 +110,7 @@ class Decoder(nn.Module):
         context = self.context(memory)
         if owners is not None and not np.array_equal(owners, np.arange(len(context.start))):
             context = context.take(to_tensor(owners, self))
-        # The summary is read in place of a start token. That sets the state of any cell, or a rival's cache.
+        # The summary is read in place of a start token. That sets the state of any cell, or a transformer's cache.
         x = torch.cat([context.start, self.embed(targets.padded()[:, :-1], context)], 1)
         y, _, weights = self.run(x, [None] * len(self.blocks), to_tensor(targets.lengths, self), context)
         real = to_tensor(np.flatnonzero(targets.mask), self)
@@ -123,14 +123,14 @@ class Decoder(nn.Module):
         return self.head.total_loss(y, to_tensor(targets.values, self), smoothing)
 
     @torch.no_grad()
-    def forced(self, memory: Memory, targets: Ragged, owners: Places | None = None) -> np.ndarray:
-        """[2, N]: the nats spent on each target, and how many of its tokens were the likeliest."""
+    def teacher_forced(self, memory: Memory, targets: Ragged, owners: Places | None = None) -> np.ndarray:
+        """[2, N]: each target's negative log-likelihood, and how many of its tokens were the likeliest."""
         y, _ = self(memory, targets, owners)
-        rows, parts = max(1, _SCORES_AT_ONCE // self.head.out_features), []
+        rows, parts = max(1, _LOGITS_AT_ONCE // self.head.out_features), []
         for part, wanted in zip(y.split(rows), to_tensor(targets.values, self).split(rows), strict=True):
-            scores = self.head(part).float().log_softmax(-1)
-            own = scores.gather(1, wanted[:, None])[:, 0]
-            parts.append(to_array(torch.stack([-own, (own >= scores.amax(-1)) & (wanted != UNKNOWN)])))
+            log_probs = self.head(part).float().log_softmax(-1)
+            own = log_probs.gather(1, wanted[:, None])[:, 0]
+            parts.append(to_array(torch.stack([-own, (own >= log_probs.amax(-1)) & (wanted != UNKNOWN)])))
         return np.add.reduceat(np.hstack(parts).astype(np.float64), targets.starts, axis=1)
 
     @torch.no_grad()
@@ -156,8 +156,8 @@ class Decoder(nn.Module):
 
     def context(self, memory: Memory) -> Context:
         attentions = [cast(Block, block).attention for block in self.blocks]
-        indexes = [attention.index(memory) if attention else None for attention in attentions]
-        return Context(self.start(memory.summary)[:, None], indexes)
+        key_values = [attention.project(memory) if attention else None for attention in attentions]
+        return Context(self.start(memory.summary)[:, None], key_values)
 
     def embed(self, tokens: np.ndarray, context: Context) -> Tensor:
         x = nn.functional.embedding(to_tensor(tokens, self), self.head.weight) * self.head.in_features**0.5
@@ -168,8 +168,10 @@ class Decoder(nn.Module):
         self, x: Tensor, states: list[State | None], lengths: Tensor | None, context: Context
     ) -> tuple[Tensor, list[State | None], Tensor | None]:
         after, weights = [], None
-        for at, (block, state, index) in enumerate(zip(self.blocks, states, context.indexes, strict=True)):
-            y, state, weights = block(x, state, lengths, index)
+        for at, (block, state, cached) in enumerate(
+            zip(self.blocks, states, context.key_values, strict=True)
+        ):
+            y, state, weights = block(x, state, lengths, cached)
             x = x + y if at else y
             after.append(state)
         return x, after, weights

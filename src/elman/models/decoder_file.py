@@ -18,10 +18,10 @@ _PREFIX = "decoder."
 
 
 def decoder_parts(decoder: Decoder) -> tuple[Stack, dict[str, Stack], Arrays]:
-    """The first layer with the table of tokens, the layers above it by name, and the other weights."""
+    """The first layer with the embedding, the layers above it by name, and the other weights."""
     first, *others = (to_layers(block.backbone) for block in decoder.blocks)
     stacks = {f"{_PREFIX}{at}": Stack(layers) for at, layers in enumerate(others, 1)}
-    arrays = {_PREFIX + name: to_array(weight) for name, weight in _joints(decoder).items()}
+    arrays = {_PREFIX + name: to_array(weight) for name, weight in _other_weights(decoder).items()}
     return Stack(first, to_array(decoder.head.weight)), stacks, arrays
 
 
@@ -35,7 +35,7 @@ def decoder_stacks(bundle: Bundle) -> list[Stack]:
 def restore_decoder(bundle: Bundle, memory_size: int, condition: str) -> Decoder:
     stacks, table, width = decoder_stacks(bundle), bundle.stack.embedding, bundle.stack.input_size
     if table is None or condition not in CONDITIONS:
-        raise unusable(bundle, f"its decoder needs a table of tokens, and one of {', '.join(CONDITIONS)}")
+        raise unusable(bundle, f"its decoder needs a embedding, and one of {', '.join(CONDITIONS)}")
     expect(
         bundle,
         all(stack.input_size == width and stack.causal for stack in stacks),
@@ -55,14 +55,14 @@ def restore_decoder(bundle: Bundle, memory_size: int, condition: str) -> Decoder
         decoder = Decoder(backbones, width, np.ones(len(table), np.int64), memory_size, str(condition))
     with torch.no_grad():
         decoder.head.weight.copy_(torch.tensor(table))
-        joints = {_PREFIX + name: weight for name, weight in _joints(decoder).items()}
-        for name, weight in joints.items():
+        others = {_PREFIX + name: weight for name, weight in _other_weights(decoder).items()}
+        for name, weight in others.items():
             weight.copy_(torch.tensor(array(bundle, name, *weight.shape)))
-    unused = [name for name in bundle.arrays if name.startswith(_PREFIX) and name not in joints]
+    unused = [name for name in bundle.arrays if name.startswith(_PREFIX) and name not in others]
     expect(bundle, not unused, f"its decoder has the unused weights {list_names(unused)}")
     return decoder.eval()
 
 
-def _joints(decoder: Decoder) -> dict[str, torch.Tensor]:
+def _other_weights(decoder: Decoder) -> dict[str, torch.Tensor]:
     weights = decoder.named_parameters()
     return {name: one for name, one in weights if ".backbone." not in name and name != "head.weight"}

@@ -1,4 +1,4 @@
-"""The output layer over a vocabulary, with its exact and sampled losses."""
+"""The output layer over a vocabulary, with an exact and a sampled loss that never hold all the logits."""
 
 from __future__ import annotations
 
@@ -14,20 +14,18 @@ from torch.autograd.function import once_differentiable
 from elman.models.arrays import to_linear
 from elman.runtime.stack import LinearLayer
 
-# The output layer over a large vocabulary, with a loss that never holds all the scores.
-
 PADDING = -1  # a target that is not scored
 # Tokens times vocabulary. On a CPU, larger arrays leave the cache and get fresh pages at every step.
-_SCORES_AT_ONCE = {"cpu": 1 << 21}
-_SCORES_ON_A_GPU = 1 << 26
+_LOGITS_AT_ONCE = {"cpu": 1 << 21}
+_LOGITS_ON_A_GPU = 1 << 26
 _MIN_ROWS = 128  # with fewer, a chunk's time goes on reading the weights
 
 
 class Head(nn.Linear):
-    """Scores every token. `counts` [V] says how common each is.
+    """Gives a logit for every token. `counts` [V] says how common each is.
 
     head = Head(256, counts)
-    scores = head(y)    # [..., V], for decoding
+    logits = head(y)    # [..., V], for decoding
     nats = head.total_loss(y, targets)
     """
 
@@ -58,7 +56,7 @@ def chunked_loss(
 ) -> Tensor:
     """`cross_entropy(linear(y, weight, bias), targets, reduction="sum")`, a few rows of y [N, H] at a time.
 
-    `own` [N], if given, replaces the score of each row's target.
+    `own` [N], if given, replaces the logit of each row's target.
     """
     kind = y.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
@@ -67,7 +65,7 @@ def chunked_loss(
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """The gradients are worked out while each chunk's scores are at hand, so the backward pass needs none."""
+    """The gradients are worked out while each chunk's logits are at hand, so the backward pass needs none."""
 
     @staticmethod
     def forward(
@@ -78,30 +76,30 @@ class _ChunkedLoss(torch.autograd.Function):
         own: Tensor | None,
         targets: Tensor,
         smoothing: float,
-        dtype: torch.dtype,  # of the products; all else is in the weights' own type
-        learning: bool,
+        dtype: torch.dtype,  # of the matmuls; all else is in the weights' own type
+        needs_grad: bool,
     ) -> Tensor:
         N, V = len(y), len(weight)
-        rows = max(_MIN_ROWS, _SCORES_AT_ONCE.get(y.device.type, _SCORES_ON_A_GPU) // V)
-        learning = learning and any(ctx.needs_input_grad)
+        rows = max(_MIN_ROWS, _LOGITS_AT_ONCE.get(y.device.type, _LOGITS_ON_A_GPU) // V)
+        needs_grad = needs_grad and any(ctx.needs_input_grad)
         table, total = weight.to(dtype), bias.new_zeros(())
-        if learning:
+        if needs_grad:
             dy, dweight, dbias = torch.empty_like(y), torch.zeros_like(weight), torch.zeros_like(bias)
             down = None if own is None else torch.empty_like(own)
         for start in range(0, N, rows):
             chunk = slice(start, start + rows)
             x, wanted = y[chunk].to(dtype), targets[chunk, None]
-            scores = (x @ table.T).to(bias.dtype).add_(bias)
+            logits = (x @ table.T).to(bias.dtype).add_(bias)
             if own is not None:
-                scores.scatter_(1, wanted, own[chunk, None].to(bias.dtype))
-            peaks = scores.amax(1)
-            losses = peaks - (1 - smoothing) * scores.gather(1, wanted)[:, 0]
+                logits.scatter_(1, wanted, own[chunk, None].to(bias.dtype))
+            maxima = logits.amax(1)
+            losses = maxima - (1 - smoothing) * logits.gather(1, wanted)[:, 0]
             if smoothing:
-                losses -= smoothing * scores.mean(1)
+                losses -= smoothing * logits.mean(1)
             # The largest probability cannot underflow, so it gives the logarithm of the sum safely.
-            errors = torch.softmax(scores, 1, out=scores)
+            errors = torch.softmax(logits, 1, out=logits)
             total += (losses - errors.amax(1).log()).sum()
-            if not learning:
+            if not needs_grad:
                 continue
             errors.scatter_add_(1, wanted, errors.new_full(wanted.shape, smoothing - 1))
             if smoothing:
@@ -116,7 +114,7 @@ class _ChunkedLoss(torch.autograd.Function):
                 dweight.addmm_(errors.T, x)
             else:
                 dweight += errors.T @ x
-        if learning:
+        if needs_grad:
             ctx.save_for_backward(dy, dweight, dbias, down)
         return total
 
@@ -126,8 +124,6 @@ class _ChunkedLoss(torch.autograd.Function):
         scaled = (None if one is None else one * dtotal for one in ctx.saved_tensors)
         return *scaled, None, None, None, None
 
-
-# A sampled softmax: training scores each target against a part of the vocabulary (Jean et al., 2015).
 
 _MIN_VOCABULARY = 4000  # below it, too little is saved
 # A rare word is seldom likely, but then very likely, so it is drawn more often than it occurs.
@@ -140,15 +136,17 @@ def sample_size(vocabulary: int) -> int:
 
 
 class SampledLoss:
-    """All the rows of a batch share one sample of `size` tokens, in which the commonest are sure to be.
+    """A sampled softmax (Jean et al., 2015): training scores each target against a part of the vocabulary.
 
-    A sampled token's score is raised by minus the log of its chance, so that the sample's exponentials add
+    All the rows of a batch share one sample of `size` tokens, in which the commonest are sure to be.
+
+    A sampled token's logit is raised by minus the log of its probability, so that the sample's exponentials add
     up, on average, to those of the whole vocabulary. It runs on the CPU.
     """
 
     def __init__(self, counts: NDArray[np.integer], size: int) -> None:
-        self.size, self.chances = size, torch.tensor(_chances(counts, size))
-        self._ends = self.chances.cumsum(0)[:-1]
+        self.size, self.probabilities = size, torch.tensor(_probabilities(counts, size))
+        self._ends = self.probabilities.cumsum(0)[:-1]
 
     def __call__(self, head: Head, y: Tensor, targets: Tensor) -> Tensor:
         """An estimate of `head.total_loss(y, targets)`, for y [N, H] and targets [N] without padding."""
@@ -158,21 +156,23 @@ class SampledLoss:
         weight, bias = head.weight.index_select(0, tokens), head.bias.index_select(0, tokens)
         (weight, own_weight), (bias, own_bias) = (x.split([self.size, len(y)]) for x in (weight, bias))
         own = torch.linalg.vecdot(y, own_weight) + own_bias
-        # A target's own score takes its column if it was drawn, and otherwise one that is spare.
-        columns = torch.full([len(self.chances)], self.size)
+        # A target's own logit takes its column if it was drawn, and otherwise one that is spare.
+        columns = torch.full([len(self.probabilities)], self.size)
         columns[drawn] = torch.arange(self.size)
         weight = nn.functional.pad(weight, (0, 0, 0, 1))
-        bias = nn.functional.pad(bias - self.chances[drawn].log().to(bias.dtype), (0, 1), value=-math.inf)
+        bias = nn.functional.pad(
+            bias - self.probabilities[drawn].log().to(bias.dtype), (0, 1), value=-math.inf
+        )
         return chunked_loss(y, weight, bias, columns[targets], own=own)
 
     def draw(self) -> Tensor:
-        """Systematic sampling: the chances are laid end to end, and a comb of unit spacing falls on them."""
+        """Systematic sampling: the probabilities are laid end to end, and a comb of unit spacing falls on them."""
         comb = torch.arange(self.size, dtype=torch.float64) + torch.rand((), dtype=torch.float64)
         return torch.searchsorted(self._ends, comb, right=True)
 
 
-def _chances(counts: NDArray[np.integer], size: int) -> NDArray[np.float64]:
-    """Of each token's being in a sample. They add up to `size`, and none is above 1."""
+def _probabilities(counts: NDArray[np.integer], size: int) -> NDArray[np.float64]:
+    """Each token's probability of being in a sample. They add up to `size`, and none is above 1."""
     weights = (counts + 1.0) ** _FLATTENING
     ranked = np.sort(weights)[::-1]
     # With the k commonest certain, the others share what is left. The best k is the first that fits.

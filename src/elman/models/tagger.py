@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from elman.data.lexicon import Lexicon, Words
+from elman.data.words import EncodedSentences, WordVocabulary
 from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.config import BackboneConfig, Core
 from elman.models.encoder import Encoder
@@ -19,18 +19,18 @@ _SPELLING_UNITS = 64
 
 
 class Tagger(nn.Module):
-    def __init__(self, cell: Core, lexicon: Lexicon, tags: int, shape: BackboneConfig) -> None:
+    def __init__(self, cell: Core, vocabulary: WordVocabulary, tags: int, shape: BackboneConfig) -> None:
         super().__init__()
-        self.words = nn.Embedding(len(lexicon.words) + 1, _WORD_WIDTH)
+        self.words = nn.Embedding(len(vocabulary.words) + 1, _WORD_WIDTH)
         # A rare word gets a few updates, which must outweigh its initialisation.
         nn.init.normal_(self.words.weight, std=0.02)
-        self.characters = nn.Embedding(len(lexicon.characters) + 1, _CHARACTER_WIDTH)
+        self.characters = nn.Embedding(len(vocabulary.characters) + 1, _CHARACTER_WIDTH)
         self.speller = Encoder(cell, _CHARACTER_WIDTH, BackboneConfig(min(_SPELLING_UNITS, shape.hidden), 1))
         self.backbone = Encoder(cell, _WORD_WIDTH + self.speller.output_size, shape)
         self.dropout = Dropout(shape.dropout)
         self.head = nn.Linear(self.backbone.output_size, tags)
 
-    def forward(self, words: Words) -> Tensor:
+    def forward(self, words: EncodedSentences) -> Tensor:
         """Logits [words, tags], sentence after sentence."""
         lengths = to_tensor(words.spellings.lengths, self)
         y = self.speller(self.characters(to_tensor(words.spellings.padded(), self)), lengths)

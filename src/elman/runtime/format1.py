@@ -6,13 +6,27 @@ private part: the model still evaluates with them, and saving it again leaves th
 
 from __future__ import annotations
 
+from pathlib import PureWindowsPath
 from typing import Any
 
 from elman.runtime.serialize import Arrays
 
 # By task: prefixes of array names, which gain "private."; and dotted paths of settings, which move under "private".
-_PRIVATE_ARRAYS: dict[str, tuple[str, ...]] = {}
-_PRIVATE_SETTINGS: dict[str, tuple[str, ...]] = {}
+_PRIVATE_ARRAYS: dict[str, tuple[str, ...]] = {
+    "text": ("ngram.",),
+    "classify": ("baseline.",),
+    "translate": ("partners",),
+    "caption": ("baseline.",),
+    "forecast": ("ridge",),
+    "regress": ("ridge",),
+}
+_PRIVATE_SETTINGS: dict[str, tuple[str, ...]] = {
+    "classify": ("baseline",),
+    "tag": ("baseline",),
+    "caption": ("baseline",),
+    "forecast": ("seen",),
+    "regress": ("seen",),
+}
 
 
 def upgrade(task: str, settings: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
@@ -25,6 +39,9 @@ def upgrade(task: str, settings: dict[str, Any], arrays: Arrays) -> tuple[dict[s
             holder = holder.get(parent) if isinstance(holder, dict) else None
         if isinstance(holder, dict) and key in holder:
             private[key] = holder.pop(key)
+    encoder = settings.get("encoder")
+    if task == "caption" and isinstance(encoder, dict) and PureWindowsPath(str(encoder.get("name"))).root:
+        private["encoder_folder"] = encoder.pop("name")  # an absolute path, of any system, and no hub name
     if private:
         settings["private"] = private
     prefixes = _PRIVATE_ARRAYS.get(task, ())

@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from elman.data.ragged import Places
 from elman.errors import DivergedError, ElmanError
 
-# Random continuation, over any step function.
-
 Scores = NDArray[np.floating]  # [V]: log probabilities, up to a constant
 
 
@@ -60,8 +58,6 @@ class Sampler:
             yield token
             scores = step(token)
 
-
-# Beam search, over any step function.
 
 BatchScores = NDArray[np.floating]  # [N, V]: for each hypothesis, the log probability of every next token
 # step(parents, tokens): row i carries on row `parents[i]` of the scores before, with `tokens[i]`.
@@ -120,16 +116,16 @@ class Beam:
 
         `scores` [B, V] are for the first token. An example takes at most its limit of tokens, `end` included.
         """
-        most = np.asarray(limits, np.int64)
-        found = [[] if limit > 0 else [Hypothesis([], 0.0, 0.0, False)] for limit in most]
-        to_beat = np.full(len(most), -math.inf)  # each example's nth best score so far
-        owners, totals = np.arange(len(most)), np.where(most > 0, 0.0, -math.inf)
+        max_lengths = np.asarray(limits, np.int64)
+        found = [[] if limit > 0 else [Hypothesis([], 0.0, 0.0, False)] for limit in max_lengths]
+        to_beat = np.full(len(max_lengths), -math.inf)  # each example's nth best score so far
+        owners, totals = np.arange(len(max_lengths)), np.where(max_lengths > 0, 0.0, -math.inf)
         trail: list[tuple[Places, Places]] = []  # the parents and tokens of the rows that went on
         while len(owners):
             parents, tokens, totals = self._best(scores, owners, totals, banned)
             owners, length = owners[parents], len(trail) + 1
             ended = tokens == end
-            done = ended | (length >= most[owners])
+            done = ended | (length >= max_lengths[owners])
             for row in np.flatnonzero(done):
                 total, kept = float(totals[row]), found[owners[row]]
                 path = _path(trail, parents[row]) + ([] if ended[row] else [int(tokens[row])])
@@ -139,7 +135,7 @@ class Beam:
                 if len(kept) == self.n_best and kept[-1].ended:
                     to_beat[owners[row]] = kept[-1].score
             # A total only falls, so a row does best by losing nothing more and running to the limit.
-            going = ~done & (totals / most[owners] ** float(self.length_penalty) > to_beat[owners])
+            going = ~done & (totals / max_lengths[owners] ** float(self.length_penalty) > to_beat[owners])
             owners, totals = owners[going], totals[going]
             trail.append((parents[going], tokens[going]))
             if len(owners):

@@ -1,4 +1,4 @@
-"""The caption task: a sentence for a picture.
+"""The caption task: a sentence for an image.
 
-DATA is a table of pictures' paths and their captions.
+DATA is a table of images' paths and their captions.
 """

@@ -1,32 +1,38 @@
-"""The baseline for captions: copy the most typical caption of the training pictures that look alike."""
+"""The baseline for captions: copy the most typical caption of the training images that look alike."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-MOST_GROUPS = 256
+from elman.runtime.model_file import Bundle, array, setting
+from elman.tasks.caption.examples import Captioned
+from elman.tasks.overlap import in_memory
+from elman.tasks.seq2seq.examples import evenly
+
+_MAX_GROUPS = 256
+_MAX_IMAGES = 8000
 _ROUNDS = 3  # of k-means; more change little
 _CANDIDATES = 300  # captions of one group
 
 
 @dataclass(frozen=True, eq=False)
-class SimilarPictures:
+class SimilarImages:
     centres: np.ndarray  # [groups, D], each of length 1
     captions: list[str]
 
-    name = "similar pictures"
+    name = "similar images"
 
     @classmethod
-    def fit(cls, vectors: np.ndarray, captions: Sequence[Sequence[str]]) -> SimilarPictures:
-        """`vectors` [N, D] are centred features. The pictures are grouped by the angles between them."""
-        vectors = _unit(vectors)
-        count = min(MOST_GROUPS, max(len(vectors) // 4, min(len(vectors), 16)))
+    def fit(cls, images: Captioned, centre: np.ndarray) -> SimilarImages:
+        """Spherical k-means on the images' mean features, less the `centre` [D]."""
+        sample = images.take(evenly(len(images), _MAX_IMAGES))
+        vectors, captions = _unit(sample.grids.means() - centre), sample.captions
+        count = min(_MAX_GROUPS, max(len(vectors) // 4, min(len(vectors), 16)))
         centres = vectors[np.linspace(0, len(vectors) - 1, count).astype(int)]
         for _ in range(_ROUNDS):
             nearest = (vectors @ centres.T).argmax(1)
@@ -38,7 +44,15 @@ class SimilarPictures:
         ]
         return cls(centres.astype(np.float16), typical)
 
-    def write(self, vectors: np.ndarray) -> list[str]:
+    @classmethod
+    def of(cls, bundle: Bundle, features: int) -> SimilarImages | None:
+        """The one that training fitted, or that a file of format 1 holds."""
+        if not in_memory(bundle, "baseline", dict):
+            return in_memory(bundle, "baseline", cls)
+        captions = setting(bundle, "private.baseline.captions", list[str], any_text=True)
+        return cls(array(bundle, "private.baseline.centres", len(captions), features), captions)
+
+    def predict(self, vectors: np.ndarray) -> list[str]:
         return [self.captions[best] for best in (vectors @ self.centres.T.astype(np.float32)).argmax(1)]
 
 

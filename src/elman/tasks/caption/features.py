@@ -1,4 +1,4 @@
-"""Pictures' features: computed once, kept on disk, and read a batch at a time."""
+"""Images' features: computed once, kept on disk, and read a batch at a time."""
 
 from __future__ import annotations
 
@@ -17,33 +17,36 @@ import torch
 
 from elman.compiler.cache import cache_folder, store
 from elman.data.captions import Picture
-from elman.data.encoder_files import EncoderFiles
+from elman.data.encoder_files import EncoderFiles, EncoderRecord
 from elman.data.images import square_pixels
 from elman.data.ragged import Places
 from elman.errors import ElmanError
 from elman.models.image_encoder import REGIONS, ImageEncoder
 from elman.training.ranks import ranks
 
-# Pictures' features on disk: one small file for each picture's content, in a folder for each encoder.
-#
-# A file appears by a rename and carries a checksum, so a run may be killed, and two may share the cache.
-
-_VERSION = 1  # of how a picture becomes features
+log = logging.getLogger("elman")
+_NAMED = 10  # images that cannot be read
 
 
 def content_key(path: Path) -> str:
     if not os.path.isfile(path):
-        raise ElmanError(f"There is no picture at {path}.")
+        raise ElmanError(f"There is no image at {path}.")
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     except OSError as error:
-        raise ElmanError(f"Cannot read the picture {path}: {error.strerror}.") from error
+        raise ElmanError(f"Cannot read the image {path}: {error.strerror}.") from error
 
 
 class FeatureCache:
-    def __init__(self, fingerprint: str, regions: int) -> None:
-        self.folder = cache_folder() / "pictures" / f"{fingerprint[:32]}-{regions}-{_VERSION}"
+    """One small file for each image's content, in a folder for each encoder.
+
+    A file appears by a rename and carries a checksum, so a run may be killed, and two may share the cache.
+    """
+
+    def __init__(self, encoder: EncoderRecord, regions: int) -> None:
+        version = 2 if encoder.own_processor else 1  # of how an image becomes features
+        self.folder = cache_folder() / "pictures" / f"{encoder.fingerprint[:32]}-{regions}-{version}"
         self._regions = regions
 
     def get(self, key: str) -> np.ndarray | None:
@@ -67,40 +70,36 @@ def _checksum(key: str, data: bytes | memoryview) -> bytes:
     return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
 
 
-log = logging.getLogger("elman")
-_NAMED = 10  # pictures that cannot be read
-
-
 class Features:
-    """One encoder's features, by a key of each picture's content.
+    """One encoder's features, by a key of each image's content.
 
-    keys = features.add(pictures, may_lose=0)
+    keys = features.add(images, max_unreadable=0)
     grids = features[keys]  # [B, regions, D] float16
     """
 
     def __init__(self, files: EncoderFiles, device: torch.device) -> None:
         self.files, self.device = files, device
-        self._cache = FeatureCache(files.fingerprint, REGIONS)
+        self._cache = FeatureCache(files.record, REGIONS)
         # What the cache would not take. A full or read-only disk then costs memory, and not the run.
         self._unsaved: dict[str, np.ndarray] = {}
 
-    def add(self, pictures: Sequence[Picture], may_lose: int) -> list[str | None]:
-        """Each picture's key, which is of its content, or None for up to `may_lose` that cannot be read."""
+    def add(self, images: Sequence[Picture], max_unreadable: int) -> list[str | None]:
+        """Each image's key, which is of its content, or None for up to `max_unreadable` that cannot be read."""
         keys: dict[Path, str] = {}
-        lost = _Lost(may_lose, len(pictures))
-        for picture in pictures:
+        unreadable = _Unreadable(max_unreadable, len(images))
+        for image in images:
             try:
-                keys[picture.path] = content_key(picture.path)
+                keys[image.path] = content_key(image.path)
             except ElmanError as error:
-                lost.add(error)
+                unreadable.add(error)
         absent: dict[str, list[Path]] = {}
         for path, key in keys.items():
             if self._get(key) is None:
                 absent.setdefault(key, []).append(path)
-        unread = self._compute(absent, lost) if absent else set()
-        lost.report()
+        unread = self._compute(absent, unreadable) if absent else set()
+        unreadable.report()
         usable = {path: key for path, key in keys.items() if key not in unread}
-        return [usable.get(picture.path) for picture in pictures]
+        return [usable.get(image.path) for image in images]
 
     def __getitem__(self, keys: Sequence[str]) -> torch.Tensor:
         grids = [grid for key in keys if (grid := self._get(key)) is not None]
@@ -111,9 +110,10 @@ class Features:
     def _get(self, key: str) -> np.ndarray | None:
         return self._unsaved[key] if key in self._unsaved else self._cache.get(key)
 
-    def _compute(self, paths: dict[str, list[Path]], lost: _Lost) -> set[str]:
+    def _compute(self, paths: dict[str, list[Path]], unreadable: _Unreadable) -> set[str]:
         """Returns the keys of those that could not be read."""
-        encoder, todo, unread = None, list(paths), set()
+        encoder, todo, unread = ImageEncoder(self.files, self.device), list(paths), set()
+        progress = _Progress(len(todo), self._cache.folder)
         # Each process starts somewhere else, and passes over what another has done meanwhile.
         first = len(todo) * ranks().rank // ranks().count
         todo = todo[first:] + todo[:first]
@@ -124,17 +124,15 @@ class Features:
                 for path in paths[key]:  # each copy of a damaged file is named
                     try:
                         if key not in pixels and self._get(key) is None:
-                            pixels[key] = square_pixels(path, self.files.side)
+                            pixels[key] = square_pixels(path, self.files.size, encoder.resample)
                     except ElmanError as error:
-                        lost.add(error)
+                        unreadable.add(error)
                         unread.add(key)
             if not pixels:
                 continue
-            if encoder is None:
-                encoder, pace = ImageEncoder(self.files, self.device), _Pace(len(todo), self._cache.folder)
             for key, grid in zip(pixels, encoder(np.stack(list(pixels.values()))), strict=True):
                 self._put(key, grid)
-            pace.show(start + size)
+            progress.show(start + size)
         return unread
 
     def _put(self, key: str, grid: np.ndarray) -> None:
@@ -151,7 +149,7 @@ class Features:
 
 @dataclass(frozen=True, eq=False)
 class Grids:
-    """Pictures as a writer's inputs."""
+    """Images as a decoder's inputs."""
 
     features: Features
     keys: list[str]
@@ -167,12 +165,12 @@ class Grids:
         return self.features[self.keys]
 
     def means(self) -> np.ndarray:
-        """[pictures, D], over the regions."""
+        """[images, D], over the regions."""
         return np.stack([self.features[[key]][0].float().mean(0).numpy() for key in self.keys])
 
 
-class _Lost:
-    """Pictures that cannot be read. Large sets always have a few, and those must not end an hour's work."""
+class _Unreadable:
+    """Images that cannot be read. Large sets always have a few, and those must not end an hour's work."""
 
     def __init__(self, allowed: int, count: int) -> None:
         self._allowed, self._count = allowed, count
@@ -188,14 +186,14 @@ class _Lost:
             log.warning(self._describe("Going on, though"))
 
     def _describe(self, opening: str) -> str:
-        lines = [f"{opening} {len(self._reasons):,} of {self._count:,} pictures could not be read:"]
+        lines = [f"{opening} {len(self._reasons):,} of {self._count:,} images could not be read:"]
         lines += self._reasons[:_NAMED]
         if len(self._reasons) > _NAMED:
             lines.append(f"... and {len(self._reasons) - _NAMED:,} more.")
         return "\n  ".join(lines)
 
 
-class _Pace:
+class _Progress:
     """Says how far the features have got, if they take long enough for anyone to wonder."""
 
     def __init__(self, count: int, folder: Path) -> None:
@@ -210,5 +208,5 @@ class _Pace:
         if not self._shown:
             log.warning(f"Computing features, once, into {self._folder}. If stopped, it goes on from there.")
         left = round(seconds * (self._count - done) / done)
-        log.warning(f"{done:,} of {self._count:,} pictures  {left // 60}:{left % 60:02} left")
+        log.warning(f"{done:,} of {self._count:,} images  {left // 60}:{left % 60:02} left")
         self._shown = seconds

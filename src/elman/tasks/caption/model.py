@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import time
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from elman.data.captions import picture_folders, read_captioned, read_pictures
-from elman.data.encoder_files import find_encoder
+from elman.data.encoder_files import EncoderRecord
 from elman.data.options import ReadKeywords
-from elman.errors import ElmanError
+from elman.outputs import check_output
 from elman.runtime.model_file import setting
 from elman.runtime.search import Beam
 from elman.tasks.caption.options import CaptionOptions, Encoder
 from elman.tasks.model import Figures, Model, PathLike, check_path, reads_data
-from elman.training.splits import stratified_split
+from elman.tasks.overlap import DataRecord, Seen, in_memory, with_example_overlap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,32 +39,9 @@ class CaptionModel(Model):
 
     @classmethod
     def prepare(cls, data: Any, options: CaptionOptions, deadline: float) -> Job:
-        pictures = read_captioned(data, options.encoding)
-        held_out = None
-        if options.valid is not None:
-            held_out = read_captioned(options.valid, options.encoding, picture_folders(data))
+        from elman.tasks.caption.job import prepare
 
-        from elman.models.config import find_cell
-        from elman.tasks.caption.examples import Captioned
-        from elman.tasks.caption.features import Features
-        from elman.tasks.caption.job import CaptionJob
-        from elman.training.device import find_device
-
-        find_cell(options.cell)  # a slip should not have to wait for the features
-        began = time.monotonic()
-        features = Features(find_encoder(options.encoder), find_device(options.device))
-        train = Captioned.of(pictures, features)
-        if held_out:
-            valid = Captioned.of(held_out, features)
-        elif len(train) < 2:
-            raise ElmanError(
-                "Training takes two different pictures at least, since one is held out. There is one."
-            )
-        else:
-            sides = stratified_split(np.zeros(len(train), np.int64), options.valid_fraction, options.seed)
-            train, valid = map(train.take, sides)
-        # Features are computed once. Counted, they would leave a first run no time, and a second all of it.
-        return CaptionJob(train, valid, options, deadline + time.monotonic() - began)
+        return prepare(data, options, deadline)
 
     @reads_data
     def predict(
@@ -85,7 +61,7 @@ class CaptionModel(Model):
 
         Args:
             data: Images, folders of them, or a table of their paths.
-            encoder: Where the image encoder is, if it has moved: a hub name or a folder.
+            encoder: Where the image encoder is, if it is not found: a folder, or hf://OWNER/NAME.
             beam: The width of the beam search; 1 is greedy. Default: 5.
             length_penalty: Rank outputs by log probability / length ** this, so more is longer. Default: 1.
             n_best: Give each image a row for each of its `n_best` captions, with their ranks and scores.
@@ -96,8 +72,9 @@ class CaptionModel(Model):
         if report:
             from elman.analysis.report.captions import captions_reporter
 
-            write_page = captions_reporter(check_path("report", report))
-        search, pictures = Beam.asked_for(beam, n_best, length_penalty), read_pictures(data, options.encoding)
+            check_output(check_path("report", report), self.path, data, flag="--report")
+            write_page = captions_reporter(report)
+        search, images = Beam.asked_for(beam, n_best, length_penalty), read_pictures(data, options.encoding)
 
         import pandas as pd
 
@@ -106,21 +83,19 @@ class CaptionModel(Model):
 
         captioner = Captioner.of(self.bundle)
         features = captioner.features(encoder)
-        keys = features.add(pictures, may_lose=len(pictures) - 1)
+        keys = features.add(images, max_unreadable=len(images) - 1)
         grids = Grids(features, [key for key in dict.fromkeys(keys) if key])
         captioner.check(grids)
-        decode = captioner.writer.side.decode
+        decode = captioner.seq2seq.tokenizer.decode
         found = {
             key: [(decode(one.tokens), one.score) for one in best]
-            for key, best in zip(grids.keys, captioner.writer.search(grids, search), strict=True)
+            for key, best in zip(grids.keys, captioner.seq2seq.search(grids, search), strict=True)
         }
         if write_page:
-            write_page(
-                [(picture, key and found[key][0][0]) for picture, key in zip(pictures, keys, strict=True)]
-            )
+            write_page([(image, key and found[key][0][0]) for image, key in zip(images, keys, strict=True)])
         rows = [
-            (picture.name, caption, rank, score)
-            for picture, key in zip(pictures, keys, strict=True)
+            (image.name, caption, rank, score)
+            for image, key in zip(images, keys, strict=True)
             for rank, (caption, score) in enumerate(found[key] if key else [("", np.nan)], 1)
         ]
         frame = pd.DataFrame(rows, columns=["image", "caption", "rank", "score"])
@@ -144,21 +119,33 @@ class CaptionModel(Model):
         Args:
             data: Captioned images, in any form that training takes.
             train: The training data, to fit the baselines on. A model fresh from `train` has them already.
-            encoder: Where the image encoder is, if it has moved: a hub name or a folder.
+            encoder: Where the image encoder is, if it is not found: a folder, or hf://OWNER/NAME.
             beam: The width of the beam search; 1 is greedy. Default: 5.
             length_penalty: Rank outputs by log probability / length ** this, so more is longer. Default: 1.
             reading: How to read the data, such as `encoding`.
         """
         options = self._read_options(reading)
-        search, pictures = Beam.asked_for(beam, None, length_penalty), read_captioned(data, options.encoding)
+        search, images = Beam.asked_for(beam, None, length_penalty), read_captioned(data, options.encoding)
 
+        from elman.tasks.caption.baseline import SimilarImages
         from elman.tasks.caption.examples import Captioned
         from elman.tasks.caption.saved import Captioner
 
         captioner = Captioner.of(self.bundle)
-        captioned = Captioned.of(pictures, captioner.features(encoder))
+        features, centre = captioner.features(encoder), captioner.centre
+        captioned = Captioned.of(images, features)
         captioner.check(captioned.grids)
-        return captioner.score(captioned.examples(captioner.writer.side), search)
+        if train is None:
+            baseline, seen = SimilarImages.of(self.bundle, len(centre)), None
+        else:
+            given = Captioned.of(read_captioned(train, options.encoding, picture_folders(data)), features)
+            hashes = given.hashes
+            rows, valid = DataRecord.of(self.bundle).split(np.zeros(len(given), np.int64), hashes)
+            baseline, seen = SimilarImages.fit(given.take(rows), centre), Seen.of(hashes[rows], hashes[valid])
+        if baseline is None:
+            self._note_missing_baselines()
+        figures = captioner.score(captioned.examples(captioner.seq2seq.tokenizer), search, baseline)
+        return with_example_overlap(figures, self.bundle, captioned.hashes, seen)
 
     @reads_data
     def probe(
@@ -189,6 +176,8 @@ class CaptionModel(Model):
         return Caption(self.bundle, data, options.encoding, encoder=encoder)
 
     def _facts(self) -> dict[str, Any]:
+        encoder = setting(self.bundle, "encoder", EncoderRecord, any_text=True)
+        folder = in_memory(self.bundle, "encoder_folder", str)
         layers = [self.bundle.stack, *self.bundle.stacks.values()]
         learned = [array for name, array in self.bundle.arrays.items() if name.startswith(_LEARNED)]
         return {
@@ -197,5 +186,5 @@ class CaptionModel(Model):
             + sum(array.size for array in learned),
             "output_size": len(self.bundle.vocabulary or ()),
             "condition": setting(self.bundle, "decoder.condition", str),
-            "encoder": setting(self.bundle, "encoder.name", str, any_text=True),
+            "encoder": encoder.name or folder or f"from a folder (fingerprint {encoder.fingerprint[:12]})",
         }

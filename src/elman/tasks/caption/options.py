@@ -23,7 +23,7 @@ class CaptionOptions(Options):
     encoder: Encoder = option(
         "Translate and caption",
         "NAME",
-        "The pretrained image encoder: a hub name or a folder.",
+        "The pretrained image encoder: a folder, or hf://OWNER/NAME.",
         DEFAULT_ENCODER,
     )
     tokens: str | None = None

@@ -34,13 +34,13 @@ class Caption(Subject):
         captioner, images = Captioner.of(bundle), read_captioned(data, encoding)
         captioned = Captioned.of(images[:: -(-len(images) // _MAX_IMAGES)], captioner.features(encoder))
         captioner.check(captioned.grids)
-        tokenizer = captioner.writer.side
+        tokenizer = captioner.seq2seq.tokenizer
         examples = captioned.examples(tokenizer)
         self.targets, self.owners, self.image_token = examples.targets.values, examples.owners, len(tokenizer)
         inputs = np.roll(self.targets, 1)
         inputs[examples.targets.starts] = self.image_token
         super().__init__(bundle.stack, Ragged(inputs, examples.targets.lengths))
-        self.network = self.decoder = captioner.writer.decoder.requires_grad_(False)
+        self.network = self.decoder = captioner.seq2seq.decoder.requires_grad_(False)
         self.context = self.decoder.context(captioner.reader.requires_grad_(False)(captioned.grids))
         assert bundle.stack.embedding is not None
         tokens = Vocabulary([*tokenizer.vocabulary.tokens, _IMAGE_TOKEN], tokenizer.vocabulary.tokenizer)

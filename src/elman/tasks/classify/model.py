@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from elman.data.features import Pieces, plain
+from elman.data.features import TextFeatures
 from elman.data.options import ReadKeywords
 from elman.data.table import list_columns
 from elman.errors import ElmanError
 from elman.options import check_whole
-from elman.tasks.classify.describe import confusion_rows
+from elman.tasks.classify.baseline import Logistic
 from elman.tasks.classify.examples import Examples
-from elman.tasks.classify.options import ClassifyOptions
-from elman.tasks.classify.reading import Reader
+from elman.tasks.classify.options import MAX_CLASSES, ClassifyOptions
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.model import Figures, Model, reads_data
-from elman.training.splits import stratified_split
+from elman.tasks.overlap import DataRecord, Seen, example_hashes, with_example_overlap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
     from elman.training.job import Job
 
 log = logging.getLogger("elman")
-_MAX_CLASSES = 2000
+_LARGEST_MATRIX = 20  # classes
 
 
 class ClassifyModel(Model):
@@ -42,20 +41,9 @@ class ClassifyModel(Model):
 
     @classmethod
     def prepare(cls, data: Any, options: ClassifyOptions, deadline: float) -> Job:
-        examples = Reader(options).labelled(data)
-        _check_classes(examples)
-        if options.tokens and examples.channels:
-            raise ElmanError("--tokens is for texts, but the data holds series.")
-        if options.valid is not None:
-            train, valid = examples, Reader(options, examples.columns).labelled(options.valid)
-            valid.check_like(train.channels, "the validation data")
-        else:
-            sides = stratified_split(examples.numbered(), options.valid_fraction, options.seed)
-            train, valid = map(examples.take, sides)
+        from elman.tasks.classify.job import ClassifyJob, read_split
 
-        from elman.tasks.classify.job import ClassifyJob
-
-        return ClassifyJob(train, valid, options, deadline)
+        return ClassifyJob(*read_split(data, options), options, deadline)
 
     @reads_data
     def predict(
@@ -73,22 +61,23 @@ class ClassifyModel(Model):
         options = self._read_options(reading)
         import pandas as pd
 
-        saved, wanted = SavedClassifier.of(self.bundle), check_whole("n_best", n_best, 1, _MAX_CLASSES)
+        saved, wanted = SavedClassifier.of(self.bundle), check_whole("n_best", n_best, 1, MAX_CLASSES)
         examples = saved.read(data, options.encoding, options.decimal, options.date_format, labelled=False)
         scores = saved.log_probabilities(examples.inputs, self.runtime)
         best = np.argsort(-scores, kind="stable")[:, :wanted] if wanted else scores.argmax(1)[:, None]
         rows, ranks = np.indices(best.shape).reshape(2, -1)
-        answers: dict[str, Any] = {"input": rows + 1, "rank": ranks + 1} if wanted else {}
-        answers["label"] = [saved.classes[at] for at in best.ravel()]
-        answers["probability"] = np.exp(scores[rows, best.ravel()])
+        results: dict[str, Any] = {"input": rows + 1, "rank": ranks + 1} if wanted else {}
+        blank = np.array([isinstance(one, str) and not one.strip() for one in examples.inputs])[rows]
+        results["label"] = np.where(blank, "", np.array(saved.classes, object)[best.ravel()]).tolist()
+        results["probability"] = np.where(blank, np.nan, np.exp(scores[rows, best.ravel()]))
         names = {
-            f"{name}_id" if name in answers else name: [cells[row] for row in rows]
+            f"{name}_id" if name in results else name: [cells[row] for row in rows]
             for name, cells in examples.names.items()
         }
         index = None
         if isinstance(data, pd.DataFrame | pd.Series) and not names and len(data) == len(examples):
             index = data.index[rows] if wanted else data.index
-        return pd.DataFrame(names | answers, index=index)
+        return pd.DataFrame(names | results, index=index)
 
     @reads_data
     def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> Figures:
@@ -106,7 +95,15 @@ class ClassifyModel(Model):
         examples = saved.read(data, options.encoding, options.decimal, options.date_format)
         if unseen := set(examples.labels) - set(saved.classes):
             log.warning(f"Labels unseen in training count as errors: {list_columns(sorted(unseen))}.")
-        return saved.score(examples)
+        if train is None:
+            baseline, seen = Logistic.of(self.bundle, saved.features, len(saved.classes)), None
+        else:
+            given = saved.read(train, options.encoding, options.decimal, options.date_format)
+            baseline, seen = self._fit_baseline(saved, given)
+        if baseline is None:
+            self._note_missing_baselines()
+        figures = saved.score(examples, baseline)
+        return with_example_overlap(figures, self.bundle, example_hashes(examples.inputs), seen)
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.classify.probing import Classify
@@ -118,11 +115,21 @@ class ClassifyModel(Model):
 
     @classmethod
     def detail_rows(cls, figures: Figures) -> list[Any]:
-        return confusion_rows(figures)
+        return _confusion_rows(figures)
+
+    def _fit_baseline(self, saved: SavedClassifier, examples: Examples) -> tuple[Logistic, Seen]:
+        hashes = example_hashes(examples.inputs)
+        train, valid = DataRecord.of(self.bundle).split(examples.numbered(), hashes)
+        numbers = {label: number for number, label in enumerate(saved.classes)}
+        known = examples.take(row for row in train if examples.labels[row] in numbers)
+        if len(set(known.labels)) < 2:
+            raise ElmanError("--train needs examples of two of the model's classes, to fit the baseline on.")
+        labels = np.array([numbers[label] for label in known.labels])
+        return Logistic.fit(known.inputs, labels, saved.features), Seen.of(hashes[train], hashes[valid])
 
     def _facts(self) -> dict[str, Any]:
         saved = SavedClassifier.of(self.bundle)
-        parameters = saved.reader.parameter_count + saved.head.parameter_count
+        parameters = saved.backbone.parameter_count + saved.head.parameter_count
         parameters += 0 if saved.embedding is None else saved.embedding.size
         found = {
             "parameters": parameters,
@@ -130,25 +137,28 @@ class ClassifyModel(Model):
             "output_size": len(saved.classes),
             "classes": saved.classes,
         }
-        if isinstance(saved.encoder, Pieces):
-            found["tokens"] = saved.encoder.tokens
+        if isinstance(saved.features, TextFeatures):
+            found["tokens"] = saved.features.tokens
         if columns := saved.columns:
             found |= {"inputs": columns.inputs} | ({"id": columns.id} if columns.id else {})
         return found
 
 
-def _check_classes(examples: Examples) -> None:
-    labels = set(examples.labels)
-    if len(labels) > _MAX_CLASSES or len(labels) > max(20, 0.9 * len(examples)):
-        raise ElmanError(
-            f"There are {len(labels):,} different labels among {len(examples):,} examples, but a classifier takes "
-            f"up to {_MAX_CLASSES:,} that come more than once. See --target; to predict a number, use regress."
-        )
-    spellings: dict[str, list[str]] = {}
-    for label in sorted(labels):
-        spellings.setdefault(plain(label).casefold(), []).append(label)
-    if alike := [label for group in spellings.values() if len(group) > 1 for label in group]:
-        log.warning(
-            "These labels differ only in case, blanks or Unicode form, and stay separate classes: "
-            f"{list_columns(alike)}."
-        )
+def _confusion_rows(figures: Figures) -> list[list[str]]:
+    """The matrix or, where that is too wide to read, the commonest mistakes."""
+    if "confusion" not in figures:
+        return []
+    # A label can hold line ends and escape codes, which must not reach the terminal.
+    names = [(name if name.isprintable() else repr(name))[:30] for name in figures["classes"]]
+    matrix = np.array(figures["confusion"])
+    if len(names) > _LARGEST_MATRIX:
+        np.fill_diagonal(matrix, 0)
+        worst = [divmod(int(at), len(names)) for at in np.argsort(-matrix, None, "stable")[:10]]
+        rows = [[names[true], names[given], str(matrix[true, given])] for true, given in worst]
+        return [["true class", "taken for", "times"], *(row for row in rows if row[2] != "0")]
+    heads = names
+    if sum(map(len, names)) + 2 * len(names) > 80:
+        heads = [str(number) for number in range(1, len(names) + 1)]
+        names = [f"{head} {name}" for head, name in zip(heads, names, strict=True)]
+    rows = [[name, *map(str, row)] for name, row in zip(names, matrix, strict=True)]
+    return [["true \\ predicted", *heads], *rows]

@@ -9,6 +9,8 @@ from elman.errors import ElmanError
 from elman.training.folds import FoldOptions
 from elman.training.table_options import TableOptions
 
+MAX_CLASSES = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClassifyOptions(TableOptions, FoldOptions):

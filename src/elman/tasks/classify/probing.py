@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from elman.data.features import Pieces, plain, words_of
+from elman.data.features import TextFeatures, plain, words_of
 from elman.models.classifier import pooled
 from elman.models.restore import Chain
 from elman.runtime.model_file import Bundle
@@ -34,15 +34,15 @@ class Classify(Subject):
     ) -> None:
         saved = SavedClassifier.of(bundle)
         examples = saved.read(data, encoding, decimal, date_format)
-        steps, encoder = saved.encoder.encode(examples.inputs), saved.encoder
-        self.rows_a_step = 1 if isinstance(encoder, Pieces) else encoder.segment
-        super().__init__(saved.reader, steps.sequences)
+        steps, extractor = saved.features.encode(examples.inputs), saved.features
+        self.rows_a_step = 1 if isinstance(extractor, TextFeatures) else extractor.segment
+        super().__init__(saved.backbone, steps.sequences)
         self.classifier = Chain(saved.head.layers).requires_grad_(False)
         numbers = {label: number for number, label in enumerate(saved.classes)}
         self.labels = np.array([numbers.get(label, -1) for label in examples.labels])
         self.scored = (self.steps.starts + self.steps.lengths - 1)[self.labels >= 0]
-        if isinstance(encoder, Pieces):
-            by_word = encoder.tokens == "word"
+        if isinstance(extractor, TextFeatures):
+            by_word = extractor.tokens == "word"
             split = words_of if by_word else lambda text: list(plain(text))
             # A text's steps are these names in order; a character model's end with a blank.
             names = [
@@ -58,7 +58,7 @@ class Classify(Subject):
             count = saved.channels
             names = saved.columns.inputs if saved.columns and len(saved.columns.inputs) == count else []
             names = names or [f"channel {at + 1}" for at in range(count)]
-            self.columns = {name: list(range(at, encoder.width, count)) for at, name in enumerate(names)}
+            self.columns = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         logits = self.classifier(pooled(self.head(y), torch.as_tensor(batch.lengths))[None])[0][0]

@@ -1,1 +1,1 @@
-"""What translate and caption share: training a decoder, running it, and judging whole sequences."""
+"""What translate and caption share: training a decoder, running it, and scoring whole sequences."""

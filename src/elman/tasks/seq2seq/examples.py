@@ -18,7 +18,7 @@ class Inputs(Protocol):
 
     @property
     def lengths(self) -> Places:
-        """The places in each one's memory."""
+        """The positions in each one's memory."""
 
     def take(self, rows: Places) -> Any:
         """These rows, as inputs too."""
@@ -29,11 +29,11 @@ class Examples:
     inputs: Inputs
     references: list[list[str]]  # one or more `tidy` lines for each input
     targets: Ragged  # all the references in order, as token numbers
-    places: Ragged  # of each input's references in `targets`
+    target_rows: Ragged  # the indices of each input's references in `targets`
 
     @classmethod
-    def of(cls, inputs: Inputs, references: list[list[str]], side: LineTokenizer) -> Examples:
-        targets = side.encode((line for lines in references for line in lines), MAX_TOKENS)
+    def of(cls, inputs: Inputs, references: list[list[str]], tokenizer: LineTokenizer) -> Examples:
+        targets = tokenizer.encode((line for lines in references for line in lines), MAX_TOKENS)
         return cls(inputs, references, targets, _in_order(np.array(list(map(len, references)), np.int64)))
 
     def __len__(self) -> int:
@@ -42,27 +42,27 @@ class Examples:
     @property
     def owners(self) -> Places:
         """The input of each target."""
-        return np.arange(len(self)).repeat(self.places.lengths)
+        return np.arange(len(self)).repeat(self.target_rows.lengths)
 
     @property
     def tokens(self) -> Places:
         """In all of each input's targets."""
-        return np.add.reduceat(self.targets.lengths, self.places.starts)
+        return np.add.reduceat(self.targets.lengths, self.target_rows.starts)
 
     def take(self, rows: Places) -> Examples:
-        places = self.places.take(rows)
+        taken = self.target_rows.take(rows)
         references = [self.references[row] for row in rows]
-        targets = self.targets.take(places.values)
-        return Examples(self.inputs.take(rows), references, targets, _in_order(places.lengths))
+        targets = self.targets.take(taken.values)
+        return Examples(self.inputs.take(rows), references, targets, _in_order(taken.lengths))
 
     def at_most(self, count: int) -> Examples:
         """Evenly spaced ones."""
         return self if count >= len(self) else self.take(evenly(len(self), count))
 
 
-def evenly(count: int, most: int) -> Places:
-    """All of so many rows, or `most` that are evenly spaced."""
-    taken = min(count, most)
+def evenly(count: int, limit: int) -> Places:
+    """All of so many rows, or `limit` that are evenly spaced."""
+    taken = min(count, limit)
     return np.arange(taken) * count // taken
 
 

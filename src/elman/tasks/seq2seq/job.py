@@ -1,4 +1,4 @@
-"""Trains a writer, and chooses its weights by the whole lines that it writes."""
+"""Trains an encoder and a decoder, and chooses their weights by the whole lines that they generate."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ from elman.training.device import time_step
 from elman.training.options import Options
 from elman.training.ranks import ranks
 
-_MOST_CHECKS = 8
+_MAX_CHECKS = 8
 _FEW = 200  # examples: a score of fewer is mostly luck
-_MOST_JUDGED = 5000
+_MAX_SCORED = 5000
 # What an example costs, in passes of training over it: a greedy check, and the figures at the end.
-_CHECK_COST, _JUDGING_COST = 1.5, 6.0
+_CHECK_COST, _FINAL_COST = 1.5, 6.0
 _SCORING_SECONDS = 4e-5  # for a character of a reference, in the figures at the end
 _SHARE = 0.02  # of the run, for each of the two
 
@@ -42,7 +42,7 @@ class Tuning:
 
 
 class Seq2SeqJob:
-    """A task adds `describe` and `bundle`. Its final figures are for `judged`, for which time is set aside."""
+    """A task adds `describe` and `bundle`. Its final figures are for `scored`, for which time is set aside."""
 
     def __init__(
         self,
@@ -64,11 +64,11 @@ class Seq2SeqJob:
         if deadline < math.inf:
             seconds = example_seconds(network, train.at_most(plan.units_a_step))
             seen = min(seen, seconds_left(deadline) / seconds)
-        self.judged = valid.at_most(min(_MOST_JUDGED, max(_FEW, int(_SHARE * seen / _JUDGING_COST))))
-        self.checked = valid.at_most(min(_MOST_JUDGED, max(_FEW, int(_SHARE * seen / _CHECK_COST / 4))))
-        checks = max(1, min(plan.checks, _MOST_CHECKS, int(_SHARE * seen / _CHECK_COST / len(self.checked))))
-        characters = sum(len(line) for lines in self.judged.references for line in lines)
-        deadline -= len(self.judged) * _JUDGING_COST * seconds + characters * _SCORING_SECONDS
+        self.scored = valid.at_most(min(_MAX_SCORED, max(_FEW, int(_SHARE * seen / _FINAL_COST))))
+        self.checked = valid.at_most(min(_MAX_SCORED, max(_FEW, int(_SHARE * seen / _CHECK_COST / 4))))
+        checks = max(1, min(plan.checks, _MAX_CHECKS, int(_SHARE * seen / _CHECK_COST / len(self.checked))))
+        characters = sum(len(line) for lines in self.scored.references for line in lines)
+        deadline -= len(self.scored) * _FINAL_COST * seconds + characters * _SCORING_SECONDS
         self.plan = replace(
             plan,
             budget=Budget(plan.budget.steps, deadline),
@@ -81,7 +81,7 @@ class Seq2SeqJob:
     def describe_scoring(self) -> str:
         return (
             f"The chrF error is 1 - chrF / 100, of greedy outputs for {len(self.checked):,} validation "
-            f"{self.plan.unit}. The figures at the end are of a beam search, for {len(self.judged):,}."
+            f"{self.plan.unit}. The figures at the end are of a beam search, for {len(self.scored):,}."
         )
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
@@ -94,13 +94,13 @@ class Seq2SeqJob:
 
     def validate(self) -> float:
         """1 - chrF of greedy outputs. Unlike BLEU, it ranks single words and poor outputs too."""
-        outputs = self.network.write(self.checked.inputs, Beam(1))
-        nats, _, tokens = self.network.forced(self.checked.at_most(_FEW)).sum(1).tolist()
+        outputs = self.network.generate(self.checked.inputs, Beam(1))
+        nats, _, tokens = self.network.teacher_forced(self.checked.at_most(_FEW)).sum(1).tolist()
         # The loss only breaks ties, as when every output is right.
         return 1 - chrf(outputs, self.checked.references) / 100 + 1e-6 * nats / tokens
 
     def sample(self) -> str:
-        return self.network.write(self.valid.inputs.take(np.arange(1)), Beam(1))[0]
+        return self.network.generate(self.valid.inputs.take(np.arange(1)), Beam(1))[0]
 
 
 def example_seconds(network: Seq2Seq, examples: Examples) -> float:

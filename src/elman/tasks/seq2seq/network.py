@@ -1,4 +1,4 @@
-"""An encoder and a decoder, as they are run and judged: in training, and from a model file."""
+"""An encoder and a decoder, as they are run and scored: in training, and from a model file."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ from elman.runtime.serialize import Arrays
 from elman.runtime.stack import Stack
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples, Inputs
 
-# Scores of whole outputs against their references.
-
 References = Sequence[Sequence[str]]  # one or more for each output
+_HYPOTHESES_AT_ONCE = 640
+_POSITIONS_AT_ONCE = 16_384  # of memory, over all of them
 
 
 def sequence_scores(outputs: Sequence[str], references: References, by_character: bool) -> dict[str, float]:
@@ -64,12 +64,8 @@ def _streams(references: References) -> list[tuple[str, ...]]:
     return list(zip_longest(*references))
 
 
-_HYPOTHESES_AT_ONCE = 640
-_PLACES_AT_ONCE = 16_384  # of memory, over all of them
-
-
 class LengthLimit(NamedTuple):
-    """An output is cut after `ratio` tokens for each place in its memory, and `extra` more."""
+    """An output is cut after `ratio` tokens for each position in its memory, and `extra` more."""
 
     ratio: float
     extra: float
@@ -86,72 +82,87 @@ class LengthLimit(NamedTuple):
 
 
 class Seq2Seq(nn.Module):
-    """`reader(inputs)` gives a `Memory`, from which the decoder writes lines of `side`.
+    """The encoder, `reader`, maps inputs to a `Memory`. The decoder generates lines from that.
 
-    outputs = writer.write(examples.inputs, Beam())
-    writer.judge(examples, outputs).figures()
+    outputs = network.generate(examples.inputs, Beam())
+    network.evaluate(examples, outputs).figures()
     """
 
-    def __init__(self, reader: nn.Module, decoder: Decoder, side: LineTokenizer, room: LengthLimit) -> None:
+    def __init__(
+        self, reader: nn.Module, decoder: Decoder, tokenizer: LineTokenizer, length_limit: LengthLimit
+    ) -> None:
         super().__init__()
-        self.reader, self.decoder, self.side, self.room = reader, decoder, side, room
+        self.reader, self.decoder, self.tokenizer, self.length_limit = (
+            reader,
+            decoder,
+            tokenizer,
+            length_limit,
+        )
 
     @classmethod
     def restore(cls, bundle: Bundle, reader: nn.Module, memory_size: int) -> Seq2Seq:
-        """From what `bundle` saved, with the reader that the task has restored."""
-        room = LengthLimit(*(setting(bundle, f"decoder.room.{name}", float) for name in LengthLimit._fields))
-        expect(
-            bundle, all(0 <= value < 1e6 for value in room), "its limit on an output's length is out of range"
+        """From what `bundle` saved, with the encoder that the task has restored."""
+        length_limit = LengthLimit(
+            *(setting(bundle, f"decoder.room.{name}", float) for name in LengthLimit._fields)
         )
-        side = LineTokenizer.saved(bundle.vocabulary, bundle.settings)
+        expect(
+            bundle,
+            all(0 <= value < 1e6 for value in length_limit),
+            "its limit on an output's length is out of range",
+        )
+        tokenizer = LineTokenizer.saved(bundle.vocabulary, bundle.settings)
         decoder = restore_decoder(bundle, memory_size, setting(bundle, "decoder.condition", str))
-        return cls(reader, decoder, side, room).eval()
+        return cls(reader, decoder, tokenizer, length_limit).eval()
 
     def bundle(
         self, task: str, settings: dict[str, Any], arrays: Arrays, stacks: dict[str, Stack] | None = None
     ) -> Bundle:
-        """The model file. The arguments are the task's own parts, its reader's among them."""
+        """The model file. The arguments are the task's own parts, its encoder's among them."""
         main, others, weights = decoder_parts(self.decoder)
-        described = {"condition": self.decoder.condition, "room": self.room._asdict()}
-        settings = self.side.settings | {"decoder": described} | settings
+        described = {"condition": self.decoder.condition, "room": self.length_limit._asdict()}
+        settings = self.tokenizer.settings | {"decoder": described} | settings
         return Bundle(
-            task, main, self.side.vocabulary.tokens, settings, weights | arrays, others | (stacks or {})
+            task, main, self.tokenizer.vocabulary.tokens, settings, weights | arrays, others | (stacks or {})
         )
 
     @torch.no_grad()
     def search(self, inputs: Inputs, beam: Beam) -> list[list[Hypothesis]]:
         found: list[list[Hypothesis]] = [[] for _ in inputs.lengths]
         for rows in _groups(inputs.lengths, beam.width):
-            memory, limits = self.reader(inputs.take(rows)), self.room.limits(inputs.lengths[rows])
-            for row, best in zip(rows, self.decoder.search(memory, beam, limits, self.side.end), strict=True):
+            memory, limits = self.reader(inputs.take(rows)), self.length_limit.limits(inputs.lengths[rows])
+            for row, best in zip(
+                rows, self.decoder.search(memory, beam, limits, self.tokenizer.end), strict=True
+            ):
                 found[row] = best
         return found
 
-    def write(self, inputs: Inputs, beam: Beam) -> list[str]:
+    def generate(self, inputs: Inputs, beam: Beam) -> list[str]:
         """The best line for each input."""
-        return [self.side.decode(best.tokens) for best, *_ in self.search(inputs, beam)]
+        return [self.tokenizer.decode(best.tokens) for best, *_ in self.search(inputs, beam)]
 
     @torch.no_grad()
-    def forced(self, examples: Examples) -> np.ndarray:
-        """[3, inputs]: under teacher forcing, the nats spent on its references, their tokens right, and all."""
+    def teacher_forced(self, examples: Examples) -> np.ndarray:
+        """[3, inputs]: under teacher forcing, its references' summed loss, correct tokens and tokens."""
         totals = np.zeros((3, len(examples)))
         for rows in _groups(np.maximum(examples.inputs.lengths, examples.tokens), 2):
             group = examples.take(rows)
-            each = self.decoder.forced(self.reader(group.inputs), group.targets, group.owners)
-            totals[:, rows] = *np.add.reduceat(each, group.places.starts, axis=1), group.tokens
+            each = self.decoder.teacher_forced(self.reader(group.inputs), group.targets, group.owners)
+            totals[:, rows] = *np.add.reduceat(each, group.target_rows.starts, axis=1), group.tokens
         return totals
 
-    def judge(self, examples: Examples, outputs: Sequence[str]) -> Evaluation:
-        return Evaluation(self.forced(examples), outputs, examples.references, self.side.kind == "char")
+    def evaluate(self, examples: Examples, outputs: Sequence[str]) -> Evaluation:
+        return Evaluation(
+            self.teacher_forced(examples), outputs, examples.references, self.tokenizer.kind == "char"
+        )
 
     def scores(self, outputs: Sequence[str], references: References) -> dict[str, float]:
         """The free-running figures alone, as for a baseline."""
-        return sequence_scores(outputs, references, self.side.kind == "char")
+        return sequence_scores(outputs, references, self.tokenizer.kind == "char")
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    forced: np.ndarray
+    teacher_forced: np.ndarray
     outputs: Sequence[str]
     references: References
     by_character: bool
@@ -159,7 +170,7 @@ class Evaluation:
     def figures(self, rows: Places | None = None) -> dict[str, Any]:
         """For these examples, or all: the teacher-forced figures, the free-running ones, and the count."""
         rows = np.arange(len(self.outputs)) if rows is None else rows
-        nats, right, tokens = self.forced[:, rows].sum(1).tolist()
+        nats, right, tokens = self.teacher_forced[:, rows].sum(1).tolist()
         outputs, references = [self.outputs[row] for row in rows], [self.references[row] for row in rows]
         scores = sequence_scores(outputs, references, self.by_character)
         return {"loss": nats / tokens, "token_accuracy": right / tokens, **scores, "count": len(rows)}
@@ -167,6 +178,6 @@ class Evaluation:
 
 def _groups(lengths: Places, copies: int) -> Iterator[Places]:
     """Rows of like length, as many as fit when each is held so many times."""
-    sizes = np.maximum(lengths, _PLACES_AT_ONCE // _HYPOTHESES_AT_ONCE)
+    sizes = np.maximum(lengths, _POSITIONS_AT_ONCE // _HYPOTHESES_AT_ONCE)
     order = np.argsort(-lengths, kind="stable")
-    return (order[rows] for rows in Ragged(order, sizes[order]).groups(_PLACES_AT_ONCE // copies))
+    return (order[rows] for rows in Ragged(order, sizes[order]).groups(_POSITIONS_AT_ONCE // copies))

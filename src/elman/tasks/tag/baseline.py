@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from elman.data.conll import BLANK, Sentence
+from elman.runtime.model_file import Bundle, setting
+from elman.tasks.overlap import in_memory
 
 
 @dataclass(frozen=True)
 class FrequentTag:
     words: dict[str, str]  # leaving out those that `otherwise` covers
     otherwise: str
-
-    name = "most frequent tag"
+    name: str = "most frequent tag"
 
     @classmethod
     def fit(cls, sentences: Iterable[Sentence]) -> FrequentTag:
@@ -27,6 +28,19 @@ class FrequentTag:
         # Counted over different words, since an unseen word is likelier a noun than "the".
         otherwise = Counter(words.values()).most_common(1)[0][0]
         return cls({word: tag for word, tag in words.items() if tag != otherwise}, otherwise)
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> FrequentTag | None:
+        """The one that training fitted, or that a file of format 1 holds."""
+        if in_memory(bundle, "baseline", dict):
+            return setting(bundle, "private.baseline", cls, any_text=True)
+        return in_memory(bundle, "baseline", cls)
+
+    @classmethod
+    def constant(cls, sentences: Iterable[Sentence]) -> FrequentTag:
+        """The one that needs no training data: every word gets the commonest tag of these sentences."""
+        counts = Counter(tag for one in sentences for tag in one.tags if tag != BLANK)
+        return cls({}, counts.most_common(1)[0][0], "majority tag")
 
     def tag(self, words: Iterable[str]) -> list[str]:
         return [self.words.get(word, self.otherwise) for word in words]

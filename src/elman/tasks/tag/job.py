@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,28 +12,43 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.data.conll import BLANK, Sentence
-from elman.data.lexicon import Lexicon, Words
 from elman.data.ragged import Ragged
 from elman.data.table import list_columns
+from elman.data.tokenizers import Selection
 from elman.data.vocabulary import UNKNOWN
+from elman.data.words import EncodedSentences, WordVocabulary
 from elman.errors import ElmanError
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import State
-from elman.models.config import BackboneConfig, backbone_defaults, find_cell
+from elman.models.config import find_cell
 from elman.models.tagger import Tagger
 from elman.runtime.model_file import Bundle
+from elman.tasks.overlap import ExampleSplit
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
-from elman.tasks.tag.saved import SavedTagger
+from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
+from elman.tasks.tag.sentences import tagged_sentences
 from elman.training.batches import Batches
 from elman.training.device import find_device
+from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
-from elman.training.splits import stratified_fold
+from elman.training.sizing import Defaults, size_run
+from elman.training.splits import stratified_fold, stratified_split
 
 _UNSCORED = -1
 _MAX_TAGS = 5000
 _LONGEST = 200  # words; a file without empty lines is one sentence, and is learned from in pieces
 _WORDS_A_SECOND = 10_000  # at the least, when the finished model is scored
+
+
+def read_split(data: Any, options: TagOptions) -> tuple[list[Sentence], list[Sentence]]:
+    """The sentences to train on, and those to validate on."""
+    sentences = tagged_sentences(data, options.encoding, options.target)
+    if options.valid is not None:
+        return sentences, tagged_sentences(options.valid, options.encoding, options.target)
+    classes, keys = np.zeros(len(sentences), np.int64), sentence_hashes(sentences).tolist()
+    train, valid = stratified_split(classes, options.valid_fraction, options.seed, keys)
+    return [sentences[row] for row in train], [sentences[row] for row in valid]
 
 
 class TagJob:
@@ -41,41 +57,42 @@ class TagJob:
     ) -> None:
         self.train, self.valid, self.options = train, valid, options
         self.title = ""
+        self.split = ExampleSplit(sentence_hashes(train), sentence_hashes(valid), tag_counts(train + valid))
         counts = Counter(tag for one in train for tag in one.tags if tag != BLANK)
-        self.tags = [tag for tag, _ in counts.most_common()]
+        self.tags = Selection(format_1=resuming_format_1()).choose(counts, len(counts))
         if not 2 <= len(self.tags) <= _MAX_TAGS:
             raise ElmanError(
                 f"Training needs 2 to {_MAX_TAGS:,} different tags, but has {len(self.tags):,}: "
                 f"{list_columns(self.tags, 5)}. Name the column of tags with --target."
             )
-        self.lexicon = Lexicon.of(one.words for one in train)
-        self.words, self.answers = self._encode(train)
-        self.valid_words, self.valid_answers = self._encode(valid)
-        if (self.valid_answers.values == _UNSCORED).all():
+        self.vocabulary = WordVocabulary.of((one.words for one in train), resuming_format_1())
+        self.words, self.targets = self._encode(train)
+        self.valid_words, self.valid_targets = self._encode(valid)
+        if (self.valid_targets.values == _UNSCORED).all():
             raise ElmanError("The validation data has none of the training data's tags. See --target.")
         self.counts = np.bincount(self.words.numbers[self.words.sentences.values])
 
-        size = len(self.answers.values)
-        dropout = 0.3 if options.dropout is None else options.dropout
+        size = len(self.targets.values)
         hidden, layers = (128, 2) if size > 50_000 else (96, 1)
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
-        layers = options.layers or max(layers, backbone_defaults(self.cell).layers)
-        self.shape = BackboneConfig(options.hidden or hidden, layers, dropout)
-        self.network = Tagger(self.cell, self.lexicon, len(self.tags), self.shape).to(self.device)
+        defaults = Defaults(hidden=hidden, layers=layers, dropout=0.3, learning_rate=0.004)
+        sizing = size_run(defaults, options, self.cell)
+        self.shape = sizing.config
+        self.network = Tagger(self.cell, self.vocabulary, len(self.tags), self.shape).to(self.device)
 
         self.batches = Batches(
-            self.answers.lengths, options.batch or (32 if size > 20_000 else 16), options.seed
+            self.targets.lengths, options.batch or (32 if size > 20_000 else 16), options.seed
         )
         self.words_a_batch = size / self.batches.count
-        answers = len(self.valid_answers.values)
+        answers = len(self.valid_targets.values)
         deadline -= answers / _WORDS_A_SECOND
-        rate = 0.004 * backbone_defaults(self.cell).rate_scale
-        self.plan = self.batches.plan(options, deadline, "sentences", epochs=30, rate=rate, answers=answers)
+        self.plan = self.batches.plan(options, deadline, "sentences", 30, sizing.learning_rate, answers)
 
     def fold(self, number: int, deadline: float) -> TagJob:
         sentences, folds = self.train + self.valid, self.options.folds or 1
-        sides = stratified_fold(np.zeros(len(sentences), np.int64), number, folds, self.options.seed)
-        train, valid = ([sentences[row] for row in rows] for rows in sides)
+        keys = self.split.both[self.split.rows].tolist()
+        parts = stratified_fold(np.zeros(len(keys), np.int64), number, folds, self.options.seed, keys)
+        train, valid = ([sentences[row] for row in rows] for rows in parts)
         job = TagJob(train, valid, self.options, deadline)
         job.plan, job.title = replace(job.plan, checks=1), f"Fold {number + 1} of {folds}."
         return job
@@ -83,13 +100,12 @@ class TagJob:
     def describe(self) -> list[str]:
         if self.title:
             return [self.title]
-        different = {tuple(one.words) for one in self.train}
-        overlap = sum(tuple(one.words) in different for one in self.valid)
+        different, overlap = self.split.seen.train, self.split.overlap
         untagged = sum(one.tags.count(BLANK) for one in self.train)
         unseen = np.mean(self.valid_words.numbers[self.valid_words.sentences.values] == UNKNOWN)
         parameters = sum(weight.numel() for weight in self.network.parameters())
         return [
-            f"Read {len(self.train):,} sentences ({len(self.answers.values):,} words) to train on "
+            f"Read {len(self.train):,} sentences ({len(self.targets.values):,} words) to train on "
             f"and {len(self.valid):,} to validate on.",
             f"{len(self.tags):,} tags: {list_columns(self.tags, 8)}."
             + (f" {untagged:,} words have none, and are not scored." if untagged else ""),
@@ -105,18 +121,18 @@ class TagJob:
             return torch.zeros(()), None
         words = self.words.take(rows)
         # Hiding words, and rare ones most, teaches the network to go by spelling when it meets a new one.
-        chance = 0.05 + 0.7 / (1 + self.counts[words.numbers])
-        hidden = np.random.default_rng([self.options.seed, step]).random(len(chance)) < chance
+        probability = 0.05 + 0.7 / (1 + self.counts[words.numbers])
+        hidden = np.random.default_rng([self.options.seed, step]).random(len(probability)) < probability
         words = replace(words, numbers=np.where(hidden, UNKNOWN, words.numbers))
         # Not the batch's own mean, which would make each word of a short sentence count for more.
-        return self._total_loss(words.take(own), self.answers.take(rows[own])) / self.words_a_batch, None
+        return self._total_loss(words.take(own), self.targets.take(rows[own])) / self.words_a_batch, None
 
     def validate(self) -> float:
         total = sum(
-            self._total_loss(self.valid_words.take(rows), self.valid_answers.take(rows)).item()
-            for rows in self.valid_answers.groups()
+            self._total_loss(self.valid_words.take(rows), self.valid_targets.take(rows)).item()
+            for rows in self.valid_targets.groups()
         )
-        return total / int((self.valid_answers.values != _UNSCORED).sum())
+        return total / int((self.valid_targets.values != _UNSCORED).sum())
 
     def sample(self) -> str:
         return ""
@@ -124,18 +140,19 @@ class TagJob:
     def bundle(self) -> Bundle:
         networks = *self.network.to_stacks(), to_array(self.network.words.weight)
         baseline = FrequentTag.fit(self.train)
-        tagger = SavedTagger(*networks, self.lexicon, self.tags, self.options.target, baseline)
+        tagger = SavedTagger(*networks, self.vocabulary, self.tags, self.options.target)
         record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}
-        return tagger.bundle(record | {"figures": tagger.score(self.valid)})
+        figures = self.split.labelled(tagger.score(self.valid, baseline))
+        return self.split.added_to(tagger.bundle(record | {"figures": figures}), self.options, baseline)
 
-    def _encode(self, sentences: list[Sentence]) -> tuple[Words, Ragged]:
+    def _encode(self, sentences: list[Sentence]) -> tuple[EncodedSentences, Ragged]:
         cuts = [
             (one, slice(at, at + _LONGEST)) for one in sentences for at in range(0, len(one.words), _LONGEST)
         ]
         numbers = {tag: number for number, tag in enumerate(self.tags)}
-        answers = Ragged.of([numbers.get(tag, _UNSCORED) for tag in one.tags[cut]] for one, cut in cuts)
-        return self.lexicon.encode(one.words[cut] for one, cut in cuts), answers
+        targets = Ragged.of([numbers.get(tag, _UNSCORED) for tag in one.tags[cut]] for one, cut in cuts)
+        return self.vocabulary.encode(one.words[cut] for one, cut in cuts), targets
 
-    def _total_loss(self, words: Words, answers: Ragged) -> Tensor:
-        wanted = to_tensor(answers.values, self.network)
+    def _total_loss(self, words: EncodedSentences, targets: Ragged) -> Tensor:
+        wanted = to_tensor(targets.values, self.network)
         return cross_entropy(self.network(words), wanted, ignore_index=_UNSCORED, reduction="sum")

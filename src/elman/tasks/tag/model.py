@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from elman.data.conll import BLANK, read_untagged
+from elman.data.conll import BLANK, Sentence, read_untagged
 from elman.data.options import ReadKeywords
 from elman.data.table import list_columns
 from elman.tasks.model import Figures, Model, reads_data
+from elman.tasks.overlap import DataRecord, Seen, with_example_overlap
+from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
-from elman.tasks.tag.saved import SavedTagger
+from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
 from elman.tasks.tag.sentences import is_table, tagged_sentences, untagged_sentences
-from elman.training.splits import stratified_split
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,16 +38,9 @@ class TagModel(Model):
 
     @classmethod
     def prepare(cls, data: Any, options: TagOptions, deadline: float) -> Job:
-        sentences = tagged_sentences(data, options.encoding, options.target)
-        if options.valid is not None:
-            train, valid = sentences, tagged_sentences(options.valid, options.encoding, options.target)
-        else:
-            sides = stratified_split(np.zeros(len(sentences), np.int64), options.valid_fraction, options.seed)
-            train, valid = ([sentences[row] for row in rows] for rows in sides)
+        from elman.tasks.tag.job import TagJob, read_split
 
-        from elman.tasks.tag.job import TagJob
-
-        return TagJob(train, valid, options, deadline)
+        return TagJob(*read_split(data, options), options, deadline)
 
     @reads_data
     def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> pd.DataFrame:
@@ -66,12 +60,15 @@ class TagModel(Model):
             one.words for one in untagged_sentences(data, options.encoding, tagger.target, tagger.tags)
         ]
         scores = tagger.log_probabilities(sentences)
+        words = [word for sentence in sentences for word in sentence]
         return pd.DataFrame(
             {
                 "sentence": np.repeat(np.arange(len(scores)), scores.lengths),
-                "word": [word for sentence in sentences for word in sentence],
-                "tag": [tagger.tags[best] for best in scores.values.argmax(-1)],
-                "probability": np.exp(scores.values.max(-1)),
+                "word": words,
+                "tag": tagger.best_tags(words, scores),
+                "probability": np.where(
+                    [bool(word.strip()) for word in words], np.exp(scores.values.max(-1)), np.nan
+                ),
             }
         )
 
@@ -91,7 +88,16 @@ class TagModel(Model):
         sentences = tagged_sentences(data, options.encoding, tagger.target)
         if unseen := {tag for one in sentences for tag in one.tags} - {BLANK, *tagger.tags}:
             log.warning(f"Tags unseen in training count as errors: {list_columns(sorted(unseen))}.")
-        return tagger.score(sentences)
+        if train is None:
+            baseline, seen = FrequentTag.of(self.bundle), None
+        else:
+            baseline, seen = self._fit_baseline(tagged_sentences(train, options.encoding, tagger.target))
+        if baseline is None:
+            self._note_missing_baselines()
+        figures = tagger.score(sentences, baseline)
+        return with_example_overlap(
+            figures, self.bundle, sentence_hashes(sentences), seen, tag_counts(sentences)
+        )
 
     def format_predictions(self, data: Any, **options: Any) -> str:
         encoding = self._read_options(options).encoding
@@ -107,12 +113,17 @@ class TagModel(Model):
         options = self._read_options(reading)
         return Tag(self.bundle, data, options.encoding)
 
+    def _fit_baseline(self, sentences: list[Sentence]) -> tuple[FrequentTag, Seen]:
+        hashes = sentence_hashes(sentences)
+        train, valid = DataRecord.of(self.bundle).split(np.zeros(len(sentences), np.int64), hashes)
+        return FrequentTag.fit(sentences[row] for row in train), Seen.of(hashes[train], hashes[valid])
+
     def _facts(self) -> dict[str, Any]:
         tagger = SavedTagger.of(self.bundle)
-        parameters = tagger.sentences.parameter_count + tagger.speller.parameter_count + tagger.embedding.size
+        parameters = tagger.backbone.parameter_count + tagger.speller.parameter_count + tagger.embedding.size
         return {
             "parameters": parameters,
             "tags": len(tagger.tags),
             "classes": tagger.tags,
-            "vocabulary_size": len(tagger.lexicon.words),
+            "vocabulary_size": len(tagger.vocabulary.words),
         }

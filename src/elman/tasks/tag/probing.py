@@ -25,8 +25,8 @@ class Tag(Subject):
     def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
         tagger = SavedTagger.of(bundle)
         sentences = tagged_sentences(data, encoding, tagger.target)
-        words = tagger.lexicon.encode(one.words for one in sentences)
-        super().__init__(tagger.sentences, words.sentences)
+        words = tagger.vocabulary.encode(one.words for one in sentences)
+        super().__init__(tagger.backbone, words.sentences)
         names = list(dict.fromkeys(word for one in sentences for word in one.words))
         self.tokens = Tokens(names, tagger.vectors(words), split_words, " ")
         self.unit = "word"

@@ -43,7 +43,7 @@ def score_tags(wanted: Tags, given: Tags, by_span: bool) -> dict[str, float]:
             for one, other in pairs
         ]
         hits = sum(len(true & found) for true, found in sets)
-        true, found = (sum(len(pair[side]) for pair in sets) for side in (0, 1))
+        true, found = (sum(len(pair[part]) for pair in sets) for part in (0, 1))
         figures |= {
             "span_precision": hits / max(found, 1),
             "span_recall": hits / max(true, 1),

@@ -60,9 +60,9 @@ def is_table(data: Any, encoding: str) -> bool:
 
 def _paired(items: Sequence[Any]) -> Sequence[Any]:
     """The words and the tags may come apart. Where they could as well be two sentences of pairs, they are."""
-    if not (len(items) == 2 and all(_is_list(side) and all(map(_is_list, side)) for side in items)):
+    if not (len(items) == 2 and all(_is_list(part) and all(map(_is_list, part)) for part in items)):
         return items
-    first, second = (list(map(len, side)) for side in items)
+    first, second = (list(map(len, part)) for part in items)
     if set(first + second) <= {2}:
         return items
     if first != second:

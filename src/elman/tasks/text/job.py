@@ -1,4 +1,4 @@
-"""What the training loop needs of the text task."""
+"""Trains a text model, or fine-tunes one."""
 
 from __future__ import annotations
 
@@ -10,30 +10,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.data.vocabulary import UNKNOWN, Numbers, Vocabulary
+from elman.data.text import read_in_pieces
+from elman.data.tokenizers import Selection
+from elman.data.vocabulary import UNKNOWN, Vocabulary, whole_blocks
 from elman.errors import ElmanError
 from elman.models.backbone import State
-from elman.models.config import BackboneConfig, backbone_defaults, find_cell
+from elman.models.config import BackboneConfig, find_cell
 from elman.models.head import SampledLoss
 from elman.models.language import LanguageModel, LanguageModels, Noise, Tokens
 from elman.models.restore import rebuilt
 from elman.runtime.model_file import Bundle, read
 from elman.runtime.search import Sampler, Scores
 from elman.runtime.stack import LinearLayer
-from elman.tasks.text.corpus import read_corpus
-from elman.tasks.text.ngram import NGram
+from elman.tasks.overlap import DataRecord, with_training_data
+from elman.tasks.text.baseline import NGram
+from elman.tasks.text.corpus import Corpus, Text, TokenFile, hide_rare
+from elman.tasks.text.model import score
 from elman.tasks.text.options import TextOptions
-from elman.tasks.text.scoring import score
+from elman.tasks.text.recipe import CHARACTERS, WORDS, TextWorkload, choose, fit_batch
 from elman.training.device import find_device, time_step, usual_batch
+from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
-from elman.training.recipe import CHARACTERS, WORDS, Workload, choose, fit_batch
 from elman.training.windows import scoring_places, training_window
 from elman.wording import counted
 
-# The model that `--init` names, and whether the other options agree with it.
+_MIN_TOKENS = 10
+_VALIDATION_WINDOW = 128
+_CARRIED_TOKENS = 2048  # then the state is emptied, so that the model learns to start from nothing too
 
 
-class Origin:
+class Pretrained:
+    """The model that `--init` names. The other options must agree with it."""
+
     def __init__(self, options: TextOptions) -> None:
         self.path = options.init or ""
         bundle = read(self.path)
@@ -74,16 +82,16 @@ class Origin:
         )
 
 
-class Continuations(LanguageModels):
-    """The origin, with a row for each new token, under any regularisation."""
+class FineTunedModels(LanguageModels):
+    """The pretrained model, with a row for each new token, under any regularisation."""
 
-    def __init__(self, origin: Origin, counts: Tokens, device: torch.device) -> None:
-        super().__init__(origin.cell, counts, device, origin.stack.tied)
-        self.origin = origin
+    def __init__(self, pretrained: Pretrained, counts: Tokens, device: torch.device) -> None:
+        super().__init__(pretrained.cell, counts, device, pretrained.stack.tied)
+        self.pretrained = pretrained
 
     def build(self, shape: BackboneConfig, noise: Noise = Noise()) -> LanguageModel:  # noqa: B008 (it is frozen)
-        stack, head = self.origin.stack, self.origin.head
-        backbone = rebuilt(self.origin.layers, shape.dropout, shape.weight_drop)[0]
+        stack, head = self.pretrained.stack, self.pretrained.head
+        backbone = rebuilt(self.pretrained.layers, shape.dropout, shape.weight_drop)[0]
         model = LanguageModel(self.counts, stack.input_size, backbone, shape.dropout, noise, self.tied)
         for weight, saved in (
             (model.table, stack.embedding),
@@ -97,9 +105,25 @@ class Continuations(LanguageModels):
         return model.to(self.device)
 
 
-_BASELINE_TOKENS = 2_000_000  # the n-gram counts the latest of the training tokens
-_VALIDATION_WINDOW = 128
-_CARRIED_TOKENS = 2048  # then the state is emptied, so that the model learns to start from nothing too
+def read_corpus(
+    data: Any, options: TextOptions, known: Vocabulary | None
+) -> tuple[Corpus, TokenFile, TokenFile]:
+    """The split text, and the tokens of its parts in the training part's vocabulary, which extends `known`."""
+    kind = str(known.tokenizer.settings["tokens"] if known else options.tokens)
+    text = Text(read_in_pieces(data, options.encoding))
+    held_out = None if options.valid is None else Text(read_in_pieces(options.valid, options.encoding))
+    selection = Selection(options.vocab, format_1=resuming_format_1())
+    corpus = Corpus(text, kind, held_out, options.valid_fraction, selection.format_1)
+    blocks = whole_blocks(corpus.train(), corpus.tokenizer)
+    vocabulary = known.grown(blocks, selection) if known else Vocabulary.learn(blocks, kind, selection)
+    train = TokenFile(corpus.train(), vocabulary)
+    valid = TokenFile(corpus.valid.blocks(), vocabulary, "The validation text")
+    if len(train) < _MIN_TOKENS or len(valid) < 2 or len(vocabulary) < 2:
+        raise ElmanError(
+            f"Training needs at least {_MIN_TOKENS} {vocabulary.tokenizer.unit}s and validation 2, but they "
+            f"have {len(train):,} and {len(valid):,}. Give more text, or see --valid and --valid-fraction."
+        )
+    return corpus, train, valid
 
 
 class TextJob:
@@ -107,23 +131,29 @@ class TextJob:
 
     def __init__(self, data: Any, options: TextOptions, deadline: float) -> None:
         self.options = options
-        self.origin = origin = None if options.init is None else Origin(options)
+        self.pretrained = pretrained = None if options.init is None else Pretrained(options)
         device = find_device(options.device)
-        self.train, self.valid = read_corpus(data, options, origin.vocabulary if origin else None)
+        self.corpus, self.train, self.valid = read_corpus(
+            data, options, pretrained.vocabulary if pretrained else None
+        )
         self.vocabulary = self.train.vocabulary
         kind = self.vocabulary.tokenizer.settings["tokens"]
         rule = CHARACTERS if kind == "char" else WORDS
 
-        self.rare = (self.train.counts == 1) & (kind != "bpe")  # subwords are never unknown
-        self.rare[: len(origin.vocabulary) if origin else UNKNOWN + 1] = False  # nor is what the origin knows
+        self.rare = self.train.rare
+        self.rare[: len(pretrained.vocabulary) if pretrained else UNKNOWN + 1] = (
+            False  # known, however rare here
+        )
         counts = self.train.counts.copy()
         counts[UNKNOWN] += self.rare.sum() // 2
-        self.ngram = NGram.fit(self._hide_rare(self.train[-_BASELINE_TOKENS:], 0), len(counts))
+        self.baseline = NGram.of_text(self.train, options.seed)
+        self.fingerprints = self.corpus.fingerprints()
+        self.overlap = self.fingerprints[self.corpus.valid.fingerprint][0]
 
         self.models: LanguageModels
-        if origin:
-            self.models = Continuations(origin, counts, device)
-            options = replace(options, hidden=origin.shape.hidden, layers=origin.shape.layers)
+        if pretrained:
+            self.models = FineTunedModels(pretrained, counts, device)
+            options = replace(options, hidden=pretrained.shape.hidden, layers=pretrained.shape.layers)
         else:
             tied = kind != "char" if options.tie is None else bool(options.tie)
             self.models = LanguageModels(options.cell or "", counts, device, tied)
@@ -135,7 +165,7 @@ class TextJob:
             self.network = self.models.build(shape)
             return time_step(lambda: self.loss(0, None)[0], device)
 
-        work = Workload(
+        work = TextWorkload(
             len(self.train),
             len(self.valid),
             self.vocabulary.tokenizer.unit + "s",
@@ -144,9 +174,9 @@ class TextJob:
             self.models.weights,
             step_seconds,
             rule,
-            backbone_defaults(self.models.cell),
+            self.models.cell,
             unscored=len(counts) - self.models.scored,
-            fine_tuning=origin is not None,
+            fine_tuning=pretrained is not None,
         )
         self.recipe = recipe = choose(work, options, deadline)
         self.plan = replace(recipe.plan, average=options.average or 0.0)
@@ -163,6 +193,14 @@ class TextJob:
             f"Read {len(self.train):,} {self.plan.unit} ({np.count_nonzero(self.train.counts):,} different) "
             f"to train on and {len(self.valid):,} to validate on."
         ]
+        if self.corpus.copied:
+            lines.append(
+                f"{self.corpus.copied:,} characters repeat the validation text, and are left out too."
+            )
+        if self.overlap > 0.01:
+            lines.append(
+                f"{self.overlap:.0%} of the validation text is in the training text too, which flatters its scores."
+            )
         if self.train.unseen:
             lines.append(
                 f"The vocabulary is full at {len(self.vocabulary):,} (see --vocab), "
@@ -172,10 +210,10 @@ class TextJob:
             lines.append(f"To save time, validation scores {self.scored:,} of its {self.plan.unit}.")
         if self.options.weight_drop and not getattr(self.network.backbone, "weight_drop", 0):
             lines.append(f"--weight-drop does nothing: {self.models.cell.name} has no recurrent matrix.")
-        if self.origin:
-            new = len(self.vocabulary) - len(self.origin.vocabulary)
+        if self.pretrained:
+            new = len(self.vocabulary) - len(self.pretrained.vocabulary)
             lines.append(
-                f"Starting from {self.origin.path}, whose validation loss is {self._first_score():.3f}. "
+                f"Starting from {self.pretrained.path}, whose validation loss is {self._first_score():.3f}. "
                 f"Its vocabulary gains {counted(new, 'token')}."
             )
         return [
@@ -185,8 +223,8 @@ class TextJob:
         ]
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:
-        tokens = self._hide_rare(training_window(self.train, self.batch, self.window, step), step)
-        tokens = tokens[ranks().share(self.batch)]
+        tokens = training_window(self.train, self.batch, self.window, step)
+        tokens = hide_rare(tokens, self.rare, self.options.seed, step)[ranks().share(self.batch)]
         if not len(tokens):
             return torch.zeros(()), None
         afresh = step % max(4, min(_CARRIED_TOKENS, len(self.train) // self.batch) // self.window) == 0
@@ -224,10 +262,11 @@ class TextJob:
 
     def bundle(self) -> Bundle:
         firsts = np.cumsum([0, *map(len, self.runs[:-1])])
-        baseline = -np.delete(self.ngram.log_probabilities(np.concatenate(self.runs)), firsts).mean()
+        baseline = -np.delete(self.baseline.log_probabilities(np.concatenate(self.runs)), firsts).mean()
         record = {
             "train_tokens": len(self.train),
             "valid_tokens": self.scored,
+            "trained_on": round(self.overlap * self.scored),  # of those
             "batch": self.batch,
             "window": self.window,
             "dropout": self.shape.dropout,
@@ -235,16 +274,16 @@ class TextJob:
             "embedding_dropout": self.noise.embedding,
             "average": self.plan.average,
             "sampled_softmax": self.sampled.size if self.sampled else None,
-            "baseline": {"name": self.ngram.name, "valid_loss": float(baseline)},
+            "baseline": {"name": self.baseline.name, "valid_loss": float(baseline)},
         }
         settings = self.vocabulary.tokenizer.settings | {"training": record}
-        return Bundle(
-            "text", self.network.to_stack(), self.vocabulary.tokens, settings, self.ngram.to_arrays()
-        )
+        bundle = Bundle("text", self.network.to_stack(), self.vocabulary.tokens, settings)
+        data = DataRecord.for_run(self.fingerprints, self.options)
+        return with_training_data(bundle, data, self.corpus.seen, self.baseline)
 
     def judge(self, bundle: Bundle) -> dict[str, Any]:
         """What `evaluate` gives on all the validation text, for any model of the same data and options."""
-        return score(bundle, self.valid)
+        return score(bundle, self.valid, self.baseline)
 
     @torch.no_grad()
     def _first_score(self) -> float:
@@ -252,11 +291,6 @@ class TextJob:
         loss = self.validate()
         self.network.train()
         return loss
-
-    def _hide_rare(self, tokens: Numbers, step: int) -> Numbers:
-        """Half the time a token that occurs once stands in for the unknown ones that new text will bring."""
-        hidden = np.random.default_rng([self.options.seed, step]).random(tokens.shape) < 0.5
-        return np.where(hidden & self.rare[tokens], UNKNOWN, tokens)
 
 
 def _given(option: float | None, chosen: float) -> float:

@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
+import logging
+import math
+import re
+import sys
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
+
 from elman.data.options import ReadKeywords
-from elman.data.vocabulary import Vocabulary
+from elman.data.text import plain_line_ends, read_in_pieces
+from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
-from elman.runtime.text import TextStream, TextStreams
+from elman.models.running import runtime_for
+from elman.options import check_whole
+from elman.runtime import Stream
+from elman.runtime.inputs import TextEncoder
+from elman.runtime.model_file import Bundle
+from elman.runtime.search import Beam, Sampler
 from elman.runtime.watching import TextWatcher
 from elman.tasks.model import Figures, Model, reads_data
-from elman.tasks.text import generation
+from elman.tasks.overlap import DataRecord, Seen, with_overlap
+from elman.tasks.text.baseline import NGram
+from elman.tasks.text.corpus import Corpus, Text, TokenFile, text_overlap
 from elman.tasks.text.options import TextOptions
+from elman.training.options import MAX_SEED
 
 if TYPE_CHECKING:
     from elman.tasks.subject import Subject
     from elman.training.job import Job
+
+log = logging.getLogger("elman")
+_LOGITS_AT_ONCE = 1 << 22  # tokens times vocabulary: bounds the memory that scoring takes
 
 
 class TextModel(Model):
@@ -47,9 +66,16 @@ class TextModel(Model):
             train: The training data, to fit the baselines on. A model fresh from `train` has them already.
             reading: How to read the data, such as `encoding`.
         """
-        from elman.tasks.text import scoring
-
-        return scoring.evaluate(self.bundle, data, self._read_options(reading).encoding)
+        encoding = self._read_options(reading).encoding
+        text = Text(read_in_pieces(data, encoding))
+        tokens = TokenFile(text.blocks(), self._vocabulary, "The text")
+        baseline, seen = (
+            (NGram.of(self.bundle), None) if train is None else self._fit_baseline(train, encoding)
+        )
+        figures = score(self.bundle, tokens, baseline)
+        if baseline is None:
+            self._note_missing_baselines()
+        return with_overlap(figures, self.bundle, text.fingerprint, seen, partial(text_overlap, text))
 
     @reads_data
     def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
@@ -70,21 +96,28 @@ class TextModel(Model):
         seed: int | None = None,
         beam: int | None = None,
     ) -> Iterator[str]:
-        if beam is not None and temperature is not None:
+        if beam is not None and (temperature is not None or top_k or top_p):
             raise ElmanError(
-                "--beam searches for the likeliest text, and --temperature is for sampling. Give either."
+                "--beam searches for the likeliest text, and --temperature, --top-k and --top-p are for "
+                "sampling. Give either."
             )
-        temperature = 0.8 if temperature is None else temperature
-        given = self._vocabulary, self.runtime, prompt, length
-        return generation.write(
-            *given, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, beam=beam
-        )
+        sampler = Sampler((UNKNOWN,), 0.8 if temperature is None else temperature, top_k, top_p)
+        if length is None:  # which `islice` would take for no end
+            raise ElmanError("--length must be a whole number, not None.")
+        length, seed = check_whole("length", length, 0, sys.maxsize), check_whole("seed", seed, 0, MAX_SEED)
+        prompt, vocabulary, stream = self._checked_prompt(prompt), self._vocabulary, self.runtime.stream()
+        for token in vocabulary.encode(prompt).tolist() or [vocabulary.opening]:
+            scores = stream.step(token)
+        if beam is not None:
+            return vocabulary.decode(_beam_search(Beam(beam), stream, scores, length), after=prompt)
+        tokens = sampler.sample(stream.step, scores, np.random.default_rng(seed))
+        return vocabulary.decode(islice(tokens, length), after=prompt)
 
-    def stream(self) -> TextStream:
-        return TextStream(self.runtime.stream(), self._vocabulary)
+    def stream(self) -> Stream:
+        return self.runtime.stream(TextEncoder(self._vocabulary))
 
-    def streams(self, count: int) -> TextStreams:
-        return TextStreams(self.runtime.streams(count), self._vocabulary)
+    def streams(self, count: int) -> Stream:
+        return self.runtime.streams(count, TextEncoder(self._vocabulary))
 
     def watcher(
         self, *, predicts_next: bool | None = None, inputs: str | None = None, **reading: Unpack[ReadKeywords]
@@ -92,17 +125,78 @@ class TextModel(Model):
         if inputs or reading.get("decimal"):
             raise ElmanError("--inputs and --decimal are for rows of numbers, but this is a text model.")
         self._read_options(reading)
-        return TextWatcher(self.stream())
+        return TextWatcher(self.stream(), self._vocabulary)
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
-        from elman.tasks.text.probing import Text
+        from elman.tasks.text import probing
 
         options = self._read_options(reading)
-        return Text(self.bundle, data, options.encoding)
+        return probing.Text(self.bundle, data, options.encoding)
 
     def _facts(self) -> dict[str, Any]:
         return {"tied": self.bundle.stack.tied}
 
+    def _checked_prompt(self, prompt: str) -> str:
+        if not isinstance(prompt, str):
+            raise ElmanError(f"The prompt must be one string, not a {type(prompt).__name__}.")
+        prompt, vocabulary = plain_line_ends(prompt), self._vocabulary
+        if unseen := vocabulary.unseen(prompt):
+            log.warning(vocabulary.describe_unseen(unseen, "The prompt"))
+        if vocabulary.tokenizer.settings["tokens"] == "bpe" and re.search(r"\S $", prompt[-2:]):
+            log.warning(
+                "A blank belongs to the subword after it, so a prompt does better without one at its end."
+            )
+        return prompt
+
+    def _fit_baseline(self, train: Any, encoding: str) -> tuple[NGram, Seen]:
+        text, record = Text(read_in_pieces(train, encoding)), DataRecord.of(self.bundle)
+        was_split = record.is_of(text.fingerprint) and record.held_out
+        kind = self._vocabulary.tokenizer.settings["tokens"]
+        corpus = Corpus(text, kind, None if was_split else Text([]), record.valid_fraction)
+        tokens = TokenFile(corpus.train(), self._vocabulary)
+        if not len(tokens):
+            raise ElmanError("--train has no text to fit the baseline on.")
+        return NGram.of_text(tokens, record.seed), corpus.seen
+
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary.saved(self.bundle.vocabulary, self.bundle.settings)
+
+
+def score(bundle: Bundle, tokens: TokenFile, baseline: NGram | None) -> Figures:
+    """Reads the tokens as one stream from an empty state, and scores every one after the first."""
+    vocabulary = tokens.vocabulary
+    if len(tokens) < 2:
+        raise ElmanError(
+            f"Scoring needs at least 2 {vocabulary.tokenizer.unit}s, but the text has {len(tokens)}."
+        )
+    stream, total = runtime_for(bundle.stack).stream(), 0.0
+    size = max(1, _LOGITS_AT_ONCE // len(vocabulary))
+    for start in range(0, len(tokens) - 1, size):
+        block = tokens[start : start + size + 1]
+        total -= stream.feed(block[:-1])[np.arange(len(block) - 1), block[1:]].sum(dtype=np.float64)
+    count = len(tokens) - 1
+    name, loss = "uniform", math.log(len(vocabulary))
+    if baseline:
+        name, loss = baseline.name, baseline.total_loss(tokens) / count
+    return _figures(total / count) | {
+        "count": count,
+        "unknown": tokens.unseen,
+        "unit": vocabulary.tokenizer.unit + "s",
+        "baseline": {"name": name, **_figures(loss)},
+    }
+
+
+def _figures(loss: float) -> dict[str, Any]:
+    with np.errstate(over="ignore"):
+        return {"loss": float(loss), "bits": float(loss / math.log(2)), "perplexity": float(np.exp(loss))}
+
+
+def _beam_search(beam: Beam, stream: Any, scores: np.ndarray, length: int) -> list[int]:
+    streams = [stream]
+
+    def step(parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        streams[:] = [streams[parent].copy() for parent in parents]
+        return np.stack([one.step(token) for one, token in zip(streams, tokens.tolist(), strict=True)])
+
+    return beam.search(step, scores[None], [length], banned=[UNKNOWN])[0][0].tokens

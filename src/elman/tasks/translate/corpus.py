@@ -14,18 +14,20 @@ from elman.data.pair_table import Columns
 from elman.data.pairs import Pairs, read_pairs
 from elman.data.ragged import Places
 from elman.errors import ElmanError
+from elman.tasks.overlap import example_hashes
+from elman.training.measured import resuming_format_1
 from elman.training.splits import stratified_split
 
 log = logging.getLogger("elman")
-_MOST_HELD_OUT = 2000  # by default: whole outputs are slow to judge, and more would go unread
+MAX_HELD_OUT = 2000  # by default: whole outputs are slow to score, and more would go unused
 
 
-def whole_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True) -> Pairs:
-    """Those that have both sides."""
+def complete_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True) -> Pairs:
+    """The pairs that have both a source and a target."""
     pairs = read_pairs(data, encoding, wanted, insist=insist)
     pairs = replace(pairs, sources=list(map(tidy, pairs.sources)), targets=list(map(tidy, pairs.targets)))
     whole = np.array([bool(a and b) for a, b in zip(pairs.sources, pairs.targets, strict=True)], bool)
-    return keeping(pairs, whole, "a blank side")
+    return filtered(pairs, whole, "a blank source or target")
 
 
 def as_trained(columns: Columns | None) -> Columns:
@@ -33,7 +35,7 @@ def as_trained(columns: Columns | None) -> Columns:
     return replace(columns or Columns(), header=None)
 
 
-def keeping(pairs: Pairs, kept: np.ndarray, fault: str) -> Pairs:
+def filtered(pairs: Pairs, kept: np.ndarray, fault: str) -> Pairs:
     if not kept.any():
         raise ElmanError(f"There is no pair to use in {pairs.name}: every one has {fault}.")
     if left := [pairs.lines[row] for row in np.flatnonzero(~kept).tolist()]:
@@ -42,24 +44,33 @@ def keeping(pairs: Pairs, kept: np.ndarray, fault: str) -> Pairs:
 
 
 def take(pairs: Pairs, rows: Places) -> Pairs:
-    places = rows.tolist()
-    sources, targets = ([side[row] for row in places] for side in (pairs.sources, pairs.targets))
-    return replace(pairs, sources=sources, targets=targets, lines=[pairs.lines[row] for row in places])
+    indices = rows.tolist()
+    sources, targets = ([lines[row] for row in indices] for lines in (pairs.sources, pairs.targets))
+    return replace(pairs, sources=sources, targets=targets, lines=[pairs.lines[row] for row in indices])
 
 
 def hold_out(pairs: Pairs, fraction: float | None, seed: int) -> tuple[Pairs, Pairs]:
-    """To train on, and to validate on. A source that comes again stays on one side, unless most do."""
-    numbers: dict[str, int] = {}
-    groups = np.array([numbers.setdefault(source, len(numbers)) for source in pairs.sources])
-    if len(groups) < 2:
+    """The pairs to train on, and those to validate on. A source is held out with all its targets."""
+    count = len(pairs.sources)
+    if count < 2:
         raise ElmanError(
             f"{pairs.name}: one pair is too few to train and validate on. Give more, or --valid."
         )
-    if len(numbers) < min(len(groups) / 2, 100) or len(numbers) < 2:  # a few lines, repeated: all are needed
+    if resuming_format_1():
+        train, valid = _format_1_split(pairs.sources, fraction or min(0.1, MAX_HELD_OUT / count), seed)
+    else:
+        keys = example_hashes(pairs.sources).tolist()
+        train, valid = stratified_split(np.zeros(count, np.int64), fraction, seed, keys, MAX_HELD_OUT)
+    return take(pairs, train), take(pairs, valid)
+
+
+def _format_1_split(sources: list[str], fraction: float, seed: int) -> tuple[Places, Places]:
+    numbers: dict[str, int] = {}
+    groups = np.array([numbers.setdefault(source, len(numbers)) for source in sources])
+    if len(numbers) < min(len(groups) / 2, 100) or len(numbers) < 2:
         groups = np.arange(len(groups))
-    fraction = fraction or min(0.1, _MOST_HELD_OUT / len(groups))
     held = np.isin(groups, stratified_split(np.zeros(groups.max() + 1, np.int64), fraction, seed)[1])
-    return take(pairs, np.flatnonzero(~held)), take(pairs, np.flatnonzero(held))
+    return np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def list_lines(lines: Sequence[int]) -> str:

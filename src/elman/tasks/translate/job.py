@@ -3,39 +3,45 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from elman.data.line_tokenizer import LineTokenizer
 from elman.data.pairs import Pairs
-from elman.data.ragged import Ragged
+from elman.data.tokenizers import Selection
 from elman.models.backbone import count_weights
-from elman.models.config import BackboneConfig, Core, backbone_defaults, find_cell
+from elman.models.config import BackboneConfig, find_cell
 from elman.models.decoder import Decoder
 from elman.models.encoder import TokenEncoder
 from elman.runtime.model_file import Bundle
 from elman.runtime.search import Beam
+from elman.tasks.overlap import ExampleSplit, example_hashes
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples, evenly
 from elman.tasks.seq2seq.job import Seq2SeqJob, Tuning, example_seconds
 from elman.tasks.seq2seq.network import LengthLimit, Seq2Seq
-from elman.tasks.translate.baseline import partners
-from elman.tasks.translate.corpus import keeping, take
+from elman.tasks.translate.baseline import TokenForToken
+from elman.tasks.translate.corpus import as_trained, complete_pairs, filtered, hold_out, take
 from elman.tasks.translate.options import TranslateOptions
 from elman.tasks.translate.translator import Translator
 from elman.training.batches import MIN_STEPS
-from elman.training.budget import seconds_left
 from elman.training.device import find_device, usual_batch
+from elman.training.measured import resuming_format_1
+from elman.training.sizing import MAX_EPOCHS, Defaults, Ramp, Scaling, Workload, size_run
 
-# The rule that picks a translator's size and regularisation from its data and its budget.
-
-_WIDTHS = range(64, 1025, 32)
-_TOKENS_A_WEIGHT = 5  # how far a budget should train each weight, rather than buy more of them
-_MAX_EPOCHS = 40  # more only memorise, so a run by the clock stops there
-_DEEP = 2_500_000  # weights, from which the decoder has a second layer
+_DEFAULTS = Defaults(  # for the decoder; the encoder is as wide
+    hidden=Scaling(
+        widths=range(64, 1025, 32),
+        tokens_per_weight=5,
+        max_weights=lambda tokens: 1500 * tokens**0.58,
+        trial_weights=600_000,
+        max_layers=2,
+        deepen_past_weights=2_500_000,
+    ),
+    dropout=Ramp(4, 0.13, 0.3),
+    learning_rate=lambda hidden, _: 0.0045 * math.sqrt(128 / max(96, hidden)),
+)
 
 
 class Shapes(NamedTuple):
@@ -43,7 +49,7 @@ class Shapes(NamedTuple):
     decoder: BackboneConfig
 
     def table_width(self, tokens: int) -> int:
-        """Of a side's embedding.
+        """Of the source's or the target's embedding.
 
         A large vocabulary takes most of the work, and does as well with less. An alphabet cannot fill a wide one,
         for whose every column the first layer pays.
@@ -56,94 +62,45 @@ class Shapes(NamedTuple):
         return min(hidden, max(64, 32 * math.ceil(tokens / 16)))
 
 
-@dataclass(frozen=True)
-class Workload:
-    """What the rule needs to know."""
-
-    cell: Core
-    train: Examples
-    vocabulary: int  # of the target
-    usual_batch: int
-    example_seconds: Callable[[Shapes, int], float]  # in a batch of so many; measured, so only for a clock
-
-    def weights(self, shapes: Shapes) -> int:
-        """Roughly, those that a token of the source and one of the target pass through."""
-        H, layers = shapes.decoder.hidden, shapes.decoder.layers
-        backbones = count_weights(self.cell, H, BackboneConfig(H, shapes.encoder.layers + layers))
-        return backbones + 4 * layers * H * H + shapes.table_width(self.vocabulary) * self.vocabulary
+def read_split(data: Any, options: TranslateOptions) -> tuple[Pairs, Pairs]:
+    """The pairs to train on, and those to validate on."""
+    pairs = complete_pairs(data, options.encoding, options.columns)
+    if options.valid is None:
+        return hold_out(pairs, options.valid_fraction, options.seed)
+    return pairs, complete_pairs(options.valid, options.encoding, as_trained(pairs.columns), insist=False)
 
 
-def choose(work: Workload, options: TranslateOptions, deadline: float) -> tuple[Shapes, Tuning]:
-    pairs = len(work.train)
-    tokens = float(work.train.inputs.lengths.sum() + work.train.targets.lengths.sum()) / 2
-    by_length = round(32 * work.usual_batch * pairs / tokens)
-    batch = options.batch or max(8, min(4 * work.usual_batch, by_length, max(16, pairs // 100)))
-    batch = min(batch, pairs)
-
-    epochs = options.epochs or max(_MAX_EPOCHS, MIN_STEPS * batch / pairs)
-    epochs = options.steps * batch / pairs if options.steps else epochs
-    most = 1500 * tokens**0.58  # past this, a model of so much data gets slower and no better
-    wanted, compute = epochs * tokens / _TOKENS_A_WEIGHT, math.inf  # compute is weights times tokens
-    if deadline < math.inf:
-        probe = _shapes(work, options, min(most, 600_000))
-        compute = work.weights(probe) * tokens / pairs / work.example_seconds(probe, batch)
-        compute *= seconds_left(deadline)
-        wanted = math.sqrt(compute / _TOKENS_A_WEIGHT)
-    shapes = _shapes(work, options, min(most, wanted))
-    epochs = max(1.0, min(epochs, compute / work.weights(shapes) / tokens))
-
-    # Noise slows learning, and pays only once the data comes round often enough to be memorised.
-    dropout = min(0.3, max(0.0, 0.13 * math.log2(epochs / 4))) if options.dropout is None else options.dropout
-    shapes = Shapes(replace(shapes.encoder, dropout=dropout), replace(shapes.decoder, dropout=dropout))
-    rate = 0.0045 * math.sqrt(128 / max(96, shapes.decoder.hidden)) * backbone_defaults(work.cell).rate_scale
-    return shapes, Tuning("pairs", batch, _MAX_EPOCHS, rate, weight_decay=0.1, average=options.average or 0.0)
-
-
-def _shapes(work: Workload, options: TranslateOptions, weights: float) -> Shapes:
-    """Those nearest to so many weights."""
-    writing = options.layers or max(
-        1 + (weights > _DEEP and not options.hidden), backbone_defaults(work.cell).layers
-    )
-
-    def of(hidden: int) -> Shapes:
-        return Shapes(BackboneConfig(hidden, options.layers or 2), BackboneConfig(hidden, writing))
-
-    place = bisect_left(_WIDTHS, weights, key=lambda hidden: work.weights(of(hidden + 16)))
-    return of(options.hidden or _WIDTHS[min(place, len(_WIDTHS) - 1)])
+def _learn_tokenizer(lines: list[str], kind: str | None, size: int | None) -> LineTokenizer:
+    """A word that occurs once enters the vocabulary, and so the model file, only if words were asked for."""
+    return LineTokenizer.learn(lines, kind, Selection(size, 1 if kind else 2, resuming_format_1()))
 
 
 class TranslateJob(Seq2SeqJob):
     def __init__(self, train: Pairs, valid: Pairs, options: TranslateOptions, deadline: float) -> None:
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
-        self.source = LineTokenizer.learn(
-            train.sources, options.source_tokens or options.tokens, options.vocab
-        )
-        self.target = LineTokenizer.learn(
-            train.targets, options.target_tokens or options.tokens, options.vocab
-        )
+        self.options = options
+        self.split = ExampleSplit(example_hashes(train.sources), example_hashes(valid.sources))
+        self.source = _learn_tokenizer(train.sources, options.source_tokens or options.tokens, options.vocab)
+        self.target = _learn_tokenizer(train.targets, options.target_tokens or options.tokens, options.vocab)
         self.condition = "step" if options.attention == "none" else "attend"
-        self.train_pairs, self.train, sources = self._encode(train)
-        self.valid_pairs, self.valid, _ = self._encode(valid)
-        self.partners = partners(sources, self.train.targets, (len(self.source), len(self.target)))
+        self.train_pairs, self.train = self._encode(train)
+        self.valid_pairs, self.valid = self._encode(valid)
+        self.baseline = TokenForToken.fit(train, self.source, self.target)
 
-        def seconds(shapes: Shapes, batch: int) -> float:
-            return example_seconds(self._build(shapes), self.train.at_most(batch))
-
-        work = Workload(self.cell, self.train, len(self.target), usual_batch(self.device), seconds)
-        self.shapes, tuning = choose(work, options, deadline)
+        self.shapes, tuning = self._size(options, deadline)
         super().__init__(self._build(self.shapes), self.train, self.valid, options, deadline, tuning)
 
     def describe(self) -> list[str]:
-        train, valid, (encoder, decoder) = self.train_pairs, self.valid_pairs, self.shapes
-        seen = set(train.sources)
-        repeated = sum(line in seen for line in valid.sources)
+        train, (encoder, decoder) = self.train_pairs, self.shapes
+        repeated = self.split.overlap
         overlap = (
             f" Of the validation sources, {repeated:,} are in the training data too." if repeated else ""
         )
         named = train.columns
         columns = f", from column {named.source!r:.40} to {named.target!r:.40}" if named else ""
         source, target = (
-            f"{len(side):,} {side.vocabulary.tokenizer.unit}s" for side in (self.source, self.target)
+            f"{len(tokenizer):,} {tokenizer.vocabulary.tokenizer.unit}s"
+            for tokenizer in (self.source, self.target)
         )
         parameters = sum(weight.numel() for weight in self.network.parameters())
         return [
@@ -152,7 +109,7 @@ class TranslateJob(Seq2SeqJob):
             f"The vocabularies hold {source} and {target}. See --source-tokens and --target-tokens.",
             self.describe_scoring(),
             f"Training {self.cell.name} {'with' if self.condition == 'attend' else 'without'} attention: "
-            f"{encoder.layers} x {encoder.hidden} units to read and {decoder.layers} x {decoder.hidden} to write "
+            f"{encoder.layers} x {encoder.hidden} encoder units and {decoder.layers} x {decoder.hidden} decoder units "
             f"({parameters:,} parameters), on {self.device}.",
         ]
 
@@ -161,27 +118,56 @@ class TranslateJob(Seq2SeqJob):
 
     def bundle(self) -> Bundle:
         longest = max(1, int(self.train.inputs.lengths.max()) - 1)
-        translator = Translator(
-            self.network.eval(), self.source, longest, self.train_pairs.columns, self.partners
-        )
+        translator = Translator(self.network.eval(), self.source, longest, self.train_pairs.columns)
         record = {"train_pairs": len(self.train), "dropout": self.shapes.decoder.dropout}
-        return translator.bundle(record | {"figures": self._figures(translator)})
+        figures = self.split.labelled(self._figures(translator))
+        return self.split.added_to(
+            translator.bundle(record | {"figures": figures}), self.options, self.baseline
+        )
 
     def judge(self, bundle: Bundle) -> dict[str, Any]:
         """Any model's figures on this job's validation pairs."""
         return self._figures(Translator.of(bundle))
 
     def _figures(self, translator: Translator) -> dict[str, Any]:
-        pairs = take(self.valid_pairs, evenly(len(self.valid), len(self.judged)))
-        return translator.score(pairs.sources, pairs.targets, Beam())
+        pairs = take(self.valid_pairs, evenly(len(self.valid), len(self.scored)))
+        return translator.score(pairs.sources, pairs.targets, Beam(), self.baseline)
 
-    def _encode(self, pairs: Pairs) -> tuple[Pairs, Examples, Ragged]:
-        """The pairs that are short enough, their examples, and those examples' sources."""
+    def _size(self, options: TranslateOptions, deadline: float) -> tuple[Shapes, Tuning]:
+        pairs, usual, vocabulary = len(self.train), usual_batch(self.device), len(self.target)
+        tokens = float(self.train.inputs.lengths.sum() + self.train.targets.lengths.sum()) / 2
+        by_length = round(32 * usual * pairs / tokens)
+        batch = min(pairs, options.batch or max(8, min(4 * usual, by_length, max(16, pairs // 100))))
+        epochs = options.epochs or max(MAX_EPOCHS, MIN_STEPS * batch / pairs)
+        epochs = options.steps * batch / pairs if options.steps else epochs
+
+        def shapes(decoder: BackboneConfig) -> Shapes:
+            return Shapes(replace(decoder, layers=options.layers or 2), decoder)
+
+        def weights(decoder: BackboneConfig) -> int:
+            """Roughly, those that a token of the source and one of the target pass through."""
+            H, both = decoder.hidden, shapes(decoder)
+            backbones = count_weights(self.cell, H, BackboneConfig(H, both.encoder.layers + decoder.layers))
+            return backbones + 4 * decoder.layers * H * H + both.table_width(vocabulary) * vocabulary
+
+        def speed(decoder: BackboneConfig) -> float:
+            return tokens / pairs / example_seconds(self._build(shapes(decoder)), self.train.at_most(batch))
+
+        work = Workload(
+            tokens=tokens, planned=epochs * tokens, weights=weights, speed=speed, deadline=deadline
+        )
+        sizing = size_run(_DEFAULTS, options, self.cell, work)
+        average = options.average or 0.0
+        tuning = Tuning("pairs", batch, MAX_EPOCHS, sizing.learning_rate, weight_decay=0.1, average=average)
+        return shapes(sizing.config), tuning
+
+    def _encode(self, pairs: Pairs) -> tuple[Pairs, Examples]:
+        """The pairs that are short enough, and their examples."""
         sources = self.source.encode(pairs.sources, MAX_TOKENS)
         examples = Examples.of(sources, [[line] for line in pairs.targets], self.target)
         short = np.maximum(sources.lengths, examples.tokens) <= MAX_TOKENS
-        kept, rows = keeping(pairs, short, f"a side of {MAX_TOKENS} tokens or more"), np.flatnonzero(short)
-        return kept, examples.take(rows), sources.take(rows)
+        kept = filtered(pairs, short, f"a line of {MAX_TOKENS} tokens or more")
+        return kept, examples.take(np.flatnonzero(short))
 
     def _build(self, shapes: Shapes) -> Seq2Seq:
         reader = TokenEncoder.build(

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
+
 from elman.data.line_tokenizer import tidy
 from elman.data.options import ReadKeywords
 from elman.data.pairs import read_sources
 from elman.errors import ElmanError
+from elman.outputs import check_output
 from elman.runtime.model_file import network, setting
 from elman.runtime.search import Beam
 from elman.tasks.model import Figures, Model, PathLike, check_path, reads_data
-from elman.tasks.translate.corpus import as_trained, hold_out, whole_pairs
+from elman.tasks.overlap import DataRecord, Seen, example_hashes, with_example_overlap
+from elman.tasks.translate.baseline import TokenForToken
+from elman.tasks.translate.corpus import MAX_HELD_OUT, as_trained, complete_pairs, take
 from elman.tasks.translate.options import TranslateOptions
 
 if TYPE_CHECKING:
@@ -21,7 +26,7 @@ if TYPE_CHECKING:
     from elman.tasks.translate.translator import Output
     from elman.training.job import Job
 
-_MOST_MAPS = 6
+_MAX_MAPS = 6
 
 
 class TranslateModel(Model):
@@ -37,15 +42,9 @@ class TranslateModel(Model):
 
     @classmethod
     def prepare(cls, data: Any, options: TranslateOptions, deadline: float) -> Job:
-        train = whole_pairs(data, options.encoding, options.columns)
-        if options.valid is None:
-            train, valid = hold_out(train, options.valid_fraction, options.seed)
-        else:
-            valid = whole_pairs(options.valid, options.encoding, as_trained(train.columns), insist=False)
+        from elman.tasks.translate.job import TranslateJob, read_split
 
-        from elman.tasks.translate.job import TranslateJob
-
-        return TranslateJob(train, valid, options, deadline)
+        return TranslateJob(*read_split(data, options), options, deadline)
 
     @reads_data
     def predict(
@@ -104,9 +103,21 @@ class TranslateModel(Model):
         from elman.tasks.translate.translator import Translator
 
         search, translator = Beam.asked_for(beam, None, length_penalty), Translator.of(self.bundle)
-        pairs = whole_pairs(data, options.encoding, as_trained(translator.columns), insist=False)
-        translator.note_strange(pairs.sources, pairs.lines)
-        return translator.score(pairs.sources, pairs.targets, search)
+        pairs = complete_pairs(data, options.encoding, as_trained(translator.columns), insist=False)
+        translator.warn_of_unusual(pairs.sources, pairs.lines)
+        tokenizers = translator.source, translator.seq2seq.tokenizer
+        if train is None:
+            baseline, seen = TokenForToken.of(self.bundle, *tokenizers), None
+        else:
+            given = complete_pairs(train, options.encoding, as_trained(translator.columns), insist=False)
+            hashes, classes = example_hashes(given.sources), np.zeros(len(given.sources), np.int64)
+            rows, valid = DataRecord.of(self.bundle).split(classes, hashes, MAX_HELD_OUT)
+            baseline = TokenForToken.fit(take(given, rows), *tokenizers)
+            seen = Seen.of(hashes[rows], hashes[valid])
+        if baseline is None:
+            self._note_missing_baselines()
+        figures = translator.score(pairs.sources, pairs.targets, search, baseline)
+        return with_example_overlap(figures, self.bundle, example_hashes(pairs.sources), seen)
 
     def format_predictions(self, data: Any, **options: Any) -> str:
         found = self.predict(data, **options)
@@ -136,7 +147,7 @@ class TranslateModel(Model):
         return [[f"source {figures['length_unit']}", *names, "pairs"], *rows]
 
     def _facts(self) -> dict[str, Any]:
-        joints = sum(array.size for name, array in self.bundle.arrays.items() if name.startswith("decoder."))
+        others = sum(array.size for name, array in self.bundle.arrays.items() if name.startswith("decoder."))
         layers = sum(stack.parameter_count for stack in (self.bundle.stack, *self.bundle.stacks.values()))
         tokens = len(setting(self.bundle, "source.vocabulary", list[str], any_text=True))
         return {
@@ -144,7 +155,7 @@ class TranslateModel(Model):
             "encoder_layers": network(self.bundle, "encoder", tokens=tokens).backbone_facts()["layers"],
             "bidirectional": True,
             "output_size": len(self.bundle.vocabulary or ()),
-            "parameters": joints + layers,
+            "parameters": others + layers,
             "attention": "dot" if setting(self.bundle, "decoder.condition", str) == "attend" else "none",
             "source_tokens": setting(self.bundle, "source.tokens", str),
             "source_vocabulary_size": tokens,
@@ -157,18 +168,19 @@ class TranslateModel(Model):
         if plot:
             from elman.analysis.report.attention import attention_plotter
 
-            draw = attention_plotter(check_path("plot", plot))
+            check_output(check_path("plot", plot), self.path, data, flag="--plot")
+            draw = attention_plotter(plot)
         translator = Translator.of(self.bundle)
-        if plot and translator.writer.decoder.condition != "attend":
+        if plot and translator.seq2seq.decoder.condition != "attend":
             raise ElmanError(
                 "--plot draws the attention map, and this model was trained with --attention none."
             )
         columns = translator.columns and as_trained(translator.columns)
         lines = [tidy(line) for line in read_sources(data, encoding, columns)]
-        translator.note_strange(lines, range(1, len(lines) + 1))
+        translator.warn_of_unusual(lines, range(1, len(lines) + 1))
         found = translator.translate(lines, beam)
         if draw:
-            if not (drawn := [at for at, (best, *_) in enumerate(found) if best.tokens][:_MOST_MAPS]):
+            if not (drawn := [at for at, (best, *_) in enumerate(found) if best.tokens][:_MAX_MAPS]):
                 raise ElmanError(
                     "--plot needs a line that is not blank, and short enough to translate in one piece."
                 )

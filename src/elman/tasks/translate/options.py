@@ -17,7 +17,7 @@ ATTENTIONS = ("dot", "none")
 
 @dataclass(frozen=True, kw_only=True)
 class TranslateOptions(Options):
-    tokens: str | None = None  # for both sides
+    tokens: str | None = None  # for the source and the target
     source_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the source alone.")
     target_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the target alone.")
     vocab: int | None = None

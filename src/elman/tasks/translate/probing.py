@@ -1,4 +1,4 @@
-"""A translator, for the memory probes: its encoder's memory of the source, judged by the whole target's loss."""
+"""A translator, for the memory probes: its encoder's memory of the source, scored by the whole target's loss."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from elman.models.encoder import TokenEncoder
 from elman.runtime.model_file import Bundle
 from elman.tasks.seq2seq.examples import MAX_TOKENS
 from elman.tasks.subject import Subject, WindowBatch
-from elman.tasks.translate.corpus import as_trained, whole_pairs
+from elman.tasks.translate.corpus import as_trained, complete_pairs
 from elman.tasks.translate.translator import Translator
 
 
@@ -23,13 +23,13 @@ class Translate(Subject):
 
     def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
         translator, encoder = Translator.of(bundle), bundle.stacks["encoder"]
-        pairs = whole_pairs(data, encoding, as_trained(translator.columns), insist=False)
+        pairs = complete_pairs(data, encoding, as_trained(translator.columns), insist=False)
         super().__init__(encoder, translator.source.encode(pairs.sources, MAX_TOKENS))
-        self.writer = translator.writer.requires_grad_(False)
-        self.targets = self.writer.side.encode(pairs.targets, MAX_TOKENS)
+        self.seq2seq = translator.seq2seq.requires_grad_(False)
+        self.targets = self.seq2seq.tokenizer.encode(pairs.targets, MAX_TOKENS)
         self.scored = self.steps.starts + self.steps.lengths - 1
         self.head_cost = self.targets.lengths.mean() * sum(
-            one.numel() for one in self.writer.decoder.parameters()
+            one.numel() for one in self.seq2seq.decoder.parameters()
         )
         assert encoder.embedding is not None
         self.use_vocabulary(
@@ -37,7 +37,7 @@ class Translate(Subject):
         )
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        reader, decoder = self.writer.reader, self.writer.decoder
+        reader, decoder = self.seq2seq.reader, self.seq2seq.decoder
         assert isinstance(reader, TokenEncoder)
         targets = self.targets.take(self.sequence_of(batch.scored))
         hidden = decoder(reader.memory(self.head(y), torch.as_tensor(batch.lengths)), targets)[0]

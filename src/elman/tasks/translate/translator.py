@@ -17,11 +17,11 @@ from elman.data.line_tokenizer import LineTokenizer
 from elman.data.pair_table import Columns
 from elman.data.ragged import Places, Ragged
 from elman.models.encoder import TokenEncoder
-from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.runtime.model_file import Bundle, expect, network, setting
 from elman.runtime.search import Beam, Hypothesis
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples
 from elman.tasks.seq2seq.network import Seq2Seq
-from elman.tasks.translate.baseline import NOTHING
+from elman.tasks.translate.baseline import TokenForToken
 from elman.tasks.translate.corpus import list_lines
 
 log = logging.getLogger("elman")
@@ -45,11 +45,10 @@ class AttentionMap:
 
 @dataclass(frozen=True, eq=False)
 class Translator:
-    writer: Seq2Seq
+    seq2seq: Seq2Seq
     source: LineTokenizer
     longest: int  # tokens in a source that it was trained on
     columns: Columns | None
-    partners: Places  # the baseline's target token for each source token
 
     @classmethod
     def of(cls, bundle: Bundle) -> Translator:
@@ -57,14 +56,9 @@ class Translator:
         source = LineTokenizer.saved(tokens, bundle.settings["source"])
         longest = setting(bundle, "source.longest", int)
         reader = TokenEncoder.restore(network(bundle, "encoder", tokens=len(source)))
-        writer = Seq2Seq.restore(bundle, reader, reader.output_size)
-        partners = array(bundle, "partners", len(source), whole=True).astype(np.int64)
-        expect(
-            bundle,
-            NOTHING <= partners.min() <= partners.max() < len(writer.side) and 1 <= longest <= MAX_TOKENS,
-            "its parts do not fit its vocabularies",
-        )
-        return cls(writer, source, longest, setting(bundle, "columns", Columns | None), partners)
+        seq2seq = Seq2Seq.restore(bundle, reader, reader.output_size)
+        expect(bundle, 1 <= longest <= MAX_TOKENS, "its longest source is out of range")
+        return cls(seq2seq, source, longest, setting(bundle, "columns", Columns | None))
 
     def bundle(self, training: dict[str, Any]) -> Bundle:
         source = self.source.settings | {
@@ -72,21 +66,21 @@ class Translator:
             "longest": self.longest,
         }
         settings = {"source": source, "columns": self.columns and asdict(self.columns), "training": training}
-        assert isinstance(self.writer.reader, TokenEncoder)
-        stacks = {"encoder": self.writer.reader.to_stack()}
-        return self.writer.bundle("translate", settings, {"partners": self.partners}, stacks)
+        assert isinstance(self.seq2seq.reader, TokenEncoder)
+        stacks = {"encoder": self.seq2seq.reader.to_stack()}
+        return self.seq2seq.bundle("translate", settings, {}, stacks)
 
     def translate(self, lines: Sequence[str], beam: Beam) -> list[list[Output]]:
         """For each tidy line, its best outputs. A blank line has one, which is blank."""
         pieces = [self._pieces(line) for line in lines]
         different = list(dict.fromkeys(piece for some in pieces for piece in some))
-        searched = self.writer.search(self.source.encode(different), beam)
+        searched = self.seq2seq.search(self.source.encode(different), beam)
         found = {
             piece: list(map(self._output, best)) for piece, best in zip(different, searched, strict=True)
         }
         return [_joined([found[piece] for piece in some], beam.n_best) for some in pieces]
 
-    def note_strange(self, lines: Sequence[str], numbers: Sequence[int]) -> None:
+    def warn_of_unusual(self, lines: Sequence[str], numbers: Sequence[int]) -> None:
         """Says which of the lines, so numbered, are unlike those of training."""
         vocabulary, unseen, long = self.source.vocabulary, Counter[str](), []
         for line, number in zip(lines, numbers, strict=True):
@@ -103,27 +97,30 @@ class Translator:
                 f"{MAX_TOKENS} tokens at most, and may come out poorly."
             )
 
-    def score(self, sources: list[str], targets: list[str], beam: Beam) -> dict[str, Any]:
-        references, side = [[line] for line in targets], self.writer.side
+    def score(
+        self, sources: list[str], targets: list[str], beam: Beam, baseline: TokenForToken | None
+    ) -> dict[str, Any]:
+        references, tokenizer = [[line] for line in targets], self.seq2seq.tokenizer
         numbers = self.source.encode(sources, MAX_TOKENS)
         outputs = [best.text for best, *_ in self.translate(sources, beam)]
-        judgement = self.writer.judge(Examples.of(numbers, references, side), outputs)
-        swapped = np.split(self.partners[numbers.values], numbers.starts[1:])
-        rivals = {"token for token": [side.decode(row[row != NOTHING]) for row in swapped], "copy": sources}
+        evaluation = self.seq2seq.evaluate(Examples.of(numbers, references, tokenizer), outputs)
+        guesses = ({baseline.name: baseline.translate(numbers, tokenizer)} if baseline else {}) | {
+            "copy": sources
+        }
         baselines: list[dict[str, Any]] = [
-            {"name": name, **self.writer.scores(lines, references)} for name, lines in rivals.items()
+            {"name": name, **self.seq2seq.scores(lines, references)} for name, lines in guesses.items()
         ]
         best, *others = sorted(baselines, key=lambda one: -one["chrf"])
         by_character = self.source.kind == "char"
         lengths = np.array([len(line if by_character else line.split()) for line in sources])
-        return judgement.figures() | {
+        return evaluation.figures() | {
             "unit": "pairs",
             "baseline": best,
             "other_baselines": others,
             "length_unit": "characters" if by_character else "words",
             "by_length": [
                 {"shortest": int(lengths[rows].min()), "longest": int(lengths[rows].max())}
-                | judgement.figures(rows)
+                | evaluation.figures(rows)
                 for rows in _length_groups(lengths)
             ],
         }
@@ -132,17 +129,19 @@ class Translator:
     def attention(self, number: int, line: str, output: Output) -> AttentionMap:
         """The last layer's, as the mean of its heads."""
         written = Ragged.of([output.tokens])
-        _, weights = self.writer.decoder(self.writer.reader(self.source.encode([line])), written)
-        side = self.writer.side
-        tokens = [_END_LABEL if one == side.end else side.vocabulary.tokens[one] for one in output.tokens]
+        _, weights = self.seq2seq.decoder(self.seq2seq.reader(self.source.encode([line])), written)
+        tokenizer = self.seq2seq.tokenizer
+        tokens = [
+            _END_LABEL if one == tokenizer.end else tokenizer.vocabulary.tokens[one] for one in output.tokens
+        ]
         return AttentionMap(
             number, [*self.source.split(line), _END_LABEL], tokens, weights[0].mean(0).numpy()
         )
 
     def _output(self, found: Hypothesis) -> Output:
-        side = self.writer.side
-        written = [*found.tokens, side.end] if found.ended else found.tokens
-        return Output(side.decode(found.tokens), found.score, written)
+        tokenizer = self.seq2seq.tokenizer
+        written = [*found.tokens, tokenizer.end] if found.ended else found.tokens
+        return Output(tokenizer.decode(found.tokens), found.score, written)
 
     def _pieces(self, line: str) -> list[str]:
         if len(self.source.split(line)) <= self.longest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from elman.data.ragged import Ragged
+from elman.data.tokenizers import Selection
 from elman.data.vocabulary import MAX_TOKENS, UNKNOWN, Numbers
 
 _ENDS = 12  # characters read from each end of a long word, such as an address
@@ -17,45 +19,54 @@ _DIGITS = re.compile(r"\d")
 
 
 @dataclass(frozen=True)
-class Words:
+class EncodedSentences:
     """Sentences, with each different word encoded once."""
 
-    sentences: Ragged  # of places in the two below
+    sentences: Ragged  # of indices into the two below
     numbers: Numbers
     spellings: Ragged
 
-    def take(self, rows: np.ndarray) -> Words:
+    def take(self, rows: np.ndarray) -> EncodedSentences:
         """These sentences, with only the words that they use."""
         sentences, used = self.sentences.take(rows).renumbered()
-        return Words(sentences, self.numbers[used], self.spellings.take(used))
+        return EncodedSentences(sentences, self.numbers[used], self.spellings.take(used))
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class WordVocabulary:
     """The words and characters of the training text. Each list is numbered from 1, after the unknown one."""
 
     words: list[str]
     characters: list[str]
+    composed: bool = False  # whether words are read in Unicode's NFC, as they were not in format 1
 
     @classmethod
-    def of(cls, sentences: Iterable[Sequence[str]]) -> Lexicon:
-        forms = Counter(word for sentence in sentences for word in sentence)
+    def of(cls, sentences: Iterable[Sequence[str]], format_1: bool = False) -> WordVocabulary:
+        """A word of only one sentence is left out: it could be anyone's name, and its spelling still counts."""
+        each = (one if format_1 else set(map(_composed, one)) for one in sentences)
+        forms = Counter(word for sentence in each for word in sentence)
         words: Counter[str] = Counter()
         for form, count in forms.items():
             words[_plain(form)] += count
         # Characters seen once are left to stand for those that new text will bring.
         characters = [character for character, count in Counter("".join(forms)).items() if count > 1]
-        return cls([word for word, _ in words.most_common(MAX_TOKENS)], sorted(characters))
+        selection = Selection(min_count=1 if format_1 else 2, format_1=format_1)
+        return cls(selection.choose(words, MAX_TOKENS), sorted(characters), composed=not format_1)
 
-    def encode(self, sentences: Iterable[Sequence[str]]) -> Words:
+    def encode(self, sentences: Iterable[Sequence[str]]) -> EncodedSentences:
         forms: dict[str, int] = {}
-        places = Ragged.of([forms.setdefault(word, len(forms)) for word in one] for one in sentences)
+        indices = Ragged.of([forms.setdefault(word, len(forms)) for word in one] for one in sentences)
         words = {word: number for number, word in enumerate(self.words, 1)}
         characters = {character: number for number, character in enumerate(self.characters, 1)}
-        numbers = np.array([words.get(_plain(form), UNKNOWN) for form in forms], np.int32)
-        ends = (form if len(form) <= 2 * _ENDS else form[:_ENDS] + form[-_ENDS:] for form in forms)
+        spelled = list(map(_composed, forms) if self.composed else forms)
+        numbers = np.array([words.get(_plain(form), UNKNOWN) for form in spelled], np.int32)
+        ends = (form if len(form) <= 2 * _ENDS else form[:_ENDS] + form[-_ENDS:] for form in spelled)
         spellings = Ragged.of([characters.get(c, UNKNOWN) for c in end or " "] for end in ends)
-        return Words(places, numbers, spellings)
+        return EncodedSentences(indices, numbers, spellings)
+
+
+def _composed(word: str) -> str:
+    return unicodedata.normalize("NFC", word)
 
 
 def _plain(word: str) -> str:

@@ -1,4 +1,4 @@
-"""An n-gram model with interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998)."""
+"""The baseline for text: an n-gram model with interpolated, modified Kneser-Ney smoothing (Chen and Goodman, 1998)."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from elman.runtime.model_file import Bundle, array, expect
+from elman.tasks.overlap import in_memory
+from elman.tasks.text.corpus import TokenFile, hide_rare
 from elman.training.windows import Sliced
 
 Integers = NDArray[np.integer]
-# The counts travel in every text model's file, so the order stops growing once they are this many.
+_MAX_FITTED = 2_000_000  # tokens
+# Fitting takes from the run's time, so the order stops growing once there are this many counts.
 _ENOUGH_GRAMS = 150_000
 _MIN_ORDER, _MAX_ORDER = 3, 6
 _TOKENS_AT_ONCE = 1 << 20  # scoring takes about a hundred bytes a token
@@ -19,9 +22,9 @@ _TOKENS_AT_ONCE = 1 << 20  # scoring takes about a hundred bytes a token
 
 @dataclass(frozen=True, eq=False)
 class NGram:
-    """A tree of grams, one level an order.
+    """A trie of n-grams, with a level for each order.
 
-    A gram's key is V times the place of its context in the level above, plus its last token.
+    An n-gram's key is V times the index of its context in the level above, plus its last token.
     """
 
     tokens: int  # V
@@ -32,51 +35,47 @@ class NGram:
     def fit(cls, text: Integers, tokens: int) -> NGram:
         keys: list[Integers] = []
         counts: list[Integers] = []
-        places = np.zeros(len(text) + 1, np.int64)  # in the last level, of the gram that starts at each token
+        indices = np.zeros(
+            len(text) + 1, np.int64
+        )  # in the last level, of the gram that starts at each token
         for order in range(1, min(_MAX_ORDER, len(text)) + 1):
             if order > _MIN_ORDER and sum(map(len, keys)) > _ENOUGH_GRAMS:
                 break
             level, inverse, count = np.unique(
-                places[:-1] * tokens + text[order - 1 :], return_inverse=True, return_counts=True
+                indices[:-1] * tokens + text[order - 1 :], return_inverse=True, return_counts=True
             )
             if keys:
                 suffixes = np.empty(len(level), np.int64)
-                suffixes[inverse] = places[1:]
+                suffixes[inverse] = indices[1:]
                 counts[-1] = np.bincount(suffixes, minlength=len(keys[-1]))
             keys.append(level)
             counts.append(count)
-            places = inverse
+            indices = inverse
         return cls(tokens, keys, counts)
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], tokens: int) -> NGram | None:
-        orders = _orders(arrays)
-        keys, counts = ([arrays[f"ngram.{n}.{part}"] for n in orders] for part in ("keys", "counts"))
-        return cls(tokens, keys, counts) if orders else None
+    def of_text(cls, text: TokenFile, seed: int) -> NGram:
+        """Fitted to the text's latest tokens, with rare ones hidden as they are from the network."""
+        return cls.fit(hide_rare(text[-_MAX_FITTED:], text.rare, seed, 0), len(text.vocabulary))
 
     @classmethod
-    def saved(cls, bundle: Bundle) -> NGram | None:
-        """From a model file, checked."""
-        for n in _orders(bundle.arrays):
-            keys = array(bundle, f"ngram.{n}.keys", None, whole=True)
-            counts = array(bundle, f"ngram.{n}.counts", len(keys), whole=True)
-            sound = all(int(one.min()) >= 0 and int(one.max()) < 2**63 for one in (keys, counts))
-            expect(bundle, sound, "its baseline has a count or a key out of range")
-        return cls.from_arrays(bundle.arrays, len(bundle.vocabulary or ()))
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            f"ngram.{order}.{part}": array.astype(np.min_scalar_type(array.max()))
-            for part, levels in (("keys", self.keys), ("counts", self.counts))
-            for order, array in enumerate(levels, 1)
-        }
+    def of(cls, bundle: Bundle) -> NGram | None:
+        """The one that training fitted, or that a file of format 1 holds."""
+        keys: list[Integers] = []
+        counts: list[Integers] = []
+        while f"private.ngram.{(order := len(keys) + 1)}.keys" in bundle.arrays and order <= _MAX_ORDER:
+            keys.append(array(bundle, f"private.ngram.{order}.keys", None, whole=True))
+            counts.append(array(bundle, f"private.ngram.{order}.counts", len(keys[-1]), whole=True))
+        sound = all(int(one.min()) >= 0 and int(one.max()) < 2**63 for one in keys + counts)
+        expect(bundle, sound, "its baseline has a count or a key out of range")
+        return cls(len(bundle.vocabulary or ()), keys, counts) if keys else in_memory(bundle, "baseline", cls)
 
     @property
     def name(self) -> str:
         return f"{len(self.keys)}-gram"
 
     def total_loss(self, text: Sliced) -> float:
-        """The nats spent on every token after the first."""
+        """The negative log-likelihood, in nats, summed over every token after the first."""
         total = 0.0
         for start in range(1, len(text), _TOKENS_AT_ONCE):
             context = min(start, _MAX_ORDER)
@@ -86,25 +85,21 @@ class NGram:
     def log_probabilities(self, text: Integers) -> NDArray[np.float64]:
         """Of each token, given those before it."""
         probability = np.full(len(text), 1 / self.tokens)
-        # The place of each token's context, or -1 for one never seen.
+        # The index of each token's context, or -1 for one never seen.
         contexts = np.zeros(len(text), np.int64)
         for level, count in zip(self.keys, self.counts, strict=True):
             level, count = level.astype(np.int64), count.astype(np.int64)
             discount = _discounts(count)[np.minimum(count, 3)]
             wanted = contexts * self.tokens + text
-            places = np.searchsorted(level, wanted).clip(max=len(level) - 1)
-            found = level[places] == wanted
-            # The grams that share a context lie side by side.
+            indices = np.searchsorted(level, wanted).clip(max=len(level) - 1)
+            found = level[indices] == wanted
+            # The grams that share a context are adjacent.
             first, last = np.searchsorted(level, [contexts * self.tokens, (contexts + 1) * self.tokens])
             total, spare = (_sums_between(values, first, last) for values in (count, discount))
-            own = np.where(found, (count - discount)[places], 0)
+            own = np.where(found, (count - discount)[indices], 0)
             probability = np.where(total > 0, (own + spare * probability) / total.clip(min=1), probability)
-            contexts = np.concatenate([[-1], np.where(found, places, -1)[:-1]])
+            contexts = np.concatenate([[-1], np.where(found, indices, -1)[:-1]])
         return np.log(probability)
-
-
-def _orders(arrays: dict[str, np.ndarray]) -> list[int]:
-    return [n for n in range(1, _MAX_ORDER + 1) if f"ngram.{n}.keys" in arrays]
 
 
 def _sums_between(values: np.ndarray, first: Integers, last: Integers) -> NDArray[np.float64]:
