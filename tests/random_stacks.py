@@ -4,7 +4,7 @@ import numpy as np
 
 import elman
 from elman import ops
-from elman.cells import BUILT_IN, projected_lstm
+from elman.cells import BUILT_IN, CLASSIC, projected_lstm
 from elman.compiler.interpreter import NUMPY, run_step
 from elman.models.config import BackboneConfig
 from elman.ops import linear, named, sigmoid, tanh, vector
@@ -119,6 +119,6 @@ def deaf(x, h):
     return ops.layer_norm("norm", linear("h", h))
 
 
-CELLS = BUILT_IN | {
+CELLS = CLASSIC | {
     cell.name: cell for cell in (projected_lstm(3), mgu, every_operation, odd_states, delay, deaf)
 }

@@ -1,4 +1,4 @@
-"""Each built-in cell against its equations, typed again."""
+"""Each classic cell against its equations, typed again."""
 
 import pytest
 import torch
@@ -7,7 +7,7 @@ from torch import exp, sigmoid, tanh
 from torch.nn.functional import layer_norm
 
 import elman
-from elman.cells import BUILT_IN
+from elman.cells import CLASSIC
 from elman.testing import check_cell
 
 
@@ -73,10 +73,10 @@ def diagonal(w, a, x, h):
     return (tanh(a("a", x)) * h + a("b", x),)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", sorted(CLASSIC.keys() - {"cfc"}))  # which has a peer
 def test_a_cell_computes_its_equations(name):
     torch.manual_seed(0)
-    layer, x = elman.nn.Recurrent(BUILT_IN[name], 5, 19), torch.randn(6, 9, 5, requires_grad=True)
+    layer, x = elman.nn.Recurrent(CLASSIC[name], 5, 19), torch.randn(6, 9, 5, requires_grad=True)
     for weight in layer.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
     w = {key: value.double() for key, value in layer.cell_weights().items()}
@@ -93,8 +93,8 @@ def test_a_cell_computes_its_equations(name):
         assert_all_close(with_gradients(layer(x)[0], leaves), with_gradients(torch.stack(outputs, 1), leaves))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", CLASSIC)
 def test_a_cell_passes_the_authors_checks_and_survives_huge_inputs(name):
-    assert max(check_cell(BUILT_IN[name]).values()) < 1e-4
+    assert max(check_cell(CLASSIC[name]).values()) < 1e-4
     x = torch.tensor([1e4, -1e4, 90, -1e4, -90, 1e4]).repeat(5, 1).T[None]
-    assert elman.nn.Recurrent(BUILT_IN[name], 5, 19)(x.requires_grad_())[0].isfinite().all()
+    assert elman.nn.Recurrent(CLASSIC[name], 5, 19)(x.requires_grad_())[0].isfinite().all()

@@ -11,6 +11,7 @@ from torch import Tensor
 from elman.errors import CellError
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.feedforward import Feedforward
+from elman.models.residual import as_layer
 from elman.models.transformer import Transformer
 from elman.models.windowed import State as State
 from elman.models.windowed import Windowed
@@ -27,7 +28,7 @@ _MODULES: dict[str, Callable[[Any, float], Windowed]] = {
 class Backbone(Protocol):
     """Maps inputs [B, T, D] to outputs [B, T, output_size]. The state is whatever the next call needs.
 
-    Each tensor of a state is [layers, B, width]. One may hold whole numbers, or widen from call to call.
+    Each tensor of a state is [layers, B, ...]. One may hold whole numbers, or widen from call to call.
     """
 
     @property
@@ -49,6 +50,7 @@ class Backbone(Protocol):
 def build_backbone(cell: Core, input_size: int, shape: BackboneConfig) -> Backbone:
     if isinstance(cell, BaselineBackbone):
         return build_baseline(cell.design(input_size, shape), shape.dropout)
+    cell = as_layer(cell, input_size, shape.hidden)
     between = shape.dropout if shape.layers > 1 else 0.0
     weight_drop = shape.weight_drop if any(cell.sized(input_size, shape.hidden).recurrent_weights()) else 0.0
     return Recurrent(cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=weight_drop)
@@ -64,14 +66,14 @@ def count_weights(cell: Core, input_size: int, shape: BackboneConfig) -> int:
         return cell.design(input_size, shape).parameter_count
     count = 0
     for _ in range(shape.layers):
-        graph = cell.sized(input_size, shape.hidden)
+        graph = as_layer(cell, input_size, shape.hidden).sized(input_size, shape.hidden)
         count += sum(math.prod(dims) for dims in graph.shapes.values())
         input_size = graph.output_widths["y"]
     return count
 
 
 def accepts(cell: Core, input_size: int, shape: BackboneConfig) -> bool:
-    """Whether the cell can have these sizes. One that adds its input to its state needs the two equally wide."""
+    """Whether the cell can have these sizes. One that adds its input to its state or its output needs equal ones."""
     try:
         count_weights(cell, input_size, shape)
     except CellError:

@@ -12,6 +12,7 @@ from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.attention import Memory
 from elman.models.backbone import accepts, build_baseline, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
+from elman.models.residual import as_layer
 from elman.models.restore import Chain
 from elman.nn import Recurrent
 from elman.nn.dropout import Dropout
@@ -38,7 +39,9 @@ class Encoder(nn.Module):
             if not accepts(cell, input_size, BackboneConfig(shape.hidden, 1)):
                 self.layers.append(nn.Linear(input_size, shape.hidden))
                 input_size = shape.hidden
-            layer = Recurrent(cell, input_size, shape.hidden, bidirectional=True)
+            layer = Recurrent(
+                as_layer(cell, input_size, shape.hidden), input_size, shape.hidden, bidirectional=True
+            )
             self.layers.append(layer)
             input_size = layer.output_size
         self.output_size = input_size
