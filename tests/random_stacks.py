@@ -4,9 +4,10 @@ import numpy as np
 
 import elman
 from elman import ops
-from elman.cells import BUILT_IN, CLASSIC, projected_lstm
+from elman.cells import BUILT_IN, CLASSIC, MIXING_LAYERS, projected_lstm
 from elman.compiler.interpreter import NUMPY, run_step
 from elman.models.config import BackboneConfig
+from elman.models.residual import as_layer
 from elman.ops import linear, named, sigmoid, tanh, vector
 from elman.runtime import Runtime
 from elman.runtime.stack import BaselineLayer, Direction, LinearLayer, RecurrentLayer, Scaler, Stack
@@ -119,6 +120,27 @@ def deaf(x, h):
     return ops.layer_norm("norm", linear("h", h))
 
 
+@elman.cell
+def shaped(x, S, count):
+    """Views, joins, reductions and broadcasting, on values that differ between rows and on values that do not."""
+    S, count = ops.with_shape(S, (2, 3, 4)), ops.with_shape(count, ())
+    W, A = ops.weight("W", (24, x.shape[-1])), ops.weight("A", (3, 4))
+    u = (W @ x).reshape(4, 2, 3).transpose(1, 2, 0)
+    S = ops.cos(A) * 0.5 * S + ops.sin(u) * ops.constant([[1.0], [-2.0], [0.5]]) + ops.erf(count)
+    joined = ops.concat([S[:, 1:, ::2], ops.broadcast_to(A[:1, 1:3], (2, 1, 2)), S[::1, :1, 2:]], axis=1)
+    pooled = ops.stack([S.sum((0, 2)), S.max(-1)[1], ops.softmax(S, 1).mean(-1)[0], (A @ A.T).sum(0)])
+    tied = ops.detach(S.reshape(-1) @ W).sum() + ops.delay("late", count)
+    y = ops.concat([joined.reshape(-1), linear("rows", pooled, width=2).reshape(-1), tied[None]])
+    return ops.Output(y), S, count + 0.25
+
+
+@elman.cell
+def fixed_output(x, h):
+    return ops.Output(ops.vector("fixed") * 2), x
+
+
+MIXING = {name: as_layer(cell, 4, 4) for name, cell in MIXING_LAYERS.items()} | {"shaped": shaped}
 CELLS = CLASSIC | {
-    cell.name: cell for cell in (projected_lstm(3), mgu, every_operation, odd_states, delay, deaf)
+    cell.name: cell
+    for cell in (projected_lstm(3), mgu, every_operation, odd_states, delay, deaf, fixed_output)
 }

@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from random_cells import random_cell
-from random_stacks import CELLS, bare, dense, mixed_stack, normal, run_compiled, run_float64, text_stack
+from random_stacks import (
+    CELLS,
+    MIXING,
+    bare,
+    dense,
+    mixed_stack,
+    normal,
+    run_compiled,
+    run_float64,
+    text_stack,
+)
 
 import elman
 from elman.interop import export
@@ -37,7 +47,7 @@ class Compiled:
         export(bundle, folder / "net.c")
         compile_in(folder, "-shared", "-fPIC", "net.c", "-o", "net.so")
         self.library, self.stack = ctypes.CDLL(str(folder / "net.so")), bundle.stack
-        self.state = np.full(1000, np.nan, np.float32)  # so that a state which reset misses shows
+        self.state = np.full(10_000, np.nan, np.float32)  # so that a state which reset misses shows
 
     def run(self, xs):
         ys = np.zeros((*xs.shape[:2], self.stack.output_size), np.float32)
@@ -58,6 +68,15 @@ def assert_agrees(stack, xs, folder):
 @pytest.mark.parametrize("name", CELLS)
 def test_every_cell(name, tmp_path):
     assert np.isfinite(assert_agrees(bare(CELLS[name], 3, 19), normal(2, 12, 3), tmp_path)).all()
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_shaped_cells(name, tmp_path):
+    assert np.isfinite(assert_agrees(bare(MIXING[name], 3, 3), normal(2, 7, 3), tmp_path)).all()
+
+
+def test_a_matrix_cell_with_two_heads(tmp_path):
+    assert_agrees(bare(elman.cells.deltanet, 3, 128), normal(1, 6, 3), tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(8))

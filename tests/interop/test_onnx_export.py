@@ -8,9 +8,20 @@ import pytest
 from numpy.testing import assert_allclose
 from onnx_models import run
 from random_cells import random_cell
-from random_stacks import CELLS, bare, direction, mixed_stack, normal, recurrent, run_float64, text_stack
+from random_stacks import (
+    CELLS,
+    MIXING,
+    bare,
+    direction,
+    mixed_stack,
+    normal,
+    recurrent,
+    run_float64,
+    text_stack,
+)
 
 import elman
+from elman.compiler.shapes import ARITY
 from elman.interop import export
 from elman.interop.onnx import builder, exporter
 from elman.interop.onnx.importer import from_onnx
@@ -47,6 +58,22 @@ def assert_exports(stack, path, expected):
 @pytest.mark.parametrize("name", CELLS)
 def test_every_cell_exports(name, path):
     assert_exports(bare(CELLS[name]), path, [STANDARD.get(name, "Scan")])
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_shaped_cells(name, path):
+    assert_exports(bare(MIXING[name], 3, 3), path, ["Scan"])
+
+
+def test_a_matrix_cell_with_two_heads_in_both_directions(path):
+    assert_exports(bare(elman.cells.deltanet, 3, 128, sides=(False, True)), path, ["Scan"])
+
+
+def test_the_cells_that_are_exported_hold_every_primitive():
+    """So that an exporter which lacks a new one fails here, or in the tests of each cell."""
+    graphs = [cell.sized(3, 3) for cell in (CELLS | MIXING).values()]
+    live = [one.nodes[at] for one in graphs for at in one.sources([*one.updates.values(), one.outputs["y"]])]
+    assert {node.op for node in live} == ARITY.keys()
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -157,7 +184,9 @@ def test_a_text_model_streams_and_comes_back_whole(name, path):
 
     back = from_onnx(path).bundle
     assert (back.task, back.vocabulary, back.settings) == ("text", vocabulary, {"tokens": "char"})
-    assert [one.cell for one in back.stack.directions] == [CELLS[name]] * 2
+    assert [(one.cell.name, one.graph) for one in back.stack.directions] == [
+        (name, one.graph) for one in stack.directions
+    ]
     assert_allclose(run_float64(back.stack, tokens), run_float64(stack, tokens), atol=1e-6)
 
 

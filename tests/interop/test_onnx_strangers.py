@@ -67,10 +67,10 @@ def test_functions_are_counted_before_they_are_written_out(tmp_path):
             make_node("Loop", ["vast", ""], ["extra"], body=helper.make_graph([], "loop", [], [])),
             "a loop or not a standard operator",
         ),
-        (make_node("Sin", ["one"], ["extra"]), "not a cell"),
+        (make_node("Tan", ["one"], ["extra"]), "not a cell"),
         (make_node("Expand", ["one", "vast"], ["extra"]), "takes more than 268,435,456 numbers"),
     ],
-    ids=["loop", "sin", "expand"],
+    ids=["loop", "tan", "expand"],
 )
 def test_the_body_of_a_scan_is_bounded_before_onnxruntime_runs_it(node, message, tmp_path):
     model = build(Bundle("layer", bare(CELLS["mgu"])))

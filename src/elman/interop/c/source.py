@@ -8,7 +8,7 @@ import textwrap
 from elman.data.subwords import BYTES
 from elman.errors import ElmanError
 from elman.interop.c import literals
-from elman.interop.c.step import FUNCTIONS, Step, over_units
+from elman.interop.c.step import FUNCTIONS, StepFunction, for_each
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, Stack
 
@@ -30,11 +30,12 @@ _TEXT = """const char *@_text(int token, int *length)
 }"""
 _LOG_SOFTMAX = """void @_log_softmax(float *y, int n)
 {
-    const float peak = @_max(y, n);
+    float max = y[0];
+    for (int j = 1; j < n; j++) max = @_maximum(max, y[j]);
     float sum = 0.0f;
-    for (int j = 0; j < n; j++) sum += expf(y[j] - peak);
+    for (int j = 0; j < n; j++) sum += expf(y[j] - max);
     const float log_sum = logf(sum);
-    for (int j = 0; j < n; j++) y[j] = y[j] - peak - log_sum;
+    for (int j = 0; j < n; j++) y[j] = y[j] - max - log_sum;
 }"""
 _AS_SOURCE = """Compile this file alone, or include it in one source file. Elsewhere, include it thus:
 
@@ -69,7 +70,9 @@ def to_c(
     def filled(template: str) -> str:
         return template.replace("@", prefix).replace("$", prefix.upper())
 
-    steps = [Step(part.graph, prefix, f"layer{at}") for at, part in enumerate(stack.steps())]
+    steps = [
+        StepFunction(part.graph, part.weights, prefix, f"layer{at}") for at, part in enumerate(stack.steps())
+    ]
     public = _public(bundle, steps)
     linkage = "static inline " if header else ""
     usage = _AS_HEADER if header else _AS_SOURCE.format(literals.comment(file_name))
@@ -92,8 +95,8 @@ def to_c(
     return "\n\n".join([*map(filled, declarations), *_data(bundle, steps, prefix), *map(filled, code)])
 
 
-def _introduction(stack: Stack, steps: list[Step], usage: str, names: dict[str, list[str]]) -> str:
-    between = sum(part.output_size for part in list(stack.steps())[:-1] if not isinstance(part, Direction))
+def _introduction(stack: Stack, steps: list[StepFunction], usage: str, names: dict[str, list[str]]) -> str:
+    between = sum(part.output_size for part in list(stack.steps())[:-1])
     scratch = max(sum(step.locals.values()) for step in steps) + between
     scratch += stack.input_size if stack.scaler else 0
     lines = [
@@ -123,7 +126,7 @@ def _legend(names: dict[str, list[str]]) -> list[str]:
     return [about, "", *rows, ""] if rows else []
 
 
-def _types(stack: Stack, steps: list[Step]) -> str:
+def _types(stack: Stack, steps: list[StepFunction]) -> str:
     first = f"INPUTS {stack.input_size}" if stack.embedding is None else f"TOKENS {len(stack.embedding)}"
     fields = [f"float {step.label}_{name}[{n}];" for step in steps for name, n in step.states.items()]
     body = "".join(f"    {field}\n" for field in fields or ["char empty;"])
@@ -132,13 +135,12 @@ def _types(stack: Stack, steps: list[Step]) -> str:
     return f"{sizes}\n\n{about}\ntypedef struct {{\n{body}}} @_state;"
 
 
-def _data(bundle: Bundle, steps: list[Step], prefix: str) -> list[str]:
+def _data(bundle: Bundle, steps: list[StepFunction], prefix: str) -> list[str]:
     stack = bundle.stack
     arrays = {} if stack.embedding is None else {"embedding": stack.embedding}
     if stack.scaler:
         arrays |= {"input_mean": stack.scaler.mean, "input_scale": stack.scaler.scale}
-    for step, part in zip(steps, stack.steps(), strict=True):
-        arrays |= {f"{step.label}_{name}": part.weights[name] for name in step.weights}
+    arrays |= {f"{step.label}_{name}": weight for step in steps for name, weight in step.weights.items()}
     tables = [literals.array(f"{prefix}_{name}", values) for name, values in arrays.items()]
     if not bundle.vocabulary:
         return tables
@@ -148,19 +150,19 @@ def _data(bundle: Bundle, steps: list[Step], prefix: str) -> list[str]:
     return [literals.vocabulary(f"{prefix}_vocabulary", tokens), *tables]
 
 
-def _private(stack: Stack, steps: list[Step]) -> list[str]:
+def _private(stack: Stack, steps: list[StepFunction]) -> list[str]:
     """Only the functions that are called, so that no compiler warns of an unused one."""
     ops = {op for step in steps for op in step.ops}
     if stack.log_softmax:
-        ops |= {"max", "log_softmax"}
+        ops |= {"maximum", "log_softmax"}
     return [source for op, source in (FUNCTIONS | {"log_softmax": _LOG_SOFTMAX}).items() if op in ops]
 
 
-def _layers(stack: Stack, steps: list[Step]) -> list[str]:
+def _layers(stack: Stack, steps: list[StepFunction]) -> list[str]:
     functions = []
     for step, part in zip(steps, stack.steps(), strict=True):
         kind = literals.comment(part.cell.name) if isinstance(part, Direction) else "linear"
-        arguments = "@_state *state, const float *x" if step.states else "const float *x, float *y"
+        arguments = "@_state *state, " * bool(step.states) + "const float *x, float *y"
         about = f"/* {kind}: {part.input_size} in, {part.output_size} out. */\n"
         functions.append(
             about + _function(f"static inline void @_run_{step.label}({arguments})", step.lines())
@@ -168,15 +170,15 @@ def _layers(stack: Stack, steps: list[Step]) -> list[str]:
     return functions
 
 
-def _public(bundle: Bundle, steps: list[Step]) -> list[tuple[str, str]]:
+def _public(bundle: Bundle, steps: list[StepFunction]) -> list[tuple[str, str]]:
     """What each public function does, and its source."""
     stack = bundle.stack
-    stateless = [] if stack.directions else ["(void)state;"]
+    stateless = [] if any(step.states for step in steps) else ["(void)state;"]
     zeroing = [
         line
         for step in steps
         for name, width in step.states.items()
-        for line in over_units(width, f"state->{step.label}_{name}[j] = 0.0f;")
+        for line in for_each((width,), f"state->{step.label}_{name}[j] = 0.0f;")
     ]
     gives = "natural-log probabilities" if stack.log_softmax else "outputs"
     lines = stateless + _calls(stack, steps)
@@ -196,24 +198,18 @@ def _public(bundle: Bundle, steps: list[Step]) -> list[tuple[str, str]]:
     return functions
 
 
-def _calls(stack: Stack, steps: list[Step]) -> list[str]:
+def _calls(stack: Stack, steps: list[StepFunction]) -> list[str]:
     lines, value = [], "x" if stack.embedding is None else "@_embedding[token]"
     if stack.scaler:
         value = "scaled"
         lines.append(f"float scaled[{stack.input_size}];")
-        lines += over_units(stack.input_size, "scaled[j] = (x[j] - @_input_mean[j]) / @_input_scale[j];")
+        lines += for_each((stack.input_size,), "scaled[j] = (x[j] - @_input_mean[j]) / @_input_scale[j];")
     for step, part in zip(steps, stack.steps(), strict=True):
-        if step.states:
-            lines.append(f"@_run_{step.label}(state, {value});")
-            value = f"state->{step.label}_{next(iter(step.states))}"
-        else:
-            result = "y" if step is steps[-1] else step.label
-            if result != "y":
-                lines.append(f"float {result}[{part.output_size}];")
-            lines.append(f"@_run_{step.label}({value}, {result});")
-            value = result
-    if value != "y":
-        lines += over_units(stack.output_size, f"y[j] = {value}[j];")
+        result = "y" if step is steps[-1] else step.label
+        if result != "y":
+            lines.append(f"float {result}[{part.output_size}];")
+        lines.append(f"@_run_{step.label}({'state, ' * bool(step.states)}{value}, {result});")
+        value = result
     if stack.log_softmax:
         lines.append("@_log_softmax(y, $_OUTPUTS);")
     return lines

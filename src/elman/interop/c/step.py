@@ -1,16 +1,19 @@
 """One layer's graph as the body of a C function that reads like the cell's own equations.
 
-A loop over the units computes as much as it can. A new loop starts only where a product or a mean needs
-all the units of a value.
+A loop nest runs over one shape, and computes as much as it can. A new one starts only where an operation
+needs other elements of a value than the one at hand. Every array is flat, in row-major order.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
-from elman.compiler.graph import SCALAR, Graph, Node
-from elman.compiler.shapes import REDUCTIONS
+from elman.compiler.folding import fold_weights
+from elman.compiler.graph import Graph, Node
+from elman.compiler.shapes import Shape
 from elman.interop.c.literals import number
+from elman.runtime.stack import Array
 
 # NaN passes through each of these, as it does in the runtime. fmaxf and fminf would hide it.
 FUNCTIONS = {
@@ -25,59 +28,65 @@ FUNCTIONS = {
     for (int k = 0; k < 8; k++) rest += sums[k];
     return rest;
 }""",
-    "sum": """float @_sum(const float *a, int n)
-{
-    float sum = 0.0f;
-    for (int j = 0; j < n; j++) sum += a[j];
-    return sum;
-}""",
-    "max": """float @_max(const float *a, int n)
-{
-    float peak = a[0];
-    for (int j = 1; j < n; j++) peak = a[j] > peak || isnan(a[j]) ? a[j] : peak;
-    return peak;
-}""",
     "sigmoid": "float @_sigmoid(float a) { return 1.0f / (1.0f + expf(-a)); }",
     "relu": "float @_relu(float a) { return a < 0.0f ? 0.0f : a; }",
     "softplus": "float @_softplus(float a) { return (a > 0.0f ? a : 0.0f) + log1pf(expf(-fabsf(a))); }",
     "maximum": "float @_maximum(float a, float b) { return a > b || isnan(a) ? a : b; }",
     "minimum": "float @_minimum(float a, float b) { return a < b || isnan(a) ? a : b; }",
 }
-_LIBRARY = {"tanh": "tanhf", "exp": "expf", "log": "logf", "sqrt": "sqrtf", "abs": "fabsf"}
-_SUM, _PRODUCT, _ATOM = 1, 2, 3  # how tightly an expression binds
-_INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
+_LIBRARY = {op: f"{op}f" for op in ("tanh", "exp", "log", "sqrt", "sin", "cos", "erf")} | {"abs": "fabsf"}
+_ADDITIVE, _MULTIPLICATIVE, _ATOM = 1, 2, 3  # operator precedence
+_INFIX = {
+    "add": ("+", _ADDITIVE),
+    "sub": ("-", _ADDITIVE),
+    "mul": ("*", _MULTIPLICATIVE),
+    "div": ("/", _MULTIPLICATIVE),
+}
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _LEAVES = ("input", "state", "weight", "const")
-_WHOLE = ("matmul", *REDUCTIONS)  # these read every unit of their argument
+_REDUCTIONS = {"sum": "0.0f", "max": "-INFINITY"}  # with the value that each starts from
+_GATHERS = (
+    "matmul",
+    "reshape",
+    "transpose",
+    "slice",
+    "concat",
+)  # these read their arguments at other indices
 _MAX_DEPTH = 8  # of an expression, before a part of it gets a name
 
-Loop = tuple[int, int]  # its place in the order, and its width
+Loop = tuple[int, Shape]  # its place in the order, and the shape that it runs over
 
 
-class Step:
+class StepFunction:
     """`prefix` starts every global name. The layer's weights and states have `label` before their own."""
 
-    def __init__(self, graph: Graph, prefix: str, label: str) -> None:
+    def __init__(self, graph: Graph, weights: dict[str, Array], prefix: str, label: str) -> None:
+        graph, weights = fold_weights(graph, weights)
         self.prefix, self.label, self.nodes = prefix, label, list(graph.nodes)
-        roots = {f"new_{name}": at for name, at in graph.updates.items()} or {"y": graph.outputs["y"]}
+        self.states, self.output = graph.widths("state"), graph.outputs["y"]
+        roots = {f"new_{name}": at for name, at in graph.updates.items()}
+        if self.output not in graph.updates.values():
+            roots["output" if self.states else "y"] = self.output
         self.live = sorted(graph.sources(roots.values()))
         self.names: dict[int, str] = {}
         for name, at in roots.items():
-            if self.nodes[at].op in _LEAVES or at in self.names:  # copied, as states may trade places
+            copied = at in self.names or self.nodes[at].op in (*_LEAVES, "reshape")  # states may trade places
+            if copied:
                 self.nodes.append(Node("broadcast", (at,), shape=self.nodes[at].shape))
-                at = len(self.nodes) - 1
-                self.live.append(at)
-            self.names[at] = name
+                self.live.append(len(self.nodes) - 1)
+            self.names[self.live[-1] if copied else at] = name
+            if at == graph.outputs["y"]:
+                self.output_name = name
         self.arrays = set(self.names)
         self.loops: dict[int, Loop] = {}
-        self._place({at: name for name, at in graph.named.items()})
-        self.states = graph.widths("state")
-        self.ops = {self.nodes[at].op for at in self.live}
-        self.weights = [self.nodes[at].name for at in self.live if self.nodes[at].op in ("weight",)]
-        self.locals = {self.names[at]: self.nodes[at].width for at in sorted(self.arrays)}
+        self._schedule({at: name for name, at in graph.named.items()})
+        used = {self.nodes[at].name for at in self.live if self.nodes[at].op == "weight"}
+        self.weights = {name: weight.ravel() for name, weight in weights.items() if name in used}
+        self.ops = {{"max": "maximum"}.get(op := self.nodes[at].op, op) for at in self.live}
+        self.locals = {self.names[at]: self.nodes[at].size for at in sorted(self.arrays)}
         self.locals.pop("y", None)  # the caller's
 
-    def _place(self, named: dict[int, str]) -> None:
+    def _schedule(self, named: dict[int, str]) -> None:
         """Choose the values that get a name, the loop of every value, and those that must be arrays."""
         users: dict[int, list[int]] = defaultdict(list)
         for at in self.live:
@@ -85,90 +94,165 @@ class Step:
                 users[arg].append(at)
         levels: dict[int, int] = {}
         depths: dict[int, int] = {}
-        inner = [at for at in self.live if self.nodes[at].op not in _LEAVES]
-        for at in inner:
-            node, readers = self.nodes[at], [self.nodes[user] for user in users[at]]
-            levels[at] = max(
-                (levels[arg] + (node.op in _WHOLE) for arg in node.args if arg in levels), default=0
-            )
+        computed = []
+        for at in self.live:
+            node = self.nodes[at]
+            after = [levels[arg] + self._needs_whole(at, arg) for arg in node.args if arg in levels]
+            if after or node.op not in (*_LEAVES, "reshape"):
+                levels[at] = max(after, default=0)
+            if node.op in (*_LEAVES, "reshape"):  # a reshape is its argument's array under another shape
+                continue
+            computed.append(at)
             depths[at] = 1 + max(depths.get(arg, 0) for arg in node.args)
-            if any(reader.op in _WHOLE for reader in readers):
+            if node.op in _REDUCTIONS or any(self._needs_whole(user, at) for user in users[at]):
                 self.arrays.add(at)
-            alone = len(readers) == 1 and readers[0].width == node.width and at not in self.arrays
-            if at in named or not alone or depths[at] > _MAX_DEPTH:
+            if at in named or at in self.arrays or len(users[at]) != 1 or depths[at] > _MAX_DEPTH:
                 self.names.setdefault(at, f"v_{named[at]}" if at in named else f"t{at}")
                 depths[at] = 0
-        for at in reversed(inner):
-            width = self.nodes[at].width
-            self.loops[at] = (levels[at], width) if at in self.names else self.loops[users[at][0]]
-            if width != SCALAR and any(self.loops[user] != self.loops[at] for user in users[at]):
+        for at in reversed(computed):
+            self.loops[at] = (levels[at], self._domain(at)) if at in self.names else self.loops[users[at][0]]
+            if any(self.loops.get(user) != self.loops[at] for user in users[at]):
                 self.arrays.add(at)
+
+    def _domain(self, at: int) -> Shape:
+        """The shape that a node's loop runs over. A reduction accumulates in its argument's."""
+        node = self.nodes[at]
+        return self.nodes[node.args[0]].shape if node.op in _REDUCTIONS else node.shape
+
+    def _needs_whole(self, at: int, arg: int) -> bool:
+        """Whether the argument's loop must have ended before this node's starts."""
+        source = self.nodes[arg]
+        return self.nodes[at].op in _GATHERS or source.op in _REDUCTIONS or source.shape != self._domain(at)
 
     def lines(self) -> list[str]:
         lines = [] if "input" in self.ops else ["(void)x;"]
-        lines += [f"float {name}[{width}];" for name, width in self.locals.items()]
+        lines += [f"float {name}[{size}];" for name, size in self.locals.items()]
         for loop in sorted(set(self.loops.values())):
-            statements = [self._statement(at) for at in sorted(self.names) if self.loops[at] == loop]
-            lines += statements if loop[1] == SCALAR else over_units(loop[1], *statements)
-        for name, width in self.states.items():
-            lines += over_units(width, f"state->{self.label}_{name}[j] = new_{name}[j];")
+            members = [at for at in sorted(self.names) if self.loops[at] == loop]
+            for at in members:
+                if start := _REDUCTIONS.get(self.nodes[at].op):
+                    lines += for_each((self.nodes[at].size,), f"{self.names[at]}[j] = {start};")
+            lines += for_each(loop[1], *map(self._statement, members))
+        for name, size in self.states.items():
+            lines += for_each((size,), f"state->{self.label}_{name}[j] = new_{name}[j];")
+        if self.states:  # last, so that the caller's y may be its x
+            lines += for_each((self.nodes[self.output].size,), f"y[j] = {self.output_name}[j];")
         return lines
 
     def _statement(self, at: int) -> str:
-        target = f"{self.names[at]}[j]" if at in self.arrays else f"const float {self.names[at]}"
-        return f"{target} = {self._formula(at)[0]};"
+        node, index = self.nodes[at], _indices(len(self._domain(at)))
+        if node.op in _REDUCTIONS:
+            target = self._element(at, [one for axis, one in enumerate(index) if axis not in node.attrs])
+            value = self._value(node.args[0], index)
+            if node.op == "sum":
+                return f"{target} += {value};"
+            return f"{target} = {self.prefix}_maximum({target}, {value});"
+        target = self._element(at, index) if at in self.arrays else f"const float {self.names[at]}"
+        return f"{target} = {self._formula(at, index)[0]};"
 
-    def _name(self, at: int) -> str:
+    def _array(self, at: int) -> str:
         node = self.nodes[at]
+        if node.op == "reshape":
+            return self._array(node.args[0])
         if node.op == "state":
             return f"state->{self.label}_{node.name}"
         if node.op == "weight":
             return f"{self.prefix}_{self.label}_{node.name}"
         return "x" if node.op == "input" else self.names[at]
 
-    def _value(self, at: int, binding: int = 0) -> str:
-        """The value at unit j, in brackets unless it binds at least this tightly."""
+    def _element(self, at: int, index: list[str]) -> str:
+        return f"{self._array(at)}[{_offset(self.nodes[at].shape, index)}]"
+
+    def _value(self, at: int, index: list[str], precedence: int = 0) -> str:
+        """The value at an index, in brackets unless it has at least this precedence."""
         node = self.nodes[at]
         if node.op == "const":
             return number(node.value)
-        if node.op in _LEAVES or at in self.arrays:
-            return f"{self._name(at)}[j]"
+        if node.op in (*_LEAVES, "reshape") or at in self.arrays:
+            return self._element(at, index)
         if at in self.names:
             return self.names[at]
-        text, own = self._formula(at)
-        return text if own >= binding else f"({text})"
+        text, own = self._formula(at, index)
+        return text if own >= precedence else f"({text})"
 
-    def _formula(self, at: int) -> tuple[str, int]:
-        op, args, *_ = self.nodes[at]
-        if op in _WHOLE:
-            whole = f"{self._name(args[0])}, {self.nodes[args[0]].width}"
-            if op == "matmul":
-                return f"{self.prefix}_dot({self._name(args[1])}[j], {whole})", _ATOM
-            return f"{self.prefix}_{op}({whole})", _ATOM
-        if op in _INFIX:  # floats do not associate, so the right side keeps its brackets
-            sign, binding = _INFIX[op]
-            return f"{self._value(args[0], binding)} {sign} {self._value(args[1], binding + 1)}", binding
+    def _formula(self, at: int, index: list[str]) -> tuple[str, int]:
+        """A node's expression, and its precedence."""
+        node = self.nodes[at]
+        op, args = node.op, node.args
+
+        def argument(which: int, precedence: int = 0) -> str:
+            return self._value(args[which], index, precedence)
+
+        if op in _GATHERS:
+            return self._gather(node, index), _ATOM
+        if op in _INFIX:  # floats do not associate, so the right operand keeps its brackets
+            sign, precedence = _INFIX[op]
+            return f"{argument(0, precedence)} {sign} {argument(1, precedence + 1)}", precedence
         if op in _COMPARISONS:
-            return f"(float)({self._test(at)})", _ATOM
+            return f"(float)({self._test(at, index)})", _ATOM
         if op == "where":
             inline = self.nodes[args[0]].op in _COMPARISONS and args[0] not in self.names
-            test = self._test(args[0]) if inline else f"{self._value(args[0], _SUM)} != 0.0f"
-            return f"{test} ? {self._value(args[1], _SUM)} : {self._value(args[2], _SUM)}", 0
+            test = self._test(args[0], index) if inline else f"{argument(0, _ADDITIVE)} != 0.0f"
+            return f"{test} ? {argument(1, _ADDITIVE)} : {argument(2, _ADDITIVE)}", 0
         if op == "neg":
-            value = self._value(args[0], _ATOM)
+            value = argument(0, _ATOM)
             return f"-({value})" if value.startswith("-") else f"-{value}", _ATOM
-        if op == "broadcast":
-            return self._value(args[0], _ATOM), _ATOM
+        if op in ("broadcast", "detach"):
+            return argument(0, _ATOM), _ATOM
         function = _LIBRARY.get(op, f"{self.prefix}_{op}")
-        return f"{function}({', '.join(map(self._value, args))})", _ATOM
+        return f"{function}({', '.join(self._value(arg, index) for arg in args)})", _ATOM
 
-    def _test(self, at: int) -> str:
-        op, (a, b), *_ = self.nodes[at]
-        return f"{self._value(a, _SUM)} {_COMPARISONS[op]} {self._value(b, _SUM)}"
+    def _gather(self, node: Node, index: list[str]) -> str:
+        if node.op == "matmul":
+            value, matrix = node.args
+            rows = (
+                f"&{self._element(at, [*row, '0'])}"
+                for at, row in ((matrix, index[-1:]), (value, index[:-1]))
+            )
+            return f"{self.prefix}_dot({', '.join(rows)}, {self.nodes[matrix].shape[1]})"
+        if node.op == "transpose":
+            return self._value(node.args[0], [index[node.attrs.index(axis)] for axis in range(len(index))])
+        axis = node.attrs[0]
+
+        def moved(arg: int, position: str) -> str:
+            return self._value(arg, [*index[:axis], f"({position})", *index[axis + 1 :]])
+
+        if node.op == "slice":
+            _, start, step = node.attrs
+            return moved(node.args[0], f"{start} + {index[axis]}" + f" * {step}" * (step != 1))
+        choices, end = [], 0
+        for arg in node.args:
+            value = moved(arg, f"{index[axis]} - {end}")
+            end += self.nodes[arg].shape[axis]
+            choices.append(f"{index[axis]} < {end} ? {value}" if end < node.shape[axis] else value)
+        return f"({' : '.join(choices)})"
+
+    def _test(self, at: int, index: list[str]) -> str:
+        a, b = (self._value(arg, index, _ADDITIVE) for arg in self.nodes[at].args)
+        return f"{a} {_COMPARISONS[self.nodes[at].op]} {b}"
 
 
-def over_units(width: int, *statements: str) -> list[str]:
-    head = f"for (int j = 0; j < {width}; j++)"
-    if len(statements) == 1 and len(statements[0]) < 64:
-        return [f"{head} {statements[0]}"]
-    return [f"{head} {{", *(f"    {statement}" for statement in statements), "}"]
+def for_each(shape: Shape, *statements: str) -> list[str]:
+    """A loop nest, whose indices are i0, i1, ... and last j."""
+    heads = [f"for (int {i} = 0; {i} < {n}; {i}++)" for i, n in zip(_indices(len(shape)), shape, strict=True)]
+    lines = list(statements)
+    for head in reversed(heads):
+        if len(lines) == 1 and len(lines[0]) < 64 and not lines[0].startswith("for "):
+            lines = [f"{head} {lines[0]}"]
+        else:
+            lines = [f"{head} {{", *(f"    {line}" for line in lines), "}"]
+    return lines
+
+
+def _indices(rank: int) -> list[str]:
+    return [f"i{axis}" if axis < rank - 1 else "j" for axis in range(rank)]
+
+
+def _offset(shape: Shape, index: list[str]) -> str:
+    """The flat position of an index, which broadcasts: it may have more axes, and any value where a length is 1."""
+    terms = []
+    for axis, (length, i) in enumerate(zip(shape, index[len(index) - len(shape) :], strict=True)):
+        if length > 1 and i != "0":
+            stride = math.prod(shape[axis + 1 :])
+            terms.append(i if stride == 1 else f"{i} * {stride}")
+    return " + ".join(terms) or "0"

@@ -24,7 +24,7 @@ _FOLDED = (
     *MOVES,
     *("Constant", "ConstantOfShape", "Shape", "Size", "Range", "Cast", "CastLike", "DequantizeLinear", "Pad"),
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs"),
-    *("Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Floor", "Ceil"),
+    *("Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Floor", "Ceil", "Sin", "Cos", "Erf"),
     *("Sigmoid", "Tanh", "Relu", "Softplus", "Clip", "Min", "Max", "Sum", "MatMul", "Gemm"),
     *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceL2"),
     *("Equal", "Less", "LessOrEqual", "Greater", "Not", "And", "Or", "Where"),
