@@ -104,7 +104,7 @@ def test_deep_nesting_is_damage(tmp_path):
 
 
 def test_what_cannot_fit_in_memory_is_refused_before_it_is_allocated(monkeypatch):
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**30)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**30)
     model = as_model(Bundle("layer", Stack((*bare(CELLS["gru"], 1, 1).layers, dense(1, 2**16)))))
     assert model.predict(np.zeros((3, 1))).shape == (3, 2**16)
     with pytest.raises(elman.ElmanError, match=r"needs 24\.\d GiB of memory, and there is 1\.0"):

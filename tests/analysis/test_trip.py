@@ -131,7 +131,7 @@ def test_a_run_that_diverges_has_failed():
 
 
 def test_a_run_that_cannot_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**20)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**20)
     with pytest.raises(ElmanError, match="cannot fit"):
         trip(hidden=256, distances=2, steps=1)
 

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from elman.runtime import memory_budget
-from elman.runtime.memory_budget import free_memory, is_out_of_memory, memory_here
+from elman.runtime.memory_budget import free_memory, is_out_of_memory, memory_limit
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="cgroups and these limits are Linux's")
 MIB = 2**20
@@ -78,14 +78,14 @@ LAYOUTS = {
 def test_a_cgroups_limit_is_found(layout, cgroups):
     *files, free = LAYOUTS[layout]
     cgroups(*files)
-    assert (memory_here(), free_memory()) == (1024 * MIB, free * MIB)
+    assert (memory_limit(), free_memory()) == (1024 * MIB, free * MIB)
 
 
 @linux
 def test_without_a_limit_it_is_the_machines_memory(cgroups):
-    assert memory_here() == 2**36
+    assert memory_limit() == 2**36
     cgroups("0::/", "/", V2, {"memory.max": "max"})
-    assert memory_here() == 2**36
+    assert memory_limit() == 2**36
 
 
 @linux
@@ -95,7 +95,7 @@ def test_a_ulimit_is_found(name, cgroups, monkeypatch):
 
     limits = {getattr(resource, name): 2**33}
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (limits.get(kind, resource.RLIM_INFINITY),) * 2)
-    assert free_memory() < memory_here() == 2**33
+    assert free_memory() < memory_limit() == 2**33
 
 
 def test_a_failed_allocation_is_known_in_each_systems_words():

@@ -44,7 +44,7 @@ def test_every_plan_is_sane(tokens, minutes):
     assert 128 <= chosen.shape.hidden <= 2048
     assert 0 < chosen.plan.learning_rate * chosen.plan.weight_decay < 0.01
     assert chosen.plan.budget.steps >= 300
-    assert chosen.plan.units_a_step <= tokens
+    assert chosen.plan.units_per_step <= tokens
 
 
 def test_a_cell_with_no_recurrent_matrix_gets_depth_rather_than_great_width():

@@ -73,7 +73,7 @@ def test_a_model_that_appears_at_the_default_name_during_the_run_stays(options, 
     ],
 )
 def test_a_refused_run_changes_nothing(line, message, options, capsys, monkeypatch):
-    monkeypatch.setattr("elman.training.memory_budget.memory_here", lambda: 2**28)
+    monkeypatch.setattr("elman.training.memory_budget.memory_limit", lambda: 2**28)
     elman.train("text", "text.txt", steps=1, output="base.elman", log="curve.jsonl", **options)
     Path("cell.py").write_text("from elman.cells import gru as own\n")
     before = contents()

@@ -10,8 +10,7 @@ import torch
 
 import elman
 from elman.errors import ElmanError
-from elman.training.budget import Budget
-from elman.training.job import TrainingPlan
+from elman.training.job import Budget, TrainingPlan
 from elman.training.loop import fit
 
 

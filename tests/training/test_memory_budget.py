@@ -25,7 +25,7 @@ from elman.training.trainer import Trainer
 )
 def test_a_job_that_cannot_fit_is_refused_before_its_first_step(too_large, tmp_path, monkeypatch):
     data, options = tiny("regress", tmp_path)
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**24)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**24)
     assert elman.train("regress", data, steps=1, progress=False, **options).training["steps"] == 1
     monkeypatch.delattr(Trainer, "update")
     with pytest.raises(ElmanError, match=r"cannot fit .* --hidden"):
@@ -34,7 +34,7 @@ def test_a_job_that_cannot_fit_is_refused_before_its_first_step(too_large, tmp_p
 
 def test_attention_is_counted_by_the_square_of_the_length(monkeypatch):
     pairs = [("ab" * 200 + str(n), "ba" * 200) for n in range(33)]  # the scores take 80 MB, and all else 2
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**26)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**26)
     monkeypatch.delattr(Trainer, "update")
     with pytest.raises(ElmanError, match="cannot fit"):
         elman.train("translate", pairs, tokens="char", hidden=8, batch=32, steps=1, progress=False)
@@ -42,7 +42,7 @@ def test_attention_is_counted_by_the_square_of_the_length(monkeypatch):
 
 def test_layers_are_counted_together_within_a_pass_but_not_from_one_pass_to_the_next(monkeypatch):
     x = torch.zeros(32, 128, 16)  # each layer keeps its input, and holds an output and a gradient besides
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: int(4.5 * x.nbytes))
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: int(4.5 * x.nbytes))
     with memory_budget.within_memory(torch.device("cpu")):
         layers = [elman.nn.Recurrent(elman.cells.rnn, 16, 16) for _ in range(3)]
         for layer in layers[:2] * 3:
@@ -52,7 +52,7 @@ def test_layers_are_counted_together_within_a_pass_but_not_from_one_pass_to_the_
 
 
 def test_a_failed_allocation_is_a_message_and_the_count_ends_with_the_run(monkeypatch):
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 1000)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 1000)
     with (
         pytest.raises(ElmanError, match="ran out of memory"),
         memory_budget.within_memory(torch.device("cpu")),
@@ -66,7 +66,7 @@ def test_a_failed_allocation_is_a_message_and_the_count_ends_with_the_run(monkey
 @pytest.mark.parametrize(("task", "directions"), [("text", 1), ("tag", 2)])
 def test_the_refusal_gives_the_size_of_the_whole_network(task, directions, tmp_path, monkeypatch):
     data, options = tiny(task, tmp_path)
-    monkeypatch.setattr(memory_budget, "memory_here", lambda: 2**28)
+    monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**28)
     with pytest.raises(ElmanError, match="cannot fit") as refusal:
         elman.train(task, data, steps=1, progress=False, **options | {"hidden": 4096, "layers": 64})
     reference = torch.nn.LSTM(64, 4096, 64, bidirectional=directions == 2, device="meta")

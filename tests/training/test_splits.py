@@ -3,8 +3,8 @@ import pytest
 
 from elman.errors import ElmanError
 from elman.training.batches import MIN_STEPS, Batches
-from elman.training.folds import _summary
 from elman.training.options import Options
+from elman.training.run import mean_of_folds
 from elman.training.splits import stratified_fold, stratified_split
 
 SORTED = np.repeat([0, 1, 2], [100, 50, 10])
@@ -36,7 +36,7 @@ def test_each_example_is_in_one_fold():
 def test_the_mean_baseline_is_named_for_each_that_is_in_it():
     best = [("ridge", 1.0), ("last value", 2.0), ("ridge", 6.0)]
     scores = [{"count": 5, "unit": "rows", "baseline": {"name": name, "mae": mae}} for name, mae in best]
-    assert _summary(scores)["baseline"] == {"name": "ridge or last value", "mae": 3.0}
+    assert mean_of_folds(scores)["baseline"] == {"name": "ridge or last value", "mae": 3.0}
 
 
 def test_too_little_to_split():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from elman.training.windows import scoring_places, training_window
+from elman.training.batches import scoring_places, training_window
 
 
 def test_each_row_goes_on_where_it_stopped_and_an_epoch_covers_everything():

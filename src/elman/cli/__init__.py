@@ -94,7 +94,11 @@ def main(arguments: list[str] | None = None) -> None:
     except ElmanError as error:
         notice(f"error: {error}")
         sys.exit(2)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        from elman.runtime.memory_budget import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
         notice("error: There is not enough memory for this model and data. Give less data at a time.")
         sys.exit(2)
     except OSError as error:

@@ -8,7 +8,7 @@ import torch
 from elman.errors import ElmanError
 from elman.models.restore import Restored
 from elman.runtime.engine import Engine, States
-from elman.runtime.memory_budget import check_room
+from elman.runtime.memory_budget import check_memory
 from elman.runtime.stack import BaselineLayer, RecurrentLayer, Stack
 
 _MAX_KEPT = 1 << 30  # numbers, by all the streams of one batch
@@ -45,7 +45,7 @@ class TorchEngine(Engine):
         self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None
     ) -> TorchProgram:
         steps = shape[0] * shape[1]
-        check_room(steps * self.row_floats, steps)
+        check_memory(steps * self.row_floats, steps)
         return TorchProgram(self, shape, lengths, states)
 
 

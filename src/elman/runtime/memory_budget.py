@@ -29,7 +29,7 @@ class _Limit(NamedTuple):
     free: int
 
 
-def memory_here() -> int:
+def memory_limit() -> int:
     """The tightest limit, in bytes."""
     return min(limit.total for limit in _limits())
 
@@ -39,12 +39,12 @@ def free_memory() -> int:
     return min(limit.free for limit in _limits())
 
 
-def check_room(floats: int, steps: int, advice: str = _FEWER) -> None:
+def check_memory(floats: int, steps: int, advice: str = _FEWER) -> None:
     """Refuse a call that cannot fit. A small model file can describe a network whose every step is vast.
 
     `floats` is the least that so many `steps` need, over all the sequences that are run at once.
     """
-    if 4 * floats > _SURELY_FITS and 4 * floats > (limit := memory_here()):
+    if 4 * floats > _SURELY_FITS and 4 * floats > (limit := memory_limit()):
         raise ElmanError(
             f"For {steps:,} steps at once this model needs {floats / 2**28:,.1f} GiB of memory, and there is "
             f"{limit / 2**30:,.1f} GiB here. {advice}"

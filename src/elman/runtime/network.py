@@ -23,7 +23,7 @@ from elman.compiler.sequences import Sequences, View
 from elman.compiler.serialize import to_json
 from elman.errors import ElmanError
 from elman.runtime.engine import Engine, States
-from elman.runtime.memory_budget import check_room
+from elman.runtime.memory_budget import check_memory
 from elman.runtime.stack import Array, LinearLayer, RecurrentLayer, Scaler, Stack
 
 # A network wired to buffers for one shape of batch, ready to run in a single native call.
@@ -107,7 +107,7 @@ class Network(Engine):
     def program(self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None) -> Program:
         B, T = shape
         states_floats = B * sum(self.state_widths.values())
-        check_room(B * T * self.row_floats + min(B * T, CHUNK_ROWS) * self._scratch + states_floats, B * T)
+        check_memory(B * T * self.row_floats + min(B * T, CHUNK_ROWS) * self._scratch + states_floats, B * T)
         sequences = Sequences.dense(*shape) if lengths is None else Sequences.padded(lengths, *shape)
         states = self.zero_states(shape[0]) if states is None else states
         return Program(self.stack, self.levels, sequences, states)

@@ -15,7 +15,7 @@ from elman.data.columns import Columns
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
-from elman.runtime.memory_budget import check_room
+from elman.runtime.memory_budget import check_memory
 from elman.runtime.stack import Array, list_names
 
 MAX_STREAMS = 1 << 20
@@ -143,7 +143,7 @@ class Stream:
 
     def _allocate(self) -> None:
         B, initial = len(self), self._initial
-        check_room(2 * B * sum(array.size for array in initial.values()), B)  # they are float64
+        check_memory(2 * B * sum(array.size for array in initial.values()), B)  # they are float64
         self._lock = threading.Lock()
         self._hidden = self._engine.zero_states(B) if self._carries_hidden_state else {}
         self._states: dict[str, np.ndarray] = self._hidden | {

@@ -15,7 +15,7 @@ from elman.data.tokenizers import Words
 from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
 from elman.models.restore import Chain
-from elman.runtime.memory_budget import check_room
+from elman.runtime.memory_budget import check_memory
 from elman.runtime.stack import Array, LinearLayer, Stack
 
 _MIN_STEPS_IN_MEMORY = 4096  # a lower bound on the activations that a probe holds at once
@@ -84,7 +84,7 @@ class Subject:
             raise ElmanError("This model has only linear layers, so it has no memory to probe.")
         body, rest = stack.layers[: with_memory[-1] + 1], stack.layers[with_memory[-1] + 1 :]
         count = min(_MIN_STEPS_IN_MEMORY, 16 * len(steps.values))
-        check_room(count * sum(layer.output_size for layer in body), count, "It is too wide to probe.")
+        check_memory(count * sum(layer.output_size for layer in body), count, "It is too wide to probe.")
         self.network = Chain(body).requires_grad_(False)
         self.head = nn.Sequential(*Chain(rest).layers if rest else ()).requires_grad_(False)
         # The multiply-adds that one prediction takes after `network`.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from elman.tasks import find_task
 from elman.tasks.model import Model, PathLike
-from elman.training.budget import deadline_for
 from elman.training.files import open_files
+from elman.training.job import deadline_for
 
 if TYPE_CHECKING:
     from elman.tasks.caption.model import CaptionModel

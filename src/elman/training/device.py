@@ -43,7 +43,7 @@ def precision(device: torch.device) -> torch.autocast:
 
 
 @contextmanager
-def seeded_session(options: Options) -> Iterator[None]:
+def seeded(options: Options) -> Iterator[None]:
     """Applies the run's seed and thread count, and gives the caller's back afterwards."""
     on_gpu = find_device(options.device).type == "cuda"
     threads = torch.get_num_threads()

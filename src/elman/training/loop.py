@@ -12,9 +12,8 @@ from typing import Any
 
 from elman.errors import DivergedError, ElmanError
 from elman.runtime.memory_budget import is_out_of_memory
-from elman.training.budget import rate_scale
 from elman.training.files import Recorder, Terminated
-from elman.training.job import Trainable
+from elman.training.job import Trainable, rate_scale
 from elman.training.memory_budget import SMALLER, MemoryGuard, TooLargeError
 from elman.training.progress import Progress, Status, open_progress
 from elman.training.ranks import ranks
@@ -78,7 +77,7 @@ def fit(
     return {
         "ended": ended,
         "steps": counters.steps,
-        "epochs": counters.steps * plan.units_a_step / plan.units_an_epoch,
+        "epochs": counters.steps * plan.units_per_step / plan.units_per_epoch,
         "best_step": counters.best_step,
         "valid_loss": counters.best_loss,
         "learning_rate": plan.learning_rate,
@@ -174,7 +173,7 @@ def _point(trainer: Trainer, rate: float) -> dict[str, Any]:
     plan, counters = trainer.job.plan, trainer.counters
     return {
         "step": counters.steps,
-        "epoch": counters.steps * plan.units_a_step / plan.units_an_epoch,
+        "epoch": counters.steps * plan.units_per_step / plan.units_per_epoch,
         "seconds": round(counters.seconds, 3),
         "learning_rate": rate,
         "loss": counters.recent_loss,
@@ -183,7 +182,7 @@ def _point(trainer: Trainer, rate: float) -> dict[str, Any]:
 
 def _status(trainer: Trainer) -> Status:
     plan, counters = trainer.job.plan, trainer.counters
-    speed = counters.steps * plan.units_a_step / max(counters.seconds, 1e-9)
+    speed = counters.steps * plan.units_per_step / max(counters.seconds, 1e-9)
     return Status(
         counters.spent,
         counters.seconds,

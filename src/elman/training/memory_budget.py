@@ -28,7 +28,7 @@ from elman.models.attention import Attention
 from elman.models.windowed import Windowed
 from elman.nn.dropout import Dropout
 from elman.nn.layers import Layers
-from elman.runtime.memory_budget import free_memory, is_out_of_memory, memory_here
+from elman.runtime.memory_budget import free_memory, is_out_of_memory, memory_limit
 
 SMALLER = "Give a smaller --hidden, --layers, --batch or --window"
 _COPIES = 6  # of each weight: itself, its gradient, Adam's two moments, the best so far, and a packed one
@@ -49,7 +49,7 @@ def within_memory(device: torch.device) -> Iterator[None]:
     So no task needs a formula for its own size. A failed allocation becomes an `ElmanError` too.
     """
     estimate = _Estimate(
-        torch.cuda.mem_get_info()[1] if device.type == "cuda" else memory_here() // _processes()
+        torch.cuda.mem_get_info()[1] if device.type == "cuda" else memory_limit() // _processes()
     )
     with (
         register_module_parameter_registration_hook(estimate.on_weight),

@@ -1,4 +1,4 @@
-"""The options that every task takes, checked before anything slow happens."""
+"""The options of training, checked before anything slow happens."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from elman.data.options import ReadOptions
 from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured
 from elman.options import as_flag, check_keywords, check_whole, option
+
+# The options that every task takes, checked before anything slow happens.
 
 MAX_HIDDEN = 16_384
 MAX_SEED = 2**63 - 1
@@ -107,3 +109,50 @@ class Options:
         if not (isinstance(value, Real) and 0 <= float(value) < 1):
             raise ElmanError(f"{as_flag(name)} must be 0, or a number above 0 and below 1, not {value!r}.")
         object.__setattr__(self, name, float(value))
+
+
+# The option of the tasks that can cross-validate.
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoldOptions(Options):
+    """A task whose options include these prepares a `Foldable` job."""
+
+    folds: int | None = option(
+        "Validation", "K", "Cross-validate on K folds first (classify, tag, regress, forecast)."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_whole("folds", 2, 100)
+        if self.folds and self.valid is not None:
+            raise ElmanError("Give only one of --folds and --valid.")
+
+
+# The options of every task that reads a table.
+
+Names = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Options, ReadOptions):
+    """Columns are given as "a,b" or as a list, each by name or by number from 1. They are held as tuples."""
+
+    target: Names = option("Columns", "A,B", "What to predict, by name or number from 1.", ())
+    inputs: Names = option("Columns", "A,B", "What to predict it from. Default: the rest.", ())
+    id: Names = option("Columns", "A,B", "What tells the series in one table apart.", ())
+    time: Names = option("Columns", "A,B", "The time, in one column or in several.", ())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("target", "inputs", "id", "time"):
+            self.split_list(name)
+
+    def split_list(self, name: str) -> None:
+        given: Any = getattr(self, name)
+        if isinstance(given, str):
+            given = given.split(",")
+        items = [str(item).strip() for item in (given if hasattr(given, "__iter__") else [given])]
+        if not all(items):
+            raise ElmanError(f"--{name} takes a list such as a,b, but has an empty item.")
+        object.__setattr__(self, name, tuple(dict.fromkeys(items)))

@@ -15,7 +15,7 @@ import numpy as np
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle
 from elman.training.checkpoint import Checkpoint, Identity, differences, identify
-from elman.training.device import find_device, seeded_session
+from elman.training.device import find_device, seeded
 from elman.training.files import Recorder, RunFiles
 from elman.training.job import Foldable, Job
 from elman.training.loop import fit
@@ -41,7 +41,7 @@ def run(
     `keywords` are the `options` as they were given. `prepare` is the task's, and makes its job.
     """
     device = find_device(options.device)
-    with among(join(device)), within_memory(device), seeded_session(options), ExitStack() as stack:
+    with among(join(device)), within_memory(device), seeded(options), ExitStack() as stack:
         if ranks().rank:
             stack.enter_context(silence())
         identity: Identity = {}

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from elman.models.config import BackboneConfig, Core, backbone_defaults
-from elman.training.budget import seconds_left
+from elman.training.job import seconds_left
 from elman.training.options import Options
 
 MAX_EPOCHS = 40  # more only memorise, so a run with a time budget stops there

@@ -19,8 +19,7 @@ from elman.outputs import check_output, each_input, input_paths, unused_name
 from elman.tasks import find_task
 from elman.tasks.model import Model
 from elman.tasks.train import train
-from elman.training.budget import DEFAULT_MINUTES
-from elman.training.job import Job
+from elman.training.job import DEFAULT_MINUTES, Job
 from elman.training.ranks import launched
 
 log = logging.getLogger("elman")
@@ -191,7 +190,7 @@ def _outcome(model: Model, job: Job) -> dict[str, Any]:
     return {
         **{name: record[name] for name in ("ended", "steps", "epochs")},
         "seconds": last and last["seconds"],
-        "speed": last and last["epoch"] * job.plan.units_an_epoch / max(last["seconds"], 1e-3),
+        "speed": last and last["epoch"] * job.plan.units_per_epoch / max(last["seconds"], 1e-3),
         "curve": [{name: point[name] for name in ("seconds", "loss")} for point in curve],
         "model": model.path and str(model.path),
     }

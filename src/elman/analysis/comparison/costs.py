@@ -15,7 +15,7 @@ from elman.models.backbone import Backbone, build_backbone, count_weights, to_la
 from elman.models.config import spanning
 from elman.models.running import runtime_for
 from elman.runtime.stack import Stack
-from elman.training.device import find_device, precision, seeded_session, time_step
+from elman.training.device import find_device, precision, seeded, time_step
 from elman.training.memory_budget import within_memory
 
 _TOKENS = 1024  # in a batch, or one sequence where that is longer
@@ -34,7 +34,7 @@ def costs(sized: Sized, lengths: list[int]) -> list[dict[str, Any]]:
         weights = count_weights(spanning(cell, length), *sizes)
         rows.append({"length": length, "weights": weights})
         if weights <= most:
-            with within_memory(device), seeded_session(settings):
+            with within_memory(device), seeded(settings):
                 backbone = build_backbone(spanning(cell, length), *sizes)
                 x = torch.randn(max(1, _TOKENS // length), length, sized.input_size)
                 rows[-1] |= _streaming(backbone, x[0].numpy()) | _training(backbone, x.to(device))

@@ -19,13 +19,12 @@ from elman.models.config import BackboneConfig, BaselineBackbone, Core, backbone
 from elman.models.windowed import Windowed
 from elman.nn import Recurrent
 from elman.tasks import find_task
-from elman.training.budget import deadline_for
-from elman.training.device import find_device, seeded_session
-from elman.training.job import Job
+from elman.training.device import find_device, seeded
+from elman.training.job import Job, deadline_for
 from elman.training.loop import fit
 from elman.training.memory_budget import within_memory
 from elman.training.options import Options
-from elman.training.session import silence
+from elman.training.progress import silence
 
 # Large hidden sizes are multiples of 4, which matmuls prefer.
 _WIDTHS = [*range(1, 128), *range(128, 16_385, 4)]
@@ -117,7 +116,7 @@ def _prepare(candidate: Candidate, data: Any, **changes: Any) -> Job:
 @contextmanager
 def _quietly(settings: Options) -> Iterator[None]:
     """Silences the notices about the data, which training will give."""
-    with silence(), within_memory(find_device(settings.device)), seeded_session(settings):
+    with silence(), within_memory(find_device(settings.device)), seeded(settings):
         yield
 
 

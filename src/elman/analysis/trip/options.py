@@ -15,7 +15,7 @@ from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured, find_cell
 from elman.options import check_keywords, option
 from elman.runtime.architectures import MAX_WINDOW
-from elman.training.budget import DEFAULT_MINUTES, deadline_for
+from elman.training.job import DEFAULT_MINUTES, deadline_for
 from elman.training.options import MAX_HIDDEN, MAX_SEED, Options
 
 LADDER = (5, 10, 20, 50, 100, 200, 500, 1000)

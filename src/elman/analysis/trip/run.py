@@ -22,9 +22,8 @@ from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, build_backbone, count_weights
 from elman.models.config import BackboneConfig, Core, backbone_defaults, spanning
 from elman.nn import Recurrent
-from elman.training.budget import Budget
-from elman.training.device import find_device, seeded_session
-from elman.training.job import TrainingPlan
+from elman.training.device import find_device, seeded
+from elman.training.job import Budget, TrainingPlan
 from elman.training.loop import fit
 from elman.training.memory_budget import within_memory
 from elman.training.ranks import ranks
@@ -97,8 +96,8 @@ class TripJob:
             weight_decay=0.0,
             checks=math.ceil(steps / _VALIDATE_EVERY),
             unit="samples",
-            units_a_step=self.batch,
-            units_an_epoch=self.batch * steps,
+            units_per_step=self.batch,
+            units_per_epoch=self.batch * steps,
             score="error rate",
             good_enough=GOOD_ENOUGH,
         )
@@ -160,7 +159,7 @@ def _initialize(backbone: Backbone, scheme: str, length: int) -> None:
 
 def run(trial: Trial, deadline: float, show_progress: bool) -> Row:
     began = time.monotonic()
-    with within_memory(find_device(trial.options.device)), seeded_session(trial.options):
+    with within_memory(find_device(trial.options.device)), seeded(trial.options):
         job = TripJob(trial, deadline)
         try:
             outcome = fit(job, show_progress)

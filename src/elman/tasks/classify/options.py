@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from elman.data.tokenizers import TOKENIZERS, check_kind
 from elman.errors import ElmanError
-from elman.training.folds import FoldOptions
-from elman.training.table_options import TableOptions
+from elman.training.options import FoldOptions, TableOptions
 
 MAX_CLASSES = 2000
 

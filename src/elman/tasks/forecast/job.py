@@ -28,8 +28,7 @@ from elman.tasks.series.job import Fold, SeriesJob, fold_in_time
 from elman.tasks.series.preprocessing import is_past
 from elman.tasks.series.reading import Reading
 from elman.tasks.series.seen_rows import record_seen
-from elman.training.budget import Budget
-from elman.training.job import TrainingPlan
+from elman.training.job import Budget, TrainingPlan
 from elman.training.ranks import ranks
 
 _EPOCHS = 8
@@ -74,8 +73,8 @@ class ForecastJob(SeriesJob):
             weight_decay=0.1,
             checks=20 if len(split.valid_origins) * targets < 500 else 10,
             unit="windows",
-            units_a_step=self.batch,
-            units_an_epoch=examples,
+            units_per_step=self.batch,
+            units_per_epoch=examples,
         )
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:

@@ -9,7 +9,7 @@ from elman.errors import ElmanError
 from elman.options import option
 from elman.tasks.forecast.forecaster import MAX_HORIZON
 from elman.tasks.series.options import SeriesOptions
-from elman.training.table_options import Names
+from elman.training.options import Names
 
 
 @dataclass(frozen=True, kw_only=True)

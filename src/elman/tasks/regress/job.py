@@ -31,8 +31,7 @@ from elman.tasks.series.options import DEFAULT_VALID_FRACTION
 from elman.tasks.series.preprocessing import Preprocessor, has_target
 from elman.tasks.series.reading import Reading, describe_table, held_out_from
 from elman.tasks.series.seen_rows import first_to_validate, record_seen
-from elman.training.budget import Budget
-from elman.training.job import TrainingPlan
+from elman.training.job import Budget, TrainingPlan
 from elman.training.ranks import ranks
 from elman.wording import counted
 
@@ -167,8 +166,8 @@ class RegressJob(SeriesJob):
             weight_decay=0.1,
             checks=20,
             unit="rows",
-            units_a_step=rows_a_step,
-            units_an_epoch=rows,
+            units_per_step=rows_a_step,
+            units_per_epoch=rows,
         )
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:

@@ -14,8 +14,8 @@ from elman.runtime.search import Beam
 from elman.tasks.seq2seq.examples import Examples
 from elman.tasks.seq2seq.network import Seq2Seq, chrf
 from elman.training.batches import EvenBatches
-from elman.training.budget import Budget, seconds_left
 from elman.training.device import time_step
+from elman.training.job import Budget, seconds_left
 from elman.training.options import Options
 from elman.training.ranks import ranks
 
@@ -60,9 +60,9 @@ class Seq2SeqJob:
         plan = self.batches.plan(
             options, deadline, tuning.unit, tuning.epochs, tuning.learning_rate, len(valid)
         )
-        seen, seconds = float(plan.budget.steps * plan.units_a_step), 0.0
+        seen, seconds = float(plan.budget.steps * plan.units_per_step), 0.0
         if deadline < math.inf:
-            seconds = example_seconds(network, train.at_most(plan.units_a_step))
+            seconds = example_seconds(network, train.at_most(plan.units_per_step))
             seen = min(seen, seconds_left(deadline) / seconds)
         self.scored = valid.at_most(min(_MAX_SCORED, max(_FEW, int(_SHARE * seen / _FINAL_COST))))
         self.checked = valid.at_most(min(_MAX_SCORED, max(_FEW, int(_SHARE * seen / _CHECK_COST / 4))))

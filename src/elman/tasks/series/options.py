@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from elman.training.budget import DEFAULT_MINUTES
-from elman.training.folds import FoldOptions
+from elman.training.job import DEFAULT_MINUTES
 from elman.training.measured import resuming_format_1
-from elman.training.table_options import TableOptions
+from elman.training.options import FoldOptions, TableOptions
 
 DEFAULT_VALID_FRACTION = 0.1
 

@@ -13,7 +13,7 @@ from elman.data.roles import find_roles
 from elman.data.series import Timeline, order_rows, steps_between
 from elman.data.table import Table, list_columns
 from elman.data.table_reader import read_table
-from elman.training.table_options import TableOptions
+from elman.training.options import TableOptions
 from elman.wording import counted
 
 log = logging.getLogger("elman")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from elman.training.folds import FoldOptions
+from elman.training.options import FoldOptions
 
 
 @dataclass(frozen=True, kw_only=True)

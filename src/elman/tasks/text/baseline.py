@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from elman.runtime.model_file import Bundle, array, expect
 from elman.tasks.overlap import in_memory
 from elman.tasks.text.corpus import TokenFile, hide_rare
-from elman.training.windows import Sliced
+from elman.training.batches import Sliced
 
 Integers = NDArray[np.integer]
 _MAX_FITTED = 2_000_000  # tokens

@@ -28,10 +28,10 @@ from elman.tasks.text.corpus import Corpus, Text, TokenFile, hide_rare
 from elman.tasks.text.model import score
 from elman.tasks.text.options import TextOptions
 from elman.tasks.text.recipe import CHARACTERS, WORDS, TextWorkload, choose, fit_batch
+from elman.training.batches import scoring_places, training_window
 from elman.training.device import find_device, time_step, usual_batch
 from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
-from elman.training.windows import scoring_places, training_window
 from elman.wording import counted
 
 _MIN_TOKENS = 10

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from elman.models.config import BackboneConfig, Core
-from elman.training.budget import Budget
-from elman.training.job import TrainingPlan
+from elman.training.job import Budget, TrainingPlan
 from elman.training.options import Options
 from elman.training.sizing import MAX_EPOCHS, Defaults, Ramp, Scaling, Workload, size_run
 

@@ -1,1 +1,0 @@
-from elman.training.progress import silence as silence
