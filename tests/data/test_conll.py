@@ -1,8 +1,11 @@
 import io
 
+import pandas as pd
 import pytest
 
 from elman.data.conll import read_tagged, read_untagged, split_words
+from elman.data.options import ReadOptions
+from elman.data.sentences import tagged_sentences, untagged_sentences
 from elman.errors import ElmanError
 
 
@@ -110,3 +113,38 @@ def test_a_header_and_the_words_numbers_are_no_words(text):
 def test_json_is_not_read_as_columns():
     with pytest.raises(ElmanError, match="is JSON"):
         read_tagged(io.StringIO('{"tokens": ["a"], "tags": ["O"]}\n'))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1\tin\tO\t-\t-\n2\tLeith\tB-LOC\t-\tx1\n",
+        "word\ttag\tlemma\nin\tO\tin\nLeith\tB-LOC\tleith\n",
+        "tag\tword\nO\tin\nB-LOC\tLeith\n",
+        "# global.columns = ID FORM NER MISC\n1\tin\tO\t_\n2\tLeith\tB-LOC\t_\n",
+    ],
+)
+def test_the_tags_need_not_be_last(text):
+    assert pairs(read_tagged(io.StringIO(text))) == [[("in", "O"), ("Leith", "B-LOC")]]
+
+
+def test_two_columns_of_spans_need_the_option():
+    with pytest.raises(ElmanError, match="--target 2 or --target 3"):
+        read_tagged(io.StringIO("in\tO\tO\tx\nLeith\tB-LOC\tB-ORG\ty\n"))
+
+
+@pytest.mark.parametrize("data", ["in O\nLeith B-LOC\n", {"sentence": [1], "word": ["in"], "tag": ["O"]}])
+def test_a_target_that_the_data_lacks_is_refused_unless_it_is_a_trained_model_s(data):
+    def read(**trained):
+        source = io.StringIO(data) if isinstance(data, str) else pd.DataFrame(data)
+        return tagged_sentences(source, ReadOptions(), "nre", **trained)
+
+    with pytest.raises(ElmanError, match=r"--target.*'nre'"):
+        read()
+    assert read(trained=True)[0].tags[0] == "O"
+
+
+def test_a_table_s_sentences_keep_their_names():
+    table = pd.DataFrame({"sentence": [1, 1, 2, 7], "word": [*"abcd"]})
+    sentences = untagged_sentences(table, ReadOptions(), None, [])
+    assert [(one.name, one.words) for one in sentences] == [("1", ["a", "b"]), ("2", ["c"]), ("7", ["d"])]

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import elman
 from elman.data.examples import ExampleReader
@@ -220,3 +221,64 @@ def test_true_is_one_category_however_it_is_spelled():
         [0, 1],
         [1, 0],
     ]
+
+
+def test_tensors_are_series_and_labels():
+    examples = read((torch.randn(4, 10, 2, requires_grad=True), torch.arange(4) % 2))
+    assert (examples.labels, examples.inputs[0].shape) == (["0", "1", "0", "1"], (10, 2))
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"), [(["1", "2"], ["1", "2"]), (["1", "1.0", "2.00"], ["1.0", "2.00"])]
+)
+def test_a_label_matches_its_class_in_another_spelling_unless_training_had_both(classes, expected):
+    reader = ExampleReader(ReadOptions(), classes=classes)
+    assert reader.labelled(io.StringIO("text,label\ngood,1.0\nbad,2.0\n")).labels == expected
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [("good", ["x", "y"]), ("bad", ["y", "x"])] * 2,
+        '{"text": "good", "label": ["x", "y"]}\n{"text": "bad", "label": ["y", "x"]}\n',
+        pd.DataFrame({"text": ["good", "bad"], "label": [["x", "y"], ["y", "x"]]}),
+        "__label__x __label__y good\n",
+    ],
+)
+def test_several_labels_for_one_example_are_refused(data):
+    with pytest.raises(elman.ElmanError, match="one label"):
+        read(data)
+
+
+def test_fasttext_files():
+    text = "__label__good nice and quick\n__label__bad broke in a day\n"
+    assert pairs(examples := read(text)) == [("nice and quick", "good"), ("broke in a day", "bad")]
+    assert (
+        ExampleReader(ReadOptions(), schema=examples.schema).unlabelled(io.StringIO(text), 0).inputs
+        == examples.inputs
+    )
+
+
+@pytest.mark.parametrize("names", ["a,b,c,d,e", "s1,s2,s3,s4,s5"])
+def test_a_table_of_dated_sensors_is_not_classified_by_its_dates(names):
+    rows = "".join(f"2024-01-{day:02} 10:00,1,2,3,4,{day},{day // 15}\n" for day in range(1, 29))
+    with pytest.raises(elman.ElmanError, match=r"--id.*tag"):
+        read(f"date,{names},label\n{rows}")
+
+
+def test_texts_that_look_like_numbers_take_an_option():
+    text = "code,label\n007,a\nnull,b\n12,a\n"
+    with pytest.raises(elman.ElmanError, match="--as-text"):
+        read(text)
+    assert ExampleReader(ReadOptions(as_text="code")).labelled(io.StringIO(text)).inputs == [
+        "007",
+        "null",
+        "12",
+    ]
+
+
+def test_an_array_that_looks_channel_first_gets_a_notice(caplog):
+    read((np.ones((4, 100, 3)), [0, 1, 0, 1]))
+    assert not caplog.text
+    read((np.ones((4, 3, 100)), [0, 1, 0, 1]))
+    assert "3 steps of 100 channels" in caplog.text

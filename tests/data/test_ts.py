@@ -64,3 +64,7 @@ def test_japanese_vowels(data_dir):
     assert {one.shape[1] for one in series} == {12}
     assert (min(map(len, series)), max(map(len, series))) == (7, 26)
     assert labels == [str(speaker) for speaker in range(1, 10) for _ in range(30)]
+
+
+def test_a_label_is_spelled_as_the_header_spells_it():
+    assert read_ts(io.StringIO("@classLabel true Up Down\n@data\n1,2:up\n3,4:Up\n"))[1] == ["Up", "Up"]

@@ -119,3 +119,18 @@ def test_a_line_without_end_is_refused():
 def test_an_unknown_encoding(name):
     with pytest.raises(ElmanError, match="--encoding"):
         list(read_pieces(io.BytesIO(b"a"), name))
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [("day,v\n1,5\nTotal,5\n", "v"), ("v,day\n5,1\n5,Total\n", "v"), ("v,day\n5,1\n5,Total\n", "1")],
+)
+def test_a_total_is_passed_over_wherever_its_label_stands(text, inputs):
+    assert read(text, 1, inputs=[inputs]) == [[5]]
+
+
+def test_between_semicolons_a_mark_is_in_doubt_until_a_row_shows_it():
+    for row in ("1,234;5\n", "1.200;5\n"):
+        with pytest.raises(BadRow, match="--decimal"):
+            read(row)
+    assert read("0,5;5\n1.200;1,234\n") == [[0.5, 5], [1200, 1.234]]

@@ -1,4 +1,5 @@
 import datetime as dt
+import zipfile
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from tiny_tasks import tiny
 import elman
 from elman.data.options import ReadOptions
 from elman.data.parallel import read_sources
-from elman.data.tables import read_table, workbook
+from elman.data.tables import Schema, read_table, workbook
 from elman.errors import ElmanError
 
 
@@ -136,3 +137,52 @@ def test_formulas_that_were_never_computed_are_refused_but_in_a_total(tmp_path):
     assert (
         len(read_table(saved(tmp_path, [["a", "b"], [1, 2], [2, 3], [3, 5], ["Total", "=SUM(B2:B4)"]]))) == 3
     )
+
+
+@pytest.mark.parametrize("value", [0, 4])
+def test_a_formula_that_xlsxwriter_saved_is_refused_unless_it_was_given_a_value(tmp_path, value):
+    with pytest.importorskip("xlsxwriter").Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "b"])
+        sheet.write(1, 0, 2)
+        sheet.write_formula(1, 1, "=A2*2", None, value)
+    if value:
+        assert read_table(tmp_path / "a.xlsx").numbers("b") == 4
+    else:
+        with pytest.raises(ElmanError, match="not computed, as in B2"):
+            read_table(tmp_path / "a.xlsx")
+
+
+def test_tables_on_two_sheets_need_the_option(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsm", engine="openpyxl") as writer:
+        for year in (2023, 2024):
+            pd.DataFrame({"a": [year], "b": [1]}).to_excel(writer, sheet_name=str(year), index=False)
+    with pytest.raises(ElmanError, match=r"'2023', '2024'.*--sheet"):
+        read_table(path)
+    assert read_table(path, ReadOptions(sheet=2024)).numbers("a") == 2024
+    with pytest.raises(ElmanError, match="--sheet is '2025'"):
+        read_table(path, ReadOptions(sheet="2025"))
+    later = saved(tmp_path, [["a"], [7]])
+    assert read_table(later, ReadOptions(sheet="2024"), trained=Schema([], ["a"])).numbers("a") == 7
+
+
+def test_drifting_times_durations_and_escapes(tmp_path):
+    late = dt.datetime(2024, 3, 1, 23, 59, 59, 999_000)
+    rows = [
+        [late - dt.timedelta(hours=1), dt.timedelta(hours=23), "a_x0009_b"],
+        [late, dt.timedelta(hours=25), "c"],
+    ]
+    assert cells(read_table(saved(tmp_path, [["at", "took", "note"], *rows]))) == {
+        "at": ["2024-03-01 23:00:00", "2024-03-02 00:00:00"],
+        "took": ["82800.0", "90000.0"],
+        "note": ["a\tb", "c"],
+    }
+
+
+def test_strict_open_xml_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as archive:
+        archive.writestr(
+            "xl/workbook.xml", '<workbook xmlns="http://purl.oclc.org/ooxml/spreadsheetml/main"/>'
+        )
+    with pytest.raises(ElmanError, match="Strict Open XML"):
+        read_table(tmp_path / "a.xlsx")

@@ -163,7 +163,7 @@ def _open_days(days: np.ndarray) -> str:
     present = np.bincount((days.astype(np.int64) + 3) % 7, minlength=7) > 0
     week, span = "".join("01"[int(one)] for one in present), int(np.ptp(days).astype(np.int64))
     passed = np.busday_count(days.min(), days.max(), week) < span
-    return week if passed and (week in _WORKING_WEEKS or span >= 21) else _WEEK
+    return week if passed and (week in _WORKING_WEEKS or span >= 14) else _WEEK
 
 
 def _usual_gap(gaps: np.ndarray, whole: bool) -> float:

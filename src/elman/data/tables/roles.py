@@ -11,7 +11,7 @@ import numpy as np
 
 from elman.data.tables.schema import Roles, is_flag
 from elman.data.tables.table import MAX_CATEGORIES, Rows, Table, folded, group_rows, list_columns
-from elman.data.tables.times import is_clock, looks_like_times, part_letter
+from elman.data.tables.times import is_clock, looks_like_times, part_letter, part_letters
 from elman.errors import ElmanError
 
 log = logging.getLogger("elman")
@@ -71,7 +71,8 @@ def find_time(table: Table, free: list[str], spare: bool = True) -> list[str]:
     """The columns among `free` that give the time. `spare` says that the target is not among them."""
     dated = [name for name in free if looks_like_times(table, name)]
     clocks = [name for name in dated if is_clock(table, name)]
-    parts = {part_letter(name): name for name in reversed(free) if name not in _without(dated, clocks)}
+    named = reversed([*zip(part_letters(free), free, strict=True)])
+    parts = {letter: name for letter, name in named if name in clocks or name not in dated}
     hours = [
         parts[letter] for letter in "HMS"[: next(at for at, one in enumerate("HMS-") if one not in parts)]
     ]

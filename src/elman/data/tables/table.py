@@ -102,7 +102,7 @@ class Table:
         """Cells from all over a column, stripped, and none of them missing."""
         if name not in self._samples:
             column, stride = self.columns[name], len(self) // _SAMPLE + 1
-            missing = () if name in self._as_text else MISSING
+            missing = () if name in self.text_columns else MISSING
             for cells in (column[::stride], column):
                 texts = (text for cell in as_texts(cells) if (text := cell.strip()))
                 found = [text for text in texts if text.casefold() not in missing and text not in self._codes]
@@ -118,7 +118,7 @@ class Table:
     def unit(self, name: str) -> str | None:
         """What follows a column's numbers, as "kg" does in "12 kg", or "". None if it does not hold numbers."""
         if name not in self._units:
-            self._units[name] = None if name in self._as_text else self._find_unit(name)
+            self._units[name] = None if name in self.text_columns else self._find_unit(name)
         return self._units[name]
 
     def numbers(self, name: str) -> NDArray[np.float64]:
@@ -164,7 +164,8 @@ class Table:
         return found
 
     @cached_property
-    def _as_text(self) -> set[str | None]:
+    def text_columns(self) -> set[str | None]:
+        """Those that the user says hold text."""
         find = self.get if self.trained else lambda name: self.find(name, "--as-text")
         return set(map(find, self.options.as_text or ()))
 

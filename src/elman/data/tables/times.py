@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,7 +95,7 @@ class Times(NamedTuple):
 
 
 def looks_like_times(table: Table, name: str) -> bool:
-    if table.is_numeric(name):
+    if table.is_numeric(name) or name in table.text_columns:
         return False
     cells = table.sample(name)
     times = sum(has_digits(_ZONE_NAME.sub("", cell)) or bool(_PERIOD.fullmatch(cell)) for cell in cells)
@@ -110,6 +111,12 @@ def is_clock(table: Table, name: str) -> bool:
 def part_letter(name: str) -> str:
     """The letter of the part of a time that a column is named after, such as "Y" for "Year", or else ""."""
     return _LETTERS.get(re.sub(r"[\W_]", "", name.casefold()), "")
+
+
+def part_letters(names: Sequence[str]) -> list[str]:
+    """As `part_letter`, but "mm" just after the hour is the minute, as in "YY MM DD hh mm"."""
+    pairs = pairwise(["", *names])
+    return ["M" if name == "mm" and part_letter(before) == "H" else part_letter(name) for before, name in pairs]
 
 
 def read_times(table: Table, names: Sequence[str], known: str | None = None) -> Times:
@@ -145,7 +152,7 @@ def _part_letters(table: Table, names: Sequence[str], given: str | None, known: 
     if len(names) == 1 or looks_like_times(table, names[0]):
         letters = ""
     else:
-        named = "".join(map(part_letter, names)).replace("Hm", "HM")  # as in "YY MM DD hh mm"
+        named = "".join(part_letters(names))
         letters = "".join(re.findall("%(.)", given or known or "")) or named
     if len(set(letters)) == len(names) and "Y" in letters and set(letters) <= _RANGES.keys():
         return letters
