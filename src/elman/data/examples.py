@@ -6,6 +6,7 @@ import codecs
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -153,12 +154,18 @@ class ExampleReader:
         return Examples(inputs, [""] * len(inputs))
 
     def _as_trained(self, labels: list[str]) -> list[str]:
-        """With 1.0 as the class 1, unless training had both."""
+        """Without the spaces around them, and with 1.0 as the class 1, unless training had both."""
         spellings: dict[str, list[str]] = {}
         for name in self.classes:
-            spellings.setdefault(canonical(name), []).append(name)
-        alike = {label: spellings.get(canonical(label), []) for label in set(labels)}
-        return [alike[label][0] if len(alike[label]) == 1 else label for label in labels]
+            spellings.setdefault(canonical(name.strip()), []).append(name)
+        known, spelled = set(self.classes), {}
+        for label in set(labels):
+            plain = unicodedata.normalize("NFC", label.strip())
+            alike = spellings.get(canonical(plain), [])
+            spelled[label] = (
+                label if label in known or self.format_1 else alike[0] if len(alike) == 1 else plain
+            )
+        return [spelled[label] for label in labels]
 
     def _is_table(self, lines: list[str]) -> bool:
         """Whether a file that is not named like a table is one all the same."""

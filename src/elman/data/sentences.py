@@ -101,6 +101,6 @@ def _from_table(data: Any, options: ReadOptions, target: str | None, trained: bo
     for name, word, tag in zip(names, words, tags, strict=True):
         if not sentences or name not in ("", sentences[-1].name):
             sentences.append(Sentence(name=name))
-        sentences[-1].words.append(word)
+        sentences[-1].words.append(word.strip())
         sentences[-1].tags.append(tag.strip() or BLANK)
     return sentences

@@ -474,3 +474,17 @@ def test_a_wrong_option_is_named(options, message):
 
 def test_the_keywords_are_the_options():
     assert list(ReadKeywords.__annotations__) == [one.name for one in fields(ReadOptions)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2024-03-01,oops\n2024-03-02,5\n2024-03-03,6\n", "It was a very good film\t#REF!\nBad\t0\nFine\t1\n"],
+)
+def test_a_first_row_with_a_bad_cell_is_no_header(text):
+    assert len(read_table(opened(text))) == 3
+
+
+def test_a_stream_keeps_the_date_format_that_its_rows_have_shown():
+    reader = LineReader(read(daily("v", [1, 5, 2]))[1], ReadOptions(), ["v"])
+    times = [str(reader.time({"date": text}).values[0])[:10] for text in ("29/02/2024", "01/03/2024")]
+    assert times == ["2024-02-29", "2024-03-01"]

@@ -174,7 +174,7 @@ def test_drifting_times_durations_and_escapes(tmp_path):
     ]
     assert cells(read_table(saved(tmp_path, [["at", "took", "note"], *rows]))) == {
         "at": ["2024-03-01 23:00:00", "2024-03-02 00:00:00"],
-        "took": ["82800.0", "90000.0"],
+        "took": ["82800", "90000"],
         "note": ["a\tb", "c"],
     }
 
@@ -186,3 +186,8 @@ def test_strict_open_xml_is_named(tmp_path):
         )
     with pytest.raises(ElmanError, match="Strict Open XML"):
         read_table(tmp_path / "a.xlsx")
+
+
+def test_thousands_points_in_text_cells_follow_the_sheet_s_decimal_comma(tmp_path):
+    table = read_table(saved(tmp_path, [["a", "b", "c"], ["1.250", "4,5", 1.125], ["950", "3,25", "n/a"]]))
+    assert [table.numbers(name)[0] for name in "abc"] == [1250, 4.5, 1.125]

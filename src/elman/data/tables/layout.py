@@ -178,7 +178,7 @@ class Layout:
             first = min(data, default=len(rows))
             if data and periods_in(rows[first]) and not any(map(periods_in, rows[first + 1 : first + 3])):
                 return first
-            wordy = [at for at in full if at < first and not self._is_data(rows[at])]
+            wordy = [at for at in full if at < first and self._could_be_header(at)]
             if 0 < first < len(rows) and self._is_one_short(rows[first - 1]) and not wordy:
                 return first - 1
         else:
@@ -188,6 +188,17 @@ class Layout:
         # pandas numbers the columns from 0 where they have no names.
         numbered = [cell.strip() for cell in rows[full[0]]] == [*map(str, range(max(self.width, 3)))]
         return full[0] if insist or numbered else None
+
+    def _could_be_header(self, at: int) -> bool:
+        """Whether a row has words over the numbers, and is not a row of data with a bad cell in it."""
+        cells = self.rows[at]
+        words = sum(self._is_word(cells[column]) for column in self.typed)
+        if 0 in self.typed and has_digits(cells[0]):
+            return 2 * words > len(self.typed)
+        texts = [
+            [cell for column, cell in enumerate(row) if column not in self.typed] for row in self.rows[at:]
+        ]
+        return words > 1 or (words == 1 and _reads_as_names(texts))
 
     def _below_header(self) -> int:
         """Passes over units, dashes, and the further rows of a header of several levels."""

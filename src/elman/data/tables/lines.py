@@ -104,6 +104,7 @@ class LineReader(_Lines):
         super().__init__(schema, options)  # here, `header` is its delimiter and then the line
         self.needed, self.least = needed, needed if least is None else least
         self._other_header: list[str] = []  # names that came in its place
+        self._date_format = schema.date_format  # or, once a row has shown another, that one
 
     def read(self, text: str, line: int, started: bool) -> Cells | None:
         """None for a line that holds no row. Titles come only before the rows have `started`."""
@@ -141,11 +142,13 @@ class LineReader(_Lines):
             trained=self.schema,
         )
         try:
-            return read_times(table, names, self.schema.date_format)
+            time = read_times(table, names, self._date_format)
         except ElmanError as error:  # whoever reports a bad row names its line
             raise BadRow(
                 str(error).removeprefix(f"{table.place(0)}: ").removeprefix(", ").rstrip(".")
             ) from error
+        self._date_format = time.format
+        return time
 
     def _from_csv(self, text: str, line: int, started: bool) -> Cells | None:
         for delimiter in _DELIMITERS if self.schema.has_header else "":

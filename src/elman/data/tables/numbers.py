@@ -24,6 +24,7 @@ _CURRENCY = f"(?:[{_SIGNS}]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
 _DECORATION = re.compile(
     rf"^'|{_CURRENCY}\s*|\s*({_CURRENCY}|%)$|(?<=[0-9])[ '\u2019\xa0\u202f](?=[0-9]{{3}}(?![0-9]))"
 )
+_TO_ASCII = {0x2212: "-"} | {0xFEE0 + ord(plain): plain for plain in "+,-.0123456789"}  # and full-width forms
 _EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9", "T": "e12"}
 _SPELLINGS = {  # of a number, by its decimal mark
     mark: re.compile(
@@ -61,7 +62,7 @@ def read_number(cell: str, mark: str = ".", unit: str = "") -> float | None:
     text = cell.strip()
     if (folded := text.casefold()) in MISSING or folded in BOOLEANS:
         return BOOLEANS.get(folded, math.nan)
-    text = _DECORATION.sub("", text.removesuffix(unit).rstrip().replace("\N{MINUS SIGN}", "-"))
+    text = _DECORATION.sub("", text.removesuffix(unit).rstrip().translate(_TO_ASCII))
     if text[:1] == "(" and text[-1] == ")":  # an accountant's minus
         text = "-" + text[1:-1]
     elif text[-1:] == "-":  # as SAP writes one

@@ -29,7 +29,7 @@ from elman.data.tables.layout import (
     records,
 )
 from elman.data.tables.numbers import MAX_UNWRITTEN
-from elman.data.tables.table import TEXT, Table, list_columns
+from elman.data.tables.table import TEXT, Table, as_texts, list_columns
 from elman.data.text import read_records
 from elman.errors import ElmanError
 from elman.wording import counted
@@ -117,8 +117,7 @@ def _read_file(
 
         sheet = read_sheet(source, options.sheet, names, insist=not trained)
         table = _from_delimited(sheet.csv, _sheet_dialect(sheet.csv), name, options, names, is_header)
-        sheet.check_computed(table.lines)
-        return replace(table, stores_numbers=table.delimiter in (",", NO_DELIMITER))
+        return sheet.restored(table)
     text = read_records(source, options.encoding, one_value=JSON_LIST)
     if is_json(text, name):
         return _from_json(text, name)
@@ -423,11 +422,15 @@ def _joined(tables: list[Table]) -> Table:
                 f"Tables that are read together need the same columns, but {first.source} has "
                 f"{list_columns(first.names)} and {table.source} has {list_columns(table.names)}."
             )
+    columns = {}
+    for name in first.columns:
+        parts = [table.columns[table.find(name, "")] for table in tables]
+        columns[name] = np.concatenate(
+            parts if len({part.dtype for part in parts}) == 1 else [*map(as_texts, parts)]
+        )
     return replace(
         first,
-        columns={
-            name: np.concatenate([one.texts(one.find(name, "")) for one in tables]) for name in first.columns
-        },
+        columns=columns,
         lines=np.concatenate([table.lines for table in tables]),
         source=" + ".join(table.source for table in tables[:3]) + (" + ..." if len(tables) > 3 else ""),
         stores_numbers=all(table.stores_numbers for table in tables),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -54,7 +55,7 @@ class Table:
     delimiter: str = ""
     options: ReadOptions = field(default_factory=ReadOptions)
     trained: Schema | None = None  # of the model that reads it, which decides what the table leaves in doubt
-    stores_numbers: bool = False  # as a workbook does: they have a decimal point, whatever its texts have
+    stores_numbers: bool = False  # as JSON does: they have a decimal point, whatever its texts have
     empty_rows: Rows | None = None  # how many of them stand just above each row
     zone: Any = None  # the time zone of a DataFrame's times
     times: Times | None = None  # where they are known already, and so are not read from the cells
@@ -238,7 +239,7 @@ def folded(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
-def factorize(cells: np.ndarray) -> tuple[Rows, list[Any]]:
+def factorize(cells: np.ndarray | list[str]) -> tuple[Rows, list[Any]]:
     """Each cell's place among the distinct ones, and those, in the order in which they first appear."""
     distinct: dict[Any, int] = {}
     places = np.fromiter((distinct.setdefault(cell, len(distinct)) for cell in cells), np.int64, len(cells))
@@ -249,7 +250,13 @@ def group_rows(table: Table, names: Sequence[str]) -> tuple[Rows, list[tuple[str
     """The number of each row's group, and each group's cells, in the order in which they first appear."""
     groups, keys = np.zeros(len(table), np.int64), [tuple[str, ...]()]
     for name in names:
-        places, cells = factorize(np.strings.strip(table.texts(name)))
+        places, written = factorize(table.texts(name))
+        # Spacing and the form of an accent tell nothing apart.
+        merged, _ = factorize([unicodedata.normalize("NFC", " ".join(cell.split())) for cell in written])
+        places, cells = (
+            merged[places],
+            [written[at].strip() for at in np.unique(merged, return_index=True)[1]],
+        )
         groups, pairs = factorize(groups * len(cells) + places) if keys[0] else (places, range(len(cells)))
         keys = [(*keys[pair // len(cells)], cells[pair % len(cells)]) for pair in pairs]
     return groups, keys

@@ -116,7 +116,9 @@ def part_letter(name: str) -> str:
 def part_letters(names: Sequence[str]) -> list[str]:
     """As `part_letter`, but "mm" just after the hour is the minute, as in "YY MM DD hh mm"."""
     pairs = pairwise(["", *names])
-    return ["M" if name == "mm" and part_letter(before) == "H" else part_letter(name) for before, name in pairs]
+    return [
+        "M" if name == "mm" and part_letter(before) == "H" else part_letter(name) for before, name in pairs
+    ]
 
 
 def read_times(table: Table, names: Sequence[str], known: str | None = None) -> Times:

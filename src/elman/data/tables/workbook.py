@@ -10,14 +10,17 @@ import re
 import warnings
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from elman.data.sources import FilePath
-from elman.data.tables.layout import SAMPLE_ROWS, lacking
-from elman.data.tables.table import list_columns
+from elman.data.tables.layout import NO_DELIMITER, SAMPLE_ROWS, lacking
+from elman.data.tables.numbers import BadCell, read_numbers
+from elman.data.tables.table import Table, list_columns
 from elman.errors import ElmanError
 
 log = logging.getLogger("elman")
@@ -27,6 +30,7 @@ MAX_BYTES = 1 << 30  # unpacked. A full sheet of a million rows and twenty colum
 _MERGED_DOWN = re.compile(rb'mergeCell ref="([A-Z]{1,3})([1-9][0-9]{0,6}):\1([0-9]{1,7})"')
 _FORMULA = re.compile(rb'<c r="([A-Z]+)([0-9]+)"([^<>]*)><f[^<>]*?(?:/>|>[^<]*</f>)(?:<v>([^<]*)</v>)?')
 _LINE_BREAK = re.compile(r"[\r\n]+")
+_MARKED = re.compile(r"[0-9][.,]|[.,][0-9]")
 _STRICT = b"http://purl.oclc.org/ooxml/"
 _EPOCH = dt.datetime(2000, 1, 1)
 
@@ -35,14 +39,22 @@ class Sheet(NamedTuple):
     csv: str  # a row keeps its number as its line's
     path: FilePath
     uncomputed: dict[int, str]  # by row, a cell whose formula has no value
+    typed: set[str]  # the numbers with a decimal mark that are stored as text
 
-    def check_computed(self, lines: np.ndarray) -> None:
-        """Only the rows of data count: a total below them may well be left uncomputed."""
-        if rows := np.intersect1d(lines, list(self.uncomputed)).tolist():
+    def restored(self, table: Table) -> Table:
+        """The table that was read from `csv`, with the sheet's own numbers as floats, whose mark is in no doubt."""
+        # Only the rows of data count: a total below them may well be left uncomputed.
+        if rows := np.intersect1d(table.lines, list(self.uncomputed)).tolist():
             raise ElmanError(
                 f"{self.path} has formulas that were not computed, as in {self.uncomputed[rows[0]]}. "
                 "Open it in a spreadsheet and save it, which computes them."
             )
+        columns = dict(table.columns)
+        for name, cells in table.columns.items() if table.delimiter in (",", NO_DELIMITER) else ():
+            if (np.strings.find(cells, ".") >= 0).any() and self.typed.isdisjoint(cells):
+                with suppress(BadCell):
+                    columns[name] = read_numbers(cells, ".", "", ())
+        return replace(table, columns=columns)
 
 
 def read_sheet(path: FilePath, name: str | None, columns: Sequence[str] = (), insist: bool = True) -> Sheet:
@@ -101,7 +113,8 @@ def _read(
         if zeroed or not (value or b't="str"' in attributes):
             uncomputed[int(row)] = (column + row).decode()
     _fill_merged(rows, xml)
-    return Sheet(_as_csv(rows), path, uncomputed)
+    texts = (cell for row in rows for cell in row if isinstance(cell, str))
+    return Sheet(_as_csv(rows), path, uncomputed, {text.lstrip() for text in texts if _MARKED.search(text)})
 
 
 def _only_table(sheets: list[Any], path: FilePath, columns: Sequence[str]) -> Any:
