@@ -36,6 +36,8 @@ def text(tmp_path, monkeypatch):
 
 def test_the_command_reports_the_models_that_it_keeps(capsys, text, tmp_path):
     (tmp_path / "cells.py").write_text(OWN)
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept" / "mine.elman").write_text("earlier work")
     (valid := tmp_path / "b.txt").write_text(TEXT[5:200])
     cells, flags = (
         f"{tmp_path}/cells.py:mine, transformer",
@@ -58,9 +60,10 @@ def test_the_command_reports_the_models_that_it_keeps(capsys, text, tmp_path):
         assert (model.info()["layers"], row["steps"]) == (row["layers"], 4)
         assert row["scores"]["loss"] == pytest.approx(figures["loss"])
         assert [cost["length"] for cost in row["costs"]] == [4, 16]
-        assert row["speed"] == pytest.approx(4 * 2 * 8 / row["seconds"])
+        assert row["speed"] * row["seconds"] == pytest.approx(64)  # 4 steps of 2 windows of 8 characters
     assert result["baseline"]["scores"]["loss"] == pytest.approx(figures["baseline"]["loss"])
     assert elman.load(rows[1]["model"]).info()["positions"] == "learned"
+    assert (tmp_path / "kept" / "mine.elman").read_text() == "earlier work"
     assert "same number of updates" in result["verdict"][-1]
 
 
@@ -103,6 +106,7 @@ def test_an_interrupt_ends_the_comparison_with_what_there_is(in_the_loop, capsys
     monkeypatch.setattr(comparison, "train", train)
     flags = "--cell feedforward,transformer,rnn --hidden 30 --steps 2 --batch 2 --lengths 4"
     said = command(capsys, "compare", "text", text, *flags.split(), status=130).out
+    assert "Validation scores on" in said
     assert all(
         line in said for line in ("Only feedforward has", "transformer was interrupted", "rnn was not run")
     )
@@ -156,7 +160,8 @@ def test_the_verdict_follows_the_scores(better, scores, baseline, words):
     ]
     result = {"ranked_by": "loss", "better": better, "unit": "rows", "parameters": 9, "seconds_each": 1}
     lines = verdict(result | {"backbones": rows, "baseline": {"name": "mean", "scores": {"loss": baseline}}})
-    assert all(line.startswith(start) for line, start in zip(lines, words, strict=False)), lines
+    assert [line[: len(start)] for line, start in zip(lines[:2], words, strict=True)] == words
+    assert all("validation loss" in line for line in lines[:2])
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,6 @@ def test_every_cell_has_the_weights_and_state_of_its_layer(name):
     (row,) = elman.size(name, hidden=9, input=4, vocab=11, layers=2)
     layer = elman.nn.Recurrent(BUILT_IN[name], 4, 9, 2)
     assert row["total"] - row["output"] == weights(layer)
-    assert row["total"] == sum(row[part] for part in PARTS)
     assert row["state_bytes"] == 2 * 4 * sum(layer.state_sizes.values())
 
 

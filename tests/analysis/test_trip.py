@@ -66,7 +66,7 @@ def test_the_ladder_is_climbed_until_a_run_fails(monkeypatch):
     assert reached == {"gru": ["solved"] * 3, "delay": ["solved", "failed"], "forgetful": ["failed"]}
     said = verdict(rows)
     assert said[0] == "The longest trip survived is 4 steps, by gru."
-    assert said[2].startswith("delay: survives 2 steps; fails at 3 with ")
+    assert said[2].startswith("delay: survives 2 steps; fails at 3 with a test accuracy of ")
     assert said[2].endswith("What it learned falls short at distance 1 and distance 4.")
 
 

@@ -64,7 +64,7 @@ def inference_pass(layer: torch.nn.Module, x: torch.Tensor) -> Work:
 
 
 def interleave(contenders: Mapping[str, Work], rounds: int, pause: float = 0.0) -> dict[str, float]:
-    """Each one's median seconds. They take turns, so that a change in the machine's speed falls on all alike.
+    """Each one's median seconds. They take turns, so that a change in the machine's speed affects all alike.
 
     A turn is one call, or as many as fit in 30 ms. `pause` lets another library's threads stop spinning.
     """

@@ -30,7 +30,7 @@ def test_each_band_has_its_own_colour():
 def test_a_name_that_the_font_lacks_gets_one_notice(tmp_path, caplog, recwarn):
     for kind in ("svg", "png"):
         forecast_plotter(tmp_path / f"a.{kind}")([chart(np.zeros(30), title="\u9500\u91cf")])
-        assert caplog.text.count("font lacks") == (kind == "png")
+        assert caplog.text.count("lacks some of these") == (kind == "png")
     assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
 
 

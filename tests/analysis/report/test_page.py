@@ -61,7 +61,7 @@ def test_the_browser_finds_what_is_wrong_with_a_page(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "reason"), [("model.elman", "ends in .html"), ("no/page.html", "another place")]
+    ("name", "reason"), [("model.elman", "ends in .html"), ("no/page.html", "Cannot write")]
 )
 def test_a_page_that_could_not_be_written_is_refused_early(tmp_path, name, reason):
     with pytest.raises(ElmanError, match=reason):

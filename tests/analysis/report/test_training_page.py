@@ -19,10 +19,14 @@ def scored(ours, theirs):
         (
             "classify",
             scored(0.925, 1.0),
-            "loses to the plain baseline: its accuracy is 0.9250, against 1.0000.",
+            "loses to the plain baseline: its validation accuracy is 0.9250, against 1.0000.",
         ),
         ("classify", scored(1.0, 1.0), "ties with the plain baseline"),
-        ("text", {"baseline": {"name": "5-gram", "valid_loss": 1.6}}, "beats the 5-gram baseline: its loss"),
+        (
+            "text",
+            {"baseline": {"name": "5-gram", "valid_loss": 1.6}},
+            "beats the 5-gram baseline: its validation loss",
+        ),
     ],
 )
 def test_the_page_names_its_files_and_says_who_wins(task, record, words, tmp_path):

@@ -1,8 +1,9 @@
-"""The product's one chart style, the charts that pages are made of, and the files that `--plot` writes."""
+"""The chart style, the charts that pages are made of, and the files that `--plot` writes."""
 
 from __future__ import annotations
 
 import io
+import logging
 import os
 import re
 import warnings
@@ -18,10 +19,11 @@ from elman.analysis.report.page import Chart
 from elman.atomic import replace_file
 from elman.errors import ElmanError
 
-# The product's one chart style, and the charts that pages are made of.
-
-INK, QUIET = "#20262e", "#5b6572"
-# Told apart by those who confuse red and green too.
+log = logging.getLogger("elman")
+T = TypeVar("T")
+_MISSING_GLYPH = "Glyph .* missing"
+INK, MUTED = "#20262e", "#5b6572"
+# Distinguishable with red-green colour blindness.
 COLOURS = ("#0b6fb8", "#e07b1a", "#1a9674", "#b8508f", "#6b7480", "#56b4e9", "#8a6d00", "#c4372b")
 
 _STYLE = {
@@ -31,14 +33,14 @@ _STYLE = {
     "font.size": 10.5,
     "text.color": INK,
     "axes.prop_cycle": f"cycler(color={COLOURS})",
-    "axes.edgecolor": QUIET,
-    "axes.labelcolor": QUIET,
+    "axes.edgecolor": MUTED,
+    "axes.labelcolor": MUTED,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.titlelocation": "left",
-    "xtick.color": QUIET,
-    "ytick.color": QUIET,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
     "grid.color": "#e6e9ed",
     "lines.linewidth": 1.8,
     "lines.markersize": 4,
@@ -58,7 +60,7 @@ class Line:
     x: Any
     y: Any  # None and NaN leave gaps
     dashed: bool = False
-    colour: int | None = None  # a place in COLOURS, for lines that belong together
+    colour: int | None = None  # an index into COLOURS, for lines that belong together
     band: tuple[Any, Any] | None = None  # lower and upper values, shaded
 
 
@@ -79,7 +81,7 @@ def chart(
 
     with style(), warnings.catch_warnings():
         # It is missing from matplotlib's font, not from the browser's.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        warnings.filterwarnings("ignore", _MISSING_GLYPH)
         figure = Figure((_WIDE if wide else _NARROW, height), layout="constrained")
         draw(figure.add_subplot())
         image = io.StringIO()
@@ -107,8 +109,8 @@ def line_chart(
 
     def draw(axes: Any) -> None:
         drawn = [_draw_line(axes, line, at, log_y) for at, line in enumerate(lines)]
-        rule = {"color": QUIET, "linewidth": 0.8, "linestyle": ":"}
-        note = {"color": QUIET, "textcoords": "offset points", "fontsize": 10}
+        rule = {"color": MUTED, "linewidth": 0.8, "linestyle": ":"}
+        note = {"color": MUTED, "textcoords": "offset points", "fontsize": 10}
         for label, y in (levels or {}).items():
             axes.axhline(y, **rule)
             axes.annotate(label, (1, y), (0, 3), axes.get_yaxis_transform(), ha="right", **note)
@@ -119,8 +121,8 @@ def line_chart(
             axes.set_ylim(*y_range)
         # Last, since the ticks follow the range.
         xs = np.concatenate([[], *(line.x for line in lines)])
-        spread = len(xs) > 0 and xs.max() > 4 * xs.min()
-        label_axis(axes, "x", x_label, log_x and spread, whole=not np.mod(xs, 1).any())
+        wide_range = len(xs) > 0 and xs.max() > 4 * xs.min()
+        label_axis(axes, "x", x_label, log_x and wide_range, whole=not np.mod(xs, 1).any())
         label_axis(axes, "y", y_label, log_y)
         axes.grid(axis="y")
         legend(axes, {line.label: handle for line, handle in zip(lines, drawn, strict=True) if line.label})
@@ -138,7 +140,7 @@ def bar_chart(
     caption: str = "",
     wide: bool = False,
 ) -> Chart:
-    """Horizontal bars: for each label, a bar of each series, side by side or stacked. Each ends in its value."""
+    """Horizontal bars: for each label, a bar of each series, grouped or stacked. Each ends in its value."""
     across = 1 if stacked else max(len(series), 1)
 
     def draw(axes: Any) -> None:
@@ -214,21 +216,19 @@ def _tick(value: float) -> str:
     return f"{value:,g}".replace("e-0", "e-")
 
 
-# What `--plot` writes.
-
-T = TypeVar("T")
-
-
-def figure_writer(path: str | os.PathLike[str], make: Callable[[T], Any]) -> Callable[[T], None]:
-    """What saves the matplotlib figure that `make` gives. A name that will not do is refused now."""
+def plotter(path: str | os.PathLike[str], make: Callable[[T], Any]) -> Callable[[T], None]:
+    """Returns a function that saves the matplotlib figure from `make`, for --plot. A bad suffix is refused now."""
     kind = Path(path).suffix.lower().removeprefix(".")
     if kind not in ("png", "svg", "pdf"):
         raise ElmanError(f"--plot takes a file name that ends in .png, .svg or .pdf, not {path}.")
 
-    def write(content: T) -> None:
+    def save(content: T) -> None:
         image = io.BytesIO()
-        with style():
+        with style(), warnings.catch_warnings(record=True) as caught:
+            warnings.filterwarnings("always", _MISSING_GLYPH)  # matplotlib gives one for each character
             make(content).savefig(image, format=kind)
         replace_file(path, image.getvalue())
+        if kind != "svg" and any(re.match(_MISSING_GLYPH, str(one.message)) for one in caught):
+            log.warning(f"The font in {path} lacks some of these characters. An .svg file shows any script.")
 
-    return write
+    return save

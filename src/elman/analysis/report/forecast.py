@@ -2,63 +2,46 @@
 
 from __future__ import annotations
 
-import io
-import logging
 import math
 import os
-import warnings
 from collections.abc import Callable
 from itertools import zip_longest
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from elman.analysis.report.charts import COLOURS, INK, style
-from elman.atomic import replace_file
-from elman.errors import ElmanError
+from elman.analysis.report.charts import COLOURS, INK, plotter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from elman.tasks.forecast.prediction import Chart
 
-log = logging.getLogger("elman")
-_FORMATS = ("png", "svg", "pdf")
 _PAST, _FUTURE = INK, COLOURS[0]
 _FEW_POINTS = 20  # below this, each has a dot
 _MAX_NAMED_BANDS = 4
 
 
 def forecast_plotter(path: str | os.PathLike[str]) -> Callable[[list[Chart]], None]:
-    """What draws charts into this file. It is refused now if it could not be drawn later."""
-    kind = Path(path).suffix.lower().removeprefix(".")
-    if kind not in _FORMATS:
-        raise ElmanError(f"--plot takes a file name that ends in .png, .svg or .pdf, not {path}.")
-    return lambda charts: replace_file(path, _render(charts, kind))
+    """Returns a function that draws forecasts into this file."""
+    return plotter(path, _figure)
 
 
-def _render(charts: list[Chart], kind: str) -> bytes:
+def _figure(charts: list[Chart]) -> Any:
     from matplotlib.figure import Figure
 
     across = 1 if len(charts) < 4 else 2
     down = math.ceil(len(charts) / across)
-    with style(), warnings.catch_warnings(record=True) as caught:
-        warnings.filterwarnings("always", "Glyph .* missing")
-        figure = Figure((9 + 4 * (across - 1), 1.6 + 2.2 * down), dpi=120, layout="constrained")
-        for at, chart in enumerate(charts):
-            _draw(figure.add_subplot(down, across, at + 1), chart)
-        handles, labels = figure.axes[0].get_legend_handles_labels()
-        figure.legend(handles, labels, loc="outside lower center", ncols=6)
-        image = io.BytesIO()
-        figure.savefig(image, format=kind)
-    if kind != "svg" and any("Glyph" in str(warning.message) for warning in caught):
-        log.warning("The plot's font lacks some characters of the names. A plot in .svg shows them all.")
-    return image.getvalue()
+    figure = Figure((9 + 4 * (across - 1), 1.6 + 2.2 * down), dpi=120, layout="constrained")
+    for at, chart in enumerate(charts):
+        _draw(figure.add_subplot(down, across, at + 1), chart)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=6)
+    return figure
 
 
 def _draw(axes: Axes, chart: Chart) -> None:
-    past, future = (_on_the_wall(times) for times in (chart.past_times, chart.future_times))
+    past, future = (_local_times(times) for times in (chart.past_times, chart.future_times))
     _draw_line(axes, past, chart.history, color=_PAST, linewidth=1.1, label="history")
     _draw_line(axes, future, chart.forecast, color=_FUTURE, linewidth=1.6, label="forecast")
     _draw_bands(axes, future, chart.quantiles | {0.5: chart.forecast})
@@ -83,7 +66,7 @@ def _draw_bands(axes: Axes, times: Any, curves: dict[float, np.ndarray]) -> None
     highs = sorted((level for level in curves if level > 0.5), reverse=True)
     bands = list(zip_longest(lows, highs, fillvalue=0.5))
     for at, (low, high) in enumerate(bands):
-        # Solid tints, under the grid: where clear ones overlap, they no longer match the legend.
+        # Solid tints, under the grid: where transparent ones overlap, they no longer match the legend.
         tint = 1 - (0.18 + 0.4 * at / len(bands)) * (1 - np.array(to_rgb(_FUTURE)))
         named = at % math.ceil(len(bands) / _MAX_NAMED_BANDS) == 0
         label = f"{100 * low:g}% to {100 * high:g}%" if named else None
@@ -94,6 +77,6 @@ def _draw_bands(axes: Axes, times: Any, curves: dict[float, np.ndarray]) -> None
             axes.fill_between(times, curves[low], curves[high], linewidth=0, **look)
 
 
-def _on_the_wall(times: Any) -> Any:
+def _local_times(times: Any) -> Any:
     """matplotlib would label zoned times in UTC."""
     return times.tz_localize(None) if getattr(times, "tz", None) else times
