@@ -14,7 +14,7 @@ from elman.analysis.probe.gradient import FADED
 from elman.analysis.probe.sampling import Sampler, kinds_of
 from elman.analysis.probe.use import Ablation, predictions
 from elman.data.ragged import Places
-from elman.data.table import list_columns
+from elman.data.tables import list_columns
 from elman.data.text import plain_line_ends
 from elman.errors import ElmanError
 from elman.tasks.subject import Subject, WindowBatch

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from elman.analysis.report.page import Gallery, Image, Section, check_page, write_page
-from elman.data import captions
+from elman.data.captions import ListedImage
 from elman.data.images import read_picture
 from elman.wording import counted
 
-Captions = Sequence[tuple[captions.Picture, str | None]]  # None where an image could not be read
+Captions = Sequence[tuple[ListedImage, str | None]]  # None where an image could not be read
 MAX_IMAGES = 1000  # about 20 MB
 _THUMBNAIL_SIZE = 360
 _REFERENCES = 5
