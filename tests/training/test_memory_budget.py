@@ -1,6 +1,7 @@
 import itertools
 import re
 import sys
+import time
 
 import pytest
 import torch
@@ -109,3 +110,18 @@ def test_a_job_that_outgrows_its_memory_stops_and_resumes_as_if_unbroken(where, 
     assert f"after step {steps}." in str(stop.value)
     elman.train("text", data, output=output, resume=True, **options)
     assert output.read_bytes() == whole.read_bytes()
+
+
+def test_data_that_outgrows_the_memory_is_refused_while_it_is_read(monkeypatch):
+    free = [2**26]
+
+    def endless(*_):
+        free[0] = 2**20
+        for _ in range(3000):
+            time.sleep(0.01)
+        pytest.fail("The reader was never stopped.")
+
+    monkeypatch.setattr(memory_budget, "free_memory", lambda: free[0])
+    monkeypatch.setattr(TextJob, "__init__", endless)
+    with pytest.raises(ElmanError, match=r"ran out of memory.*less data"):
+        elman.train("text", __file__, steps=1)

@@ -38,7 +38,9 @@ def command(
             check_page(report)
     notice("Learning to write the Python language reference, one character at a time.")
     text = _reference()
-    model = train("text", io.StringIO(text), minutes=minutes, output=output)
+    # The probe gets text that training never sees. Whoever asks for a short run gets a short probe too.
+    size = min(len(text) // 10, int(40_000 * minutes) + 500)
+    model = train("text", io.StringIO(text[:-size]), minutes=minutes, output=output)
     print_outcome(model)
     for seed, prompt in enumerate(_PROMPTS):
         print(f"\n--- after {prompt!r} ---")
@@ -46,8 +48,6 @@ def command(
     if model.training["ended"] != "interrupted":  # whoever pressed Ctrl-C wants no more work
         print("\n--- what it remembers ---", flush=True)
         report = report or Path(tempfile.mkdtemp(prefix="elman-demo-"), "memory.html")
-        # The last tenth was held out. Whoever asks for a short run gets a short probe too.
-        size = min(len(text) // 10, int(40_000 * minutes) + 500)
         print_verdict(model.probe(io.StringIO(text[-size:]), report=report))
         print(f"\nThe charts: {report.resolve().as_uri()}", flush=True)
     notice(

@@ -71,7 +71,7 @@ def print_outcome(model: Model) -> None:
         if folds := model.training.get("folds"):
             figures, name = folds, model.ranked_by[0]
             each = ", ".join(f"{fold[name]:.4f}" for fold in folds["each"])
-            print(f"\nThe mean of {len(folds['each'])} folds ({name} {each}):")
+            print(f"\nThe mean of {len(folds['each'])} folds, on their validation data ({name} {each}):")
         else:
             print("\nOn the validation data:")
         print_figures(model, figures)
@@ -79,6 +79,11 @@ def print_outcome(model: Model) -> None:
     else:
         baseline = model.training["baseline"]
         beaten = baseline["valid_loss"] < model.training["valid_loss"]
+    if repeated := model.training.get("figures", model.training).get("trained_on"):
+        unit = figures["unit"] if figures else "tokens"
+        print(
+            f"{repeated:,} of the validation {unit} are in the training data too, which flatters the scores."
+        )
     if beaten:
         notice(
             f"The {baseline['name']} baseline beats this model. More data or a longer run may change that."

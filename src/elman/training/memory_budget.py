@@ -1,11 +1,12 @@
 """Stops a job that cannot fit in memory, before the system kills it for trying.
 
 `within_memory` estimates a job's size and refuses what is plainly too large. The estimate errs low, so a
-`MemoryGuard` watches what the steps really take.
+`MemoryGuard` watches what the steps really take, and `watching_memory` what the data does.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
@@ -36,6 +37,7 @@ _SMALL = 1e-4  # of the budget: a smaller weight is counted, but does not set of
 _COUNTED = (Layers, Windowed, Attention, Dropout)
 _RESERVE = 48 << 20  # bytes that are kept free, for writing a checkpoint and for the system's own accounts
 _POLL_SECONDS = 1.0
+_FASTEST_GROWTH = 4e9  # bytes a second
 
 
 class TooLargeError(ElmanError):
@@ -112,6 +114,29 @@ class MemoryGuard:
 
             resource.setrlimit(resource.RLIMIT_DATA, self._original)
             self._original = None
+
+
+@contextmanager
+def watching_memory() -> Iterator[None]:
+    """Raises MemoryError inside the block when memory is nearly gone, as when the data is too large to read.
+
+    A `MemoryGuard` would not do there: the libraries that load meanwhile map far more than they use.
+    """
+    done, reader = threading.Event(), ctypes.c_ulong(threading.get_ident())
+
+    def watch() -> None:
+        while (free := free_memory()) >= _RESERVE:
+            if done.wait(min(_POLL_SECONDS, free / _FASTEST_GROWTH)):
+                return
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(reader, ctypes.py_object(MemoryError))
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
 
 
 def _processes() -> int:

@@ -20,7 +20,7 @@ from elman.training.files import Recorder, RunFiles
 from elman.training.job import Foldable, Job
 from elman.training.loop import fit
 from elman.training.measured import begun_in_format, recording
-from elman.training.memory_budget import within_memory
+from elman.training.memory_budget import watching_memory, within_memory
 from elman.training.options import Options
 from elman.training.progress import open_progress, silence
 from elman.training.ranks import among, join, ranks
@@ -51,7 +51,7 @@ def run(
         recorder = Recorder(Checkpoint(identity)) if ranks().rank else files.start(identity, options)
         record = recorder.record = ranks().broadcast(recorder.record)
         stack.enter_context(begun_in_format(record.began_in_format))
-        with recording(record.measured.setdefault("model", [])):
+        with recording(record.measured.setdefault("model", [])), watching_memory():
             job = prepare(data, options, deadline - record.seconds)
         if folds := getattr(options, "folds", None):
             job, outcome = _cross_validate(cast(Foldable, job), folds, progress, recorder)
