@@ -60,7 +60,7 @@ def test_a_long_chain_of_scalars_can_be_planned():
             scale = tanh(scale)
         return linear("a", scale * h) * scale
 
-    assert plan_training(graph_of(chain, 2000), 8, [], True)[1].loop
+    assert plan_training(graph_of(chain, 2000), 8, [], True)[1].phases[1].stages
 
 
 def test_unoptimised_code_of_a_large_cell_is_right(monkeypatch, tmp_path):

@@ -6,7 +6,7 @@ from elman.compiler.plan import Matmul, Outer
 from elman.compiler.planner import plan_forward, plan_training
 
 
-def products(stages, kind=Matmul):
+def matmuls(stages, kind=Matmul):
     return [(sum(stage.matrix.heights), stage.matrix.width) for stage in stages if isinstance(stage, kind)]
 
 
@@ -19,11 +19,11 @@ def products(stages, kind=Matmul):
         (mgu, [(32, 3)], [(16, 16), (16, 16)]),
     ],
 )
-def test_only_products_of_the_state_stay_in_the_loop(cell, hoisted, looped):
+def test_only_matmuls_of_the_state_stay_in_the_loop(cell, hoisted, looped):
     forward, backward = plan_training(cell.sized(3, 16), 8, ["x"], True)
-    assert (products(forward.before), products(forward.loop)) == (hoisted, looped)
-    assert (products(backward.after), products(backward.loop)) == (hoisted, looped)
-    assert sorted(products(backward.after, Outer)) == sorted(hoisted + looped)
+    assert (matmuls(forward.phases[0].stages), matmuls(forward.phases[1].stages)) == (hoisted, looped)
+    assert (matmuls(backward.phases[2].stages), matmuls(backward.phases[1].stages)) == (hoisted, looped)
+    assert sorted(matmuls(backward.phases[2].stages, Outer)) == sorted(hoisted + looped)
 
 
 def test_the_tape_holds_only_what_is_costly_to_compute_again():
@@ -35,4 +35,4 @@ def test_the_tape_holds_only_what_is_costly_to_compute_again():
 
 def test_gradients_that_are_not_wanted_cost_nothing():
     _, backward = plan_training(cells.gru.sized(3, 16), 8, [], False)
-    assert not backward.after
+    assert not backward.phases[2].stages

@@ -212,10 +212,10 @@ def test_a_state_of_any_name_is_reset():
     assert_all_close(layer(x, resets=torch.ones(2, 4))[0][:, 2], layer(x[:, 2:])[0][:, 0])
 
 
-def test_explain_lists_the_product_of_a_cell_with_a_state_that_it_never_reads():
+def test_explain_lists_the_matmul_of_a_cell_with_a_state_that_it_never_reads():
     layer = Recurrent(elman.cell(lambda x, h, last: (elman.ops.linear("a", x, h), h)), 3, 5)
     packed = torch.nn.utils.rnn.pack_sequence([torch.zeros(2, 3)])
-    assert "At each step: a 5 x 5 product, then a fused pass." in layer.explain(packed)
+    assert "At each step: a 5 x 5 matmul, then a fused pass." in layer.explain(packed)
 
 
 @pytest.mark.parametrize("where", [(1, False), (-1, False), (0, True)])

@@ -8,7 +8,8 @@ from itertools import accumulate
 from typing import TypeVar
 
 from elman.compiler.llvm.matmul import UNROLL, outer_floats, packed_floats
-from elman.compiler.plan import LINE, Map, Matmul, Matrix, Outer, Plan, padded
+from elman.compiler.llvm.nests import lane_floats
+from elman.compiler.plan import CHECKPOINT_STEPS, LINE, Map, Matmul, Matrix, Nests, Outer, Plan, padded
 
 K = TypeVar("K")
 
@@ -71,21 +72,27 @@ class Offsets:
     def __init__(self, plan: Plan) -> None:
         self.plan, lanes = plan, plan.lanes
         graph = plan.graph
-        maps = [stage for stage in plan.stages if isinstance(stage, Map)]
+        maps = [stage for stage in plan.stages if isinstance(stage, Map | Nests)]
         matmuls = [stage for stage in plan.stages if isinstance(stage, Matmul)]
         outers = [stage.matrix for stage in plan.stages if isinstance(stage, Outer)]
 
-        used = graph.sources(at for stage in maps for at in stage.roots)
-        vectors = {name: _lines(graph.nodes[at].size) for name, at in graph.vectors.items() if at in used}
+        widths = graph.widths("weight")
+        vectors = {name: _lines(widths[name]) for stage in maps for name in stage.weights(graph)}
         self.vectors, end = _offsets(vectors)
         sizes = {stage: _lines(packed_floats(*self.extent(stage), lanes)) for stage in matmuls}
-        self.matrices, self.packed_floats = _offsets(sizes, end)
+        self.matrices, self.packed_floats = _offsets(sizes, end + LINE)  # a load may read past a vector
 
-        widths = graph.widths("weight")
         summed = {name: _lines(widths[name]) for stage in maps for _, name in stage.sums}
         self.vector_sums, end = _offsets(summed)
-        self.outer_space = end
-        self.thread_floats = end + (_lines(outer_floats(lanes)) if outers else 0)  # each thread has these
+        nests = [nest for stage in maps if isinstance(stage, Nests) for nest in stage.nests]
+        own = {
+            "outer": _lines(outer_floats(lanes)) if outers else 0,
+            "lanes": _lines(max((lane_floats(nest, lanes) for nest in nests), default=0)),
+            "local": plan.row_floats["local"],
+            "replay": plan.row_floats["replay"] * (CHECKPOINT_STEPS + 1),
+            "overrun": LINE,
+        }
+        self.thread_spaces, self.thread_floats = _offsets(own, end)  # each thread has these, after its sums
         sums = {matrix: self.height(matrix) * padded(matrix.width, lanes) for matrix in outers}
         self.matrix_sums, self.worker_floats = _offsets(sums)  # and each worker, a thread or the team, these
 

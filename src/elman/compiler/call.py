@@ -13,7 +13,7 @@ import numpy as np
 
 from elman.compiler.abi import Arg, Work
 from elman.compiler.buffers import borrow
-from elman.compiler.kernel import CHUNK_ROWS, Kernel, Partition
+from elman.compiler.kernel import Kernel, Partition
 from elman.compiler.sequences import Sequences, View
 from elman.errors import ShapeError
 
@@ -53,7 +53,7 @@ class Call:
         workers = 1 if team else self._threads
         self.groups = groups = min(max(groups, 1), sequences.batch)
         group_rows = -(-sequences.batch // groups) if groups else 1
-        chunk_steps = max(1, min(CHUNK_ROWS // group_rows, sequences.steps))
+        chunk_steps = max(1, min(kernel.chunk_steps(group_rows), sequences.steps))
 
         step_floats, chunk_floats = layout.scratch_row_floats()
         scratch = workers * group_rows * (step_floats + chunk_floats * chunk_steps)
@@ -113,8 +113,9 @@ class Call:
         first, last = steps or (0, self.sequences.steps)
         if not 0 <= first <= last:
             raise ShapeError(f"Expected a range of steps, but got {first} to {last}.")
-        if Work.RUN in job and (row := self.kernel.plan.row_floats["tape"]):
-            floats = row * self.sequences.rows_between(first, last)
+        plan, sequences = self.kernel.plan, self.sequences
+        if Work.RUN in job and (plan.tape or plan.checkpoint_floats):
+            floats = plan.tape_floats(sequences.rows_between(first, last), sequences.batch, last - first)
             if tape is None or len(tape.shape) != 1 or tape.shape[0] < floats:
                 raise ShapeError(f"Expected a tape of {floats} floats, but got {tape and list(tape.shape)}.")
             self.arguments[Arg.TAPE] = _check("tape", tape, tape.shape)

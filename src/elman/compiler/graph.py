@@ -99,15 +99,21 @@ class Graph:
         return self.dependents([*self.find("input").values(), *self.find("state").values()])
 
     @cached_property
+    def largest_vector(self) -> int:
+        """The size of the largest input, output, or argument or result of a matmul."""
+        matmuls = [at for at in self.varying if self.nodes[at].op == "matmul"]
+        vectors = [*self.find("input").values(), *self.outputs.values(), *matmuls]
+        return max(
+            (self.nodes[at].size for at in vectors + [self.nodes[at].args[0] for at in matmuls]), default=0
+        )
+
+    @cached_property
     def large(self) -> set[int]:
-        """The varying nodes that are larger than any input, output or matmul: matrix states and their like.
+        """The varying nodes that have several axes and are larger than that: matrix states and their like.
 
         They cost too much memory to store for many steps.
         """
-        nodes, matmuls = self.nodes, [at for at in self.varying if self.nodes[at].op == "matmul"]
-        vectors = [*self.find("input").values(), *self.outputs.values(), *matmuls]
-        vectors += [nodes[at].args[0] for at in matmuls]
-        limit = max((nodes[at].size for at in vectors), default=0)
+        nodes, limit = self.nodes, self.largest_vector
         return {
             at for at in self.varying if nodes[at].size > limit and sum(n > 1 for n in nodes[at].shape) > 1
         }

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from elman.compiler import planner
 from elman.compiler.abi import Offsets
 from elman.compiler.cache import cached
 from elman.compiler.graph import Graph
 from elman.compiler.llvm.jit import Library, Target, compile_module, host
 from elman.compiler.llvm.loops import ENTRY, emit_pass
 from elman.compiler.llvm.matmul import ROUTINES, emit_routines
-from elman.compiler.plan import Matmul, Plan, Stage
-from elman.compiler.planner import plan_forward, plan_training
+from elman.compiler.plan import CHECKPOINT_STEPS, Blocks, Matmul, Nests, Phase, Plan, Stage, Steps
 from elman.compiler.sequences import Sequences
 from elman.compiler.serialize import to_json
+from elman.compiler.shaped import planner as shaped_planner
+from elman.compiler.shaped.phases import needs_several_loops
 
 if TYPE_CHECKING:
     from llvmlite import ir
 
 CHUNK_ROWS = 128  # rows that are taken through all of a plan's phases while they are in cache
 _THREAD_WORK = 400_000  # multiply-adds that are worth waking a thread for
-_ROW_WORK = 2_000  # what a row costs besides its products, in the same unit
+_ROW_WORK = 2_000  # what a row costs besides its matmuls, in the same unit
+_ELEMENT_WORK = 4  # and an element of a loop nest
 _SHARED_WEIGHTS = 600_000  # from here each thread does better with its own columns than with its own rows
 _TEAM_WEIGHTS = 60_000  # below this a step is too short for two barriers
 
@@ -46,16 +51,40 @@ class Kernel:
         self._library = load_library(target, key, lambda module: emit_pass(module, self.layout), (ENTRY,))
         self.address = self._library.addresses[0]
         self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)  # releases the GIL
-        self._weights, self._loop_weights = _count_weights(plan.stages), _count_weights(plan.loop)
+        looped = [stage for phase in plan.phases if isinstance(phase, Steps) for stage in phase.stages]
+        self._weights, self._loop_weights = _count_weights(plan.stages), _count_weights(looped)
+        self._blocks = min((phase.count for phase in plan.phases if isinstance(phase, Blocks)), default=0)
+        self._row_work = self._weights + _ROW_WORK + sum(map(_count_elements, plan.phases)) * _ELEMENT_WORK
 
     def split(self, sequences: Sequences, threads: int = 1) -> Partition:
         batch = max(sequences.batch, 1)
-        threads = max(1, min(threads, (sequences.rows + 8) * (self._weights + _ROW_WORK) // _THREAD_WORK))
+        threads = max(1, min(threads, (sequences.rows + 8) * self._row_work // _THREAD_WORK))
+        if self._blocks:
+            return self._split_blocks(sequences, threads)
         few_rows = batch < 4 * threads and self._loop_weights >= _TEAM_WEIGHTS
         if threads > 1 and (few_rows or self._weights >= _SHARED_WEIGHTS):
             return Partition(threads, -(-batch // CHUNK_ROWS), team=True)
         threads = min(threads, batch)
         return Partition(threads, -(-batch // (CHUNK_ROWS * threads)) * threads)
+
+    def chunk_steps(self, group_rows: int) -> int:
+        """The steps in a chunk. A chunk of matrix states starts at a checkpoint."""
+        unit = CHECKPOINT_STEPS if self._blocks else 1
+        return max(CHUNK_ROWS // group_rows // unit, 1) * unit
+
+    def _split_blocks(self, sequences: Sequences, threads: int) -> Partition:
+        """Few sequences go together, so that each block of a state stays in cache for many steps."""
+        batch = max(sequences.batch, 1)
+        steps = max(sequences.rows // batch, 1)
+        together = max(CHUNK_ROWS // (min(steps, CHECKPOINT_STEPS) if self._loop_weights else steps), 1)
+        if batch % threads and batch < 4 * threads:
+            return Partition(threads, -(-batch // max(together, -(-threads // self._blocks))), team=True)
+        return Partition(threads, -(-batch // (together * threads)) * threads)
+
+
+def _count_elements(phase: Phase) -> int:
+    nests = (nest for stage in phase.stages if isinstance(stage, Nests) for nest in stage.nests)
+    return sum(math.prod(nest.shape) for nest in nests) * (phase.count if isinstance(phase, Blocks) else 1)
 
 
 def _count_weights(stages: Iterable[Stage]) -> int:
@@ -63,10 +92,19 @@ def _count_weights(stages: Iterable[Stage]) -> int:
     return sum(matrix.width * sum(matrix.heights) for matrix in matrices)
 
 
+def has_one_vector_loop(graph: Graph) -> bool:
+    """Whether the planner for vectors suits the graph. Any other needs its weights folded before it is compiled."""
+    return planner.is_vector_step(graph) and not needs_several_loops(graph)
+
+
+def planner_for(graph: Graph) -> ModuleType:
+    return planner if has_one_vector_loop(graph) else shaped_planner
+
+
 def compile_forward(graph: Graph, target: Target | None = None) -> Kernel:
-    """The kernel that runs a sized graph over time and keeps nothing."""
+    """The kernel that runs a graph over time and keeps nothing."""
     target = target or host()
-    return Kernel(plan_forward(graph, target.lanes), target, json.dumps(to_json(graph)))
+    return Kernel(planner_for(graph).plan_forward(graph, target.lanes), target, json.dumps(to_json(graph)))
 
 
 def compile_training(
@@ -75,7 +113,7 @@ def compile_training(
     """The forward kernel that writes a tape, and the backward one, for the gradients that are asked for."""
     target = target or host()
     key = json.dumps([to_json(graph), sorted(inputs), weights])
-    forward, backward = plan_training(graph, target.lanes, inputs, weights)
+    forward, backward = planner_for(graph).plan_training(graph, target.lanes, inputs, weights)
     return Kernel(forward, target, f"forward {key}"), Kernel(backward, target, f"backward {key}")
 
 

@@ -1,22 +1,33 @@
-"""Splits a step into stages, and moves out of the time loop every matmul that does not have to be in it."""
+"""Splits a step of vectors into stages, and moves out of the time loop every matmul that does not have to be in it."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from elman.compiler.autodiff import MATMULS, Gradient, differentiate
 from elman.compiler.graph import SCALAR, Graph, Node
-from elman.compiler.plan import LINE, Map, Matmul, Matrix, Outer, Plan, Slot, Space, Stage, padded
+from elman.compiler.plan import (
+    Bulk,
+    Map,
+    Matmul,
+    Matrix,
+    Outer,
+    Plan,
+    Slot,
+    Space,
+    Stage,
+    Steps,
+    padded,
+    row_pitch,
+)
 from elman.compiler.rewrite import RESET
 from elman.compiler.shapes import COMPARISONS, ELEMENTWISE, REDUCTIONS
 
-# Which values a pass stores, and which it computes again where they are needed.
-
 # Computing these again costs less than storing them.
-_CHEAP = {"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "where", "broadcast", *COMPARISONS}
+CHEAP = {"add", "sub", "mul", "neg", "abs", "relu", "maximum", "minimum", "where", "broadcast", *COMPARISONS}
 
 
 def is_vector_step(graph: Graph) -> bool:
@@ -57,7 +68,7 @@ def worth_storing(graph: Graph, wanted: Iterable[int], stored: Iterable[int]) ->
     wanted, at_hand, chosen = set(wanted), set(stored), []
     for at, node in enumerate(graph.nodes):
         free = at not in varying and node.op not in REDUCTIONS
-        if free or (node.op in _CHEAP and at_hand.issuperset(node.args)):
+        if free or (node.op in CHEAP and at_hand.issuperset(node.args)):
             at_hand.add(at)
         waiting = [at] if at in wanted else []
         while waiting:
@@ -83,7 +94,7 @@ LARGE = 256
 
 
 def plan_forward(graph: Graph, lanes: int) -> Plan:
-    """The forward pass of a sized graph, keeping nothing."""
+    """The forward pass of a graph, keeping nothing."""
     return _Planner(graph, lanes).plan()
 
 
@@ -157,9 +168,9 @@ class _Planner:
         inputs = {name: self.homes[at] for name, at in graph.find("input").items() if at in self.homes}
         floats = self._lay_out([*inputs.values(), *outputs.values()], phases[BEFORE] + phases[AFTER])
         tape = self.forward.tape if self.forward else tape
-        before, loop, after = map(tuple, phases)
+        ordered = tuple(kind(tuple(stages)) for kind, stages in zip((Bulk, Steps, Bulk), phases, strict=True))
         backward = self.forward is not None
-        return Plan(graph, self.lanes, backward, inputs, carried, outputs, before, loop, after, tape, floats)
+        return Plan(graph, self.lanes, backward, inputs, carried, outputs, ordered, tape, floats)
 
     def _schedule(self, live: set[int], keep: Collection[int]) -> None:
         """Give every node its earliest moment, and place the matmuls and reductions that set those."""
@@ -246,14 +257,13 @@ class _Planner:
     def _lay_out(self, ports: list[Slot], outside_loop: list[Stage]) -> dict[Space, int]:
         """Give each slot its space and columns. Only what is used outside the loop needs a row for each step."""
         wide_use = {*ports, *(slot for stage in outside_loop for slot in _slots(stage))}
-        ends: dict[Space, int] = {"step": 0, "chunk": 0, "tape": 0}
+        ends: dict[Space, int] = dict.fromkeys(get_args(Space), 0)
         for block in self.blocks:
             space = "chunk" if block[0].space == "step" and wide_use.intersection(block) else block[0].space
             for slot in block:
                 slot.space, slot.offset = space, ends[space]
                 ends[space] += padded(slot.width, self.lanes)
-        # An odd number of cache lines a row keeps the rows of one column out of each other's cache sets.
-        floats = {space: (-(-end // LINE) | 1) * LINE if end else 0 for space, end in ends.items()}
+        floats = {space: row_pitch(end) for space, end in ends.items()}
         return floats | {"tape": self.forward.row_floats["tape"]} if self.forward else floats
 
     def _by_argument(self, matmuls: Iterable[int]) -> dict[int, list[int]]:

@@ -35,7 +35,7 @@ def recur(*arguments: Any) -> list[Tensor]:
 def _run(run: StepCall, traced: bool) -> list[Tensor]:
     reason = why_not_compiled(run.tensors) or why_no_kernels(run.step, run.inputs[0])
     if reason is None:
-        run = run if run.step.is_vector else with_folded_weights(run)
+        run = with_folded_weights(run) if run.step.needs_folding else run
         return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
     fall_back(reason)
     if _readable(run.lengths):

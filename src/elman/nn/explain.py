@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from elman.compiler.kernel import planner_for
 from elman.compiler.llvm.jit import host
-from elman.compiler.plan import Map, Matmul, Plan, Stage
-from elman.compiler.planner import plan_forward
+from elman.compiler.plan import Blocks, Bulk, Map, Matmul, Nests, Phase, Plan, Stage
 from elman.compiler.triton.persistent import MAX_WEIGHTS
 from elman.nn import native
 from elman.nn.gpu.passes import passes
@@ -18,12 +18,10 @@ from elman.nn.parallel_scan import linear_form
 from elman.nn.paths import wants_reference, why_no_kernels, why_not_compiled
 from elman.nn.step import Step
 
-# Says in words how a step runs in Triton.
-
 _PRECISIONS = {"ieee": "float32", "tf32": "TF32, as torch.backends.cudnn.allow_tf32 permits"}
 
 
-def describe(step: Step, like: Tensor) -> str:
+def _on_gpu(step: Step, like: Tensor) -> str:
     precision = wanted_precision(like)
     kernels = passes(with_precision(step, precision), None)[0]
     size = f"{kernels.weights * 4 / 1024:.0f} KiB"
@@ -38,10 +36,10 @@ def describe(step: Step, like: Tensor) -> str:
         )
     else:
         loop = (
-            "torch's matrix products and fused kernels, replayed as a CUDA graph, "
+            "torch's matmuls and fused kernels, replayed as a CUDA graph, "
             f"since {size} of weights do not fit on a multiprocessor ({MAX_WEIGHTS // 256} KiB do)"
         )
-    return f"  The time loop: {loop}.\n  Matrix products: in {_PRECISIONS.get(precision, precision)}."
+    return f"  The time loop: {loop}.\n  Matmuls: in {_PRECISIONS.get(precision, precision)}."
 
 
 def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has no such cell") -> str:
@@ -51,17 +49,14 @@ def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has
     else:
         scan = "It can be scanned over time, because each state is linear and diagonal in its last value."
 
-    compiled = step if step.is_vector else step.folded[1]
     if reason := why_not_compiled([like]) or why_no_kernels(step, like):
         loops = wants_reference() or isinstance(linear, str)
         path = "reference, a loop of torch operations" if loops else "a scan in torch operations"
         path = f"{path}, because {reason}."
     elif like.is_cpu:
-        path = _on_cpu(compiled)
+        path = _on_cpu(step.compiled)
     else:
-        path = (
-            f"compiled by Triton for {torch.cuda.get_device_name(like.device)}.\n{describe(compiled, like)}"
-        )
+        path = f"compiled by Triton for {torch.cuda.get_device_name(like.device)}.\n{_on_gpu(step.compiled, like)}"
 
     if not_cudnn is None:
         path = f"cuDNN, because the layer is one of torch.nn's.\n  With lengths, resets or read-outs: {path}"
@@ -72,13 +67,12 @@ def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has
 
 def _on_cpu(step: Step) -> str:
     target = host()
-    plan = plan_forward(step.graph, target.lanes)
-    phases = {
-        "For many steps at once": plan.before,
-        "At each step": [stage for stage in plan.loop if not _fetches_state(plan, stage)],
-        "Afterwards": plan.after,
-    }
-    lines = [f"  {when}: {_listed(stages)}." for when, stages in phases.items() if stages]
+    plan = planner_for(step.graph).plan_forward(step.graph, target.lanes)
+    lines = [
+        f"  {_when(phase)}: {_listed([stage for stage in phase.stages if not _fetches_state(plan, stage)])}."
+        for phase in plan.phases
+        if phase.stages
+    ]
     heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {native.describe()}."
     return "\n".join([heading, *lines])
 
@@ -88,10 +82,17 @@ def _fetches_state(plan: Plan, stage: Stage) -> bool:
     return isinstance(stage, Map) and any(slot in plan.carried.values() for slot in stage.loads.values())
 
 
+def _when(phase: Phase) -> str:
+    if isinstance(phase, Blocks):
+        return "At each step" + (f", in {phase.count} independent blocks" if phase.count > 1 else "")
+    return "For many steps at once" if isinstance(phase, Bulk) else "At each step"
+
+
 def _listed(stages: Sequence[Stage]) -> str:
-    return ", then ".join(
-        f"a {sum(stage.matrix.heights)} x {stage.matrix.width} product"
-        if isinstance(stage, Matmul)
-        else "a fused pass"
-        for stage in stages
-    )
+    parts = []
+    for stage in stages:
+        if isinstance(stage, Matmul):
+            parts.append(f"a {sum(stage.matrix.heights)} x {stage.matrix.width} matmul")
+        elif count := len(stage.nests) if isinstance(stage, Nests) else 1:
+            parts.append("a fused pass" if count == 1 else f"{count} fused passes")
+    return ", then ".join(parts)

@@ -125,17 +125,19 @@ def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tup
         return outputs + finals, run.inputs[0].new_empty(0)
 
     kernel = kernels(step, needs, host())[0]
-    row = kernel.plan.row_floats["tape"]
+    floats = kernel.plan.tape_floats(sequences.rows, sequences.batch, sequences.steps)
     weights = sum(weight.numel() for weight in run.weights)
-    if fixed_size or sequences.rows * row <= max(TAPE_LIMIT, 8 * weights):
+    if fixed_size or floats <= max(TAPE_LIMIT, 8 * weights):
         call = _forward_call(kernel, run, sequences, outputs, run.states, finals)
-        floats = tape_floats(run, needs) - HEADER if fixed_size else sequences.rows * row
+        floats = tape_floats(run, needs) - HEADER if fixed_size else floats
         tape = Tape.new(floats, call.groups, own_memory=fixed_size)
         call.run(tape=tape.body)
         return outputs + finals, tape.tensor
 
     # Keep only the states at the start of each segment. `backward` runs each again, with a tape.
-    span = max(max(SEGMENT, weights) // (row * sequences.batch), int(sequences.steps**0.5))
+    span = max(
+        max(SEGMENT, weights) * sequences.rows // (floats * sequences.batch), int(sequences.steps**0.5)
+    )
     segments = -(-sequences.steps // span)
     tape = Tape.new(segments * sum(final.numel() for final in finals), span=span)
     call = _forward_call(kernels(step, None, host())[0], run, sequences, outputs, finals, finals)
@@ -183,7 +185,7 @@ def backward(
         starts = [torch.empty_like(state) for state in run.states]
         unread = [x.new_empty(width).expand(*x.shape[:-1], width) for width in step.outputs.values()]
         again = _forward_call(taping, run, sequences, unread, starts, starts, call.groups)
-        part = Tape.new(span * sequences.batch * taping.plan.row_floats["tape"])
+        part = Tape.new(taping.plan.tape_floats(span * sequences.batch, sequences.batch, span))
         job = Work.PACK | Work.CLEAR | Work.RUN
         for segment in reversed(range(-(-sequences.steps // span))):
             steps = (segment * span, (segment + 1) * span)
@@ -198,8 +200,10 @@ def backward(
 def tape_floats(run: StepCall, needs: Needs) -> int:
     """The size of a tape that has room for the padding too."""
     x = run.inputs[0]
-    rows = x.shape[0] if run.batch_sizes is not None else x.shape[0] * x.shape[1]
-    return HEADER + rows * kernels(run.step, needs, host())[0].plan.row_floats["tape"]
+    plan, batch = kernels(run.step, needs, host())[0].plan, run.states[0].shape[0] if run.states else 0
+    if run.batch_sizes is not None:
+        return HEADER + plan.tape_floats(x.shape[0], batch, run.batch_sizes.shape[0])
+    return HEADER + plan.tape_floats(x.shape[0] * x.shape[1], batch, x.shape[0 if run.time_major else 1])
 
 
 def sequences_of(run: StepCall) -> Sequences:

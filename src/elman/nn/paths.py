@@ -51,7 +51,7 @@ def as_first_computed(step: Step) -> AbstractContextManager[None]:
 
 def why_no_kernels(step: Step, x: Tensor) -> str | None:
     """What keeps this step from native code on this tensor's device, if anything."""
-    if step.is_vector or step.folded[1].is_vector:
+    if x.is_cpu or step.is_vector:
         return None
     return "the step has matrices, slices or scalars among its values, and the GPU kernels are for vectors"
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from elman.compiler import rewrite
 from elman.compiler.folding import split_weights
 from elman.compiler.graph import Graph
+from elman.compiler.kernel import has_one_vector_loop
 from elman.compiler.planner import is_vector_step
 from elman.compiler.serialize import from_json, to_json
 
@@ -34,7 +35,16 @@ class Step:
         self.inputs = tuple(self.graph.find("input"))
         self.states = self.graph.widths("state")
         self.outputs = self.graph.output_widths
-        self.is_vector = is_vector_step(self.graph)
+        self.needs_folding = not has_one_vector_loop(self.graph)
+
+    @property
+    def compiled(self) -> Step:
+        """The step that the kernels run."""
+        return self.folded[1] if self.needs_folding else self
+
+    @cached_property
+    def is_vector(self) -> bool:
+        return is_vector_step(self.compiled.graph)
 
     @cached_property
     def folded(self) -> tuple[Graph, Step]:

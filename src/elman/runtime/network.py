@@ -15,10 +15,9 @@ from elman.compiler.abi import Work
 from elman.compiler.call import Call, Lookup
 from elman.compiler.folding import fold_weights
 from elman.compiler.graph import Builder, Graph
-from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, load_library
+from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, has_one_vector_loop, load_library
 from elman.compiler.llvm.jit import Library, host
 from elman.compiler.llvm.loops import CHAIN, emit_chain
-from elman.compiler.planner import is_vector_step
 from elman.compiler.sequences import Sequences, View
 from elman.compiler.serialize import to_json
 from elman.errors import ElmanError
@@ -127,7 +126,7 @@ class Network(Engine):
             yield [self._part(_log_softmax(stack.output_size), {})]
 
     def _part(self, graph: Graph, weights: dict[str, Array], layer: int = 0, reverse: bool = False) -> Part:
-        if not is_vector_step(graph):
+        if not has_one_vector_loop(graph):
             graph, weights = fold_weights(graph, weights)
         key = json.dumps(to_json(graph))
         if key not in self._kernels:

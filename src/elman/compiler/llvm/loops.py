@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from llvmlite import ir
@@ -11,7 +11,21 @@ from llvmlite import ir
 from elman.compiler.abi import Arg, Offsets, Work
 from elman.compiler.llvm.builder import I32, I64, VOID, Code, Int, Number, Pointer, Variable
 from elman.compiler.llvm.maps import clear, emit_map_row, read_row, write_row
-from elman.compiler.plan import Map, Matmul, Outer, Slot, Space, Stage, padded
+from elman.compiler.llvm.nests import emit_nest
+from elman.compiler.plan import (
+    CHECKPOINT_STEPS,
+    Access,
+    Blocks,
+    Bulk,
+    Map,
+    Matmul,
+    Nests,
+    Outer,
+    Slot,
+    Space,
+    Stage,
+    padded,
+)
 
 # What one thread of a compiled pass knows: its arguments, its place in the pool, and its buffers.
 
@@ -47,6 +61,9 @@ class Worker:
 
     def thread_sums(self, thread: Int) -> Pointer:
         return self[Arg.SUMS].pointer() + thread * self.layout.thread_floats
+
+    def own_space(self, name: str) -> Pointer:
+        return self.thread_sums(self.thread) + self.layout.thread_spaces[name]
 
     def matrix_sums(self, index: Int) -> Pointer:
         return self.thread_sums(self.threads) + index * self.layout.worker_floats
@@ -116,7 +133,7 @@ def emit_packing(worker: Worker) -> None:
 
 def emit_clearing(worker: Worker) -> None:
     code, layout = worker.code, worker.layout
-    clear(code, worker.thread_sums(worker.thread), layout.outer_space)
+    clear(code, worker.thread_sums(worker.thread), layout.thread_spaces["outer"])
     first, last = worker.share(layout.worker_floats, code.lanes)
     clear(code, worker.matrix_sums(worker.index) + first, last - first)
 
@@ -193,11 +210,12 @@ class _Group:
         last = self._entry(Arg.LENGTHS, 0).at_most(worker[Arg.LAST]).at_least(first)
         chunks = (last - first + span - 1) // span
         taped = self._sum(self.group, lambda group: self._count(first, worker[Arg.LAST], group))
+        rows = self._checkpoint(worker[Arg.BATCH], 0)
 
         self._move_states("initial")
         with code.loop(0, chunks) as turn:
             start = first + (chunks - 1 - turn if plan.backward else turn) * span
-            tape = worker[Arg.TAPE].pointer() + (taped + self._count(first, start)) * plan.row_floats["tape"]
+            tape = rows + (taped + self._count(first, start)) * plan.row_floats["tape"]
             self._chunk(start, (start + span).at_most(last), tape)
         self._move_states("final")
 
@@ -214,10 +232,19 @@ class _Group:
                 with code.when(table > 0):
                     source.set((table.pointer() + given[0] * slot.width).value)
                 read_row(code, Pointer(code, source.get()), self._place(at_step, row, slot), slot.width)
-        self._stages(plan.before, rows, total)
-        for step, at_step, running in self._steps(rows, start, stop, plan.backward):
-            self._stages(plan.loop, at_step, running, step)
-        self._stages(plan.after, rows, total)
+        for at, phase in enumerate(plan.phases):
+            if isinstance(phase, Bulk):
+                self._stages(phase.stages, rows, total)
+                continue
+            if not at or not isinstance(plan.phases[at - 1], Bulk):
+                worker.wait()
+            if isinstance(phase, Blocks):
+                self._blocks(phase, rows, start, stop)
+            else:
+                for step, at_step, running in self._steps(rows, start, stop, plan.backward):
+                    self._stages(phase.stages, at_step, running, step)
+        if not plan.phases or not isinstance(plan.phases[-1], Bulk):
+            worker.wait()
         for row, step, at_step in self._each_row(rows, start, stop):
             for name, slot in plan.outputs.items():
                 value = partial(_load, self._place(at_step, row, slot))
@@ -235,10 +262,7 @@ class _Group:
             running = self._count(step, step + 1)
             row = Int(code, done.get()) - running if backward else Int(code, done.get())
             done.set((row if backward else row + running).value)
-            moved: Rows = {
-                space: at + row * self.plan.row_floats[space] for space, at in rows.items() if space != "step"
-            }
-            yield step, {**rows, **moved}, running
+            yield step, self._moved(rows, row), running
 
     def _stages(self, stages: Sequence[Stage], rows: Rows, count: Int, step: Int | None = None) -> None:
         """A team splits maps by row and matmuls by column, so it waits wherever the two meet.
@@ -249,25 +273,28 @@ class _Group:
         maps = [stage for stage in stages if isinstance(stage, Map)]
         busiest = max(maps, key=lambda stage: stage.width * len(stage.loads), default=None)
         for stage in stages:
-            if not (type(stage) is previous and previous in (Map, Outer)):
+            kind = Map if isinstance(stage, Nests) else type(stage)
+            if not (kind is previous and previous in (Map, Outer)):
                 self.worker.wait()
-            previous = type(stage)
+            previous = kind
             if isinstance(stage, Map):
                 self._map(stage, rows, count, step if stage is busiest else None)
-            elif isinstance(stage, Matmul):
-                self._matmul(stage, rows, count, step)
+            elif isinstance(stage, Nests):
+                with self.code.loop(self.worker.member, count, self.worker.members) as row:
+                    self._nests(stage, rows, row)
             else:
-                self._outer(stage, rows, count)
+                with self.code.loop(0, stage.repeats) if stage.repeats > 1 else nullcontext(0) as repeat:
+                    if isinstance(stage, Matmul):
+                        self._matmul(stage, rows, count, step, repeat)
+                    else:
+                        self._outer(stage, rows, count, repeat)
         if not step or previous is not Map:
             self.worker.wait()
 
     def _map(self, stage: Map, rows: Rows, count: Int, step: Int | None) -> None:
         worker, layout = self.worker, self.layout
         graph = self.plan.graph
-        used = (graph.nodes[at] for at in sorted(graph.sources(stage.roots, stage.loads)))
-        vectors = {
-            node.name: worker.packed + layout.vectors[node.name] for node in used if node.op == "weight"
-        }
+        vectors = {name: worker.packed + layout.vectors[name] for name in stage.weights(graph)}
         sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
             ahead = self._ahead(rows, row, count, step) if step else []
@@ -287,14 +314,15 @@ class _Group:
             *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
         ]
 
-    def _matmul(self, stage: Matmul, rows: Rows, count: Int, step: Int | None) -> None:
+    def _matmul(self, stage: Matmul, rows: Rows, count: Int, step: Int | None, repeat: Number) -> None:
         worker = self.worker
         source, target = (
             (stage.stacked[0], stage.narrow) if stage.transposed else (stage.narrow, stage.stacked[0])
         )
         depth, panels = self.layout.extent(stage)
         weights = worker.packed + self.layout.matrices[stage]
-        pointers = (self._place(rows, 0, source), weights, self._place(rows, 0, target))
+        operand, result = (self._operand(rows, slot, stage.repeats, repeat) for slot in (source, target))
+        pointers = (operand, weights, result)
         strides = (self.plan.row_floats[slot.space] for slot in (source, target))
         matmul = partial(self.code.call, worker[Arg.MATMUL], *pointers, *strides, count, depth, panels)
         first, last = worker.share(panels)
@@ -309,16 +337,90 @@ class _Group:
             start = first + self.code.choose((step % 2).equals(0), turn, parts - 1 - turn) * span
             matmul(start, (start + span).at_most(last))
 
-    def _outer(self, stage: Outer, rows: Rows, count: Int) -> None:
+    def _outer(self, stage: Outer, rows: Rows, count: Int, repeat: Number) -> None:
         worker, layout, lanes = self.worker, self.layout, self.plan.lanes
         slots = (stage.stacked[0], stage.narrow)
         target = worker.matrix_sums(worker.index) + layout.matrix_sums[stage.matrix]
-        pointers = (*(self._place(rows, 0, slot) for slot in slots), target)
-        space = worker.thread_sums(worker.thread) + layout.outer_space
+        pointers = (*(self._operand(rows, slot, stage.repeats, repeat) for slot in slots), target)
+        space = worker.own_space("outer")
         strides = (self.plan.row_floats[slot.space] for slot in slots)
         panels = padded(stage.matrix.width, lanes) // lanes
         part = worker.share(layout.height(stage.matrix), lanes)
         self.code.call(worker[Arg.OUTER], *pointers, space, *strides, count, panels, *part)
+
+    def _operand(self, rows: Rows, slot: Slot, repeats: int, repeat: Number) -> Pointer:
+        return self._place(rows, 0, slot) + repeat * (slot.width // repeats)
+
+    def _nests(self, stage: Nests, rows: Rows, row: Int, block: Number = 0) -> None:
+        worker, layout = self.worker, self.layout
+        starts = {
+            space: start + row * self.plan.row_floats[space] if space in ("step", "chunk", "tape") else start
+            for space, start in ({"local": worker.own_space("local")} | rows).items()
+        }
+        sums = worker.thread_sums(worker.thread)
+
+        def place(access: Access, writing: bool) -> Pointer:
+            memory = access.memory
+            if isinstance(memory, Slot):
+                start, offset = starts[memory.space], memory.offset
+            else:
+                start, offset = (
+                    (sums, layout.vector_sums[memory]) if writing else (worker.packed, layout.vectors[memory])
+                )
+            return (
+                start + (offset + access.offset) + (block * access.block_stride if access.block_stride else 0)
+            )
+
+        for nest in stage.nests:
+            emit_nest(self.code, self.plan.graph, nest, place, worker.own_space("lanes"))
+
+    def _blocks(self, phase: Blocks, rows: Rows, start: Int, stop: Int) -> None:
+        """Each block of each sequence runs through the chunk, from one checkpoint to the next."""
+        code, worker, plan = self.code, self.worker, self.plan
+        with code.loop(worker.member, self.size * phase.count, worker.members) as item:
+            row, block = item // phase.count, item % phase.count
+            end = self._entry(Arg.LENGTHS, row).at_most(stop).at_least(start)
+            segments = (end - start + (CHECKPOINT_STEPS - 1)) // CHECKPOINT_STEPS
+
+            def run(stage: Nests, first: Int, step: Int) -> None:
+                moved = self._moved(rows, self._count(start, step))
+                moved["replay"] = worker.own_space("replay") + (step - first) * plan.row_floats["replay"]
+                self._nests(stage, moved | {"next": moved["replay"] + plan.row_floats["replay"]}, row, block)
+
+            with code.loop(0, segments) as turn:
+                first = start + (segments - 1 - turn if plan.backward else turn) * CHECKPOINT_STEPS
+                last = (first + CHECKPOINT_STEPS).at_most(end)
+                saved = self._checkpoint(self.group + worker[Arg.GROUPS] * row, first - worker[Arg.FIRST])
+                for slot, offset, floats in phase.checkpoints:
+                    kept = saved + offset + block * floats
+                    if plan.backward:
+                        read_row(code, kept, worker.own_space("replay") + slot.offset, floats)
+                    else:
+                        write_row(
+                            code, partial(_load, self._place(rows, row, slot) + block * floats), kept, floats
+                        )
+                if phase.replay.nests:
+                    with code.loop(first, last - 1) as step:
+                        run(phase.replay, first, step)
+                with code.loop(first, last) as step:
+                    run(phase.step, first, first + last - 1 - step if plan.backward else step)
+
+    def _checkpoint(self, sequence: Int, steps: Number) -> Pointer:
+        """Where a sequence's states are kept, this many steps into the call. The tape's rows follow the last's."""
+        worker = self.worker
+        each = (worker[Arg.LAST] - worker[Arg.FIRST] + (CHECKPOINT_STEPS - 1)) // CHECKPOINT_STEPS
+        return (
+            worker[Arg.TAPE].pointer()
+            + (sequence * each + steps // CHECKPOINT_STEPS) * self.plan.checkpoint_floats
+        )
+
+    def _moved(self, rows: Rows, count: Int) -> Rows:
+        """The same spaces, this many rows later in time."""
+        floats = self.plan.row_floats
+        return {
+            space: start if space == "step" else start + count * floats[space]
+            for space, start in rows.items()
+        }
 
     def _each_row(self, rows: Rows, start: Int, stop: Int) -> Iterator[tuple[Int, Int, Rows]]:
         """A loop over this member's rows in a chunk, giving each one's sequence and step, and that step's rows."""

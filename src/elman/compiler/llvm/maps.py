@@ -13,8 +13,8 @@ from elman.compiler.plan import LINE, Map, Slot, padded
 from elman.compiler.shapes import REDUCTIONS
 
 _MOST_AHEAD = 16  # floats fetched for each one computed
-_BLOCK_NODES = 128  # LLVM's time grows with the square of a block's length
-_REDUCE = {"sum": ("add", 0.0), "max": ("maximum", float("-inf"))}  # how, and from what
+BLOCK_NODES = 128  # LLVM's time grows with the square of a block's length
+REDUCE = {"sum": ("add", 0.0), "max": ("maximum", float("-inf"))}  # how, and from what
 
 
 def emit_map_row(
@@ -36,7 +36,7 @@ def emit_map_row(
     def compute(nodes: list[int], column: Int | int) -> None:
         for count, at in enumerate(nodes, 1):
             node = graph.nodes[at]
-            if count % _BLOCK_NODES == 0:
+            if count % BLOCK_NODES == 0:
                 code.next_block()
             if at in stage.loads:
                 values[at] = (place(stage.loads[at]) + column).load()
@@ -52,7 +52,7 @@ def emit_map_row(
     roots = [at for at, _ in (*stored, *stage.sums)] + [graph.nodes[at].args[0] for at, _ in reduced]
     needed = sorted(graph.sources(roots, stops=stage.loads))
     compute([at for at in needed if graph.nodes[at].width == SCALAR], 0)
-    totals = {at: Variable(code, code.constant(_REDUCE[graph.nodes[at].op][1])) for at, _ in reduced}
+    totals = {at: Variable(code, code.constant(REDUCE[graph.nodes[at].op][1])) for at, _ in reduced}
 
     with code.loop(0, padded(stage.width, lanes), lanes) as column:
         compute([at for at in needed if graph.nodes[at].width != SCALAR], column)
@@ -60,7 +60,7 @@ def emit_map_row(
             ratio = min(-(-floats // padded(stage.width, lanes)), _MOST_AHEAD)
             for offset in range(0, ratio * lanes, LINE):
                 (start + column * ratio + offset).prefetch(level=2)
-        real = _real_lanes(code, column, stage.width) if stage.width % lanes else None
+        real = real_lanes(code, column, stage.width) if stage.width % lanes else None
 
         def masked(at: int, filler: float = 0.0) -> ir.Value:
             # The lanes past the width hold anything, NaN included, and matmuls and reductions would read them.
@@ -74,11 +74,11 @@ def emit_map_row(
             total = sums[name] + column
             total.store(maths.add(total.load(), values[at]))
         for at, running in totals.items():
-            combine, filler = _REDUCE[graph.nodes[at].op]
+            combine, filler = REDUCE[graph.nodes[at].op]
             running.set(getattr(maths, combine)(running.get(), masked(graph.nodes[at].args[0], filler)))
 
     for at, slot in reduced:
-        place(slot).store(maths.across_lanes(_REDUCE[graph.nodes[at].op][0], totals[at].get()))
+        place(slot).store(maths.across_lanes(REDUCE[graph.nodes[at].op][0], totals[at].get()))
 
 
 def read_row(code: Code, source: Pointer, target: Pointer, width: int) -> None:
@@ -113,6 +113,6 @@ def _pieces(code: Code, width: int) -> Iterator[tuple[Int | int, int]]:
         yield whole, width - whole
 
 
-def _real_lanes(code: Code, column: Int, width: int) -> ir.Value:
+def real_lanes(code: Code, column: Int, width: int) -> ir.Value:
     left = code.splat(code.builder.trunc((width - column).value, I32))
     return code.builder.icmp_signed("<", ir.Constant(left.type, list(range(code.lanes))), left)

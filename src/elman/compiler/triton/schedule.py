@@ -34,11 +34,11 @@ class Schedule:
 
     def __init__(self, plan: Plan) -> None:
         self.plan, self.graph = plan, plan.graph
-        before, loop = list(plan.before), list(plan.loop)
+        before, loop, after = (list(phase.stages) for phase in plan.phases)
         # In the loop's own kernel, these maps' results stay in registers.
         while before and isinstance(before[-1], Map) and not self.reduces([before[-1]]):
             loop.insert(0, before.pop())
-        self.before, self.loop, self.after = map(_launches, (before, loop, plan.after))
+        self.before, self.loop, self.after = map(_launches, (before, loop, after))
         self.launches = (*self.before, *self.loop, *self.after)
         self.products = [launch for launch in self.loop if isinstance(launch, Matmul)]
         self.maps = [stage for stage in loop if isinstance(stage, Map)]
