@@ -13,7 +13,7 @@ def test_the_updates_are_those_of_torchs_adamw_after_clipping(size):
     ours = nn.ModuleDict(
         {"table": nn.Embedding(5, 3), "backbone": nn.Linear(3, 40), "unused": nn.Linear(1, 1)}
     )
-    theirs, optimizer = deepcopy(ours), AdamW(ours, 0.1)
+    theirs, optimizer = deepcopy(ours), AdamW(ours, dict(ours.named_parameters()), 0.1)
     groups = [
         {"params": [theirs.table.weight], "lr": 0.02, "weight_decay": 0},
         {"params": [theirs.backbone.weight], "weight_decay": 0.1},

@@ -10,8 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch.optim.adamw import adamw
+from torch import Tensor
 
 from elman.errors import DivergedError, ElmanError
 from elman.models.backbone import State
@@ -19,10 +18,10 @@ from elman.runtime.json_values import typed
 from elman.runtime.serialize import Arrays
 from elman.training.device import precision
 from elman.training.job import Trainable
+from elman.training.optimizer import AdamW
 from elman.training.ranks import ranks
 
 Result = TypeVar("Result")
-_MAX_GRADIENT_NORM = 1.0
 _BLOW_UP = 5.0  # weights that make the first batch's loss this many times worse have diverged
 
 
@@ -47,7 +46,7 @@ class Trainer:
         self.job = job
         self.weights = {name: one for name, one in job.network.named_parameters() if one.requires_grad}
         self.device = next(iter(self.weights.values())).device
-        self.optimizer = _AdamW(job.network, self.weights, job.plan.weight_decay)
+        self.optimizer = AdamW(job.network, self.weights, job.plan.weight_decay)
         self.counters = Counters()
         self.state: State | None = None  # carried from one batch into the next
         self.best_weights: dict[str, Tensor] = {}
@@ -74,11 +73,10 @@ class Trainer:
 
     def update(self, loss: float, learning_rate: float, spent: float) -> bool:
         """Takes one step, or leaves the weights alone and returns False if the run has diverged."""
-        counters, weights = self.counters, [*self.weights.values()]
-        norm = nn.utils.clip_grad_norm_(weights, _MAX_GRADIENT_NORM, foreach=self.device.type != "mps")
+        counters, norm = self.counters, self.optimizer.gradient_norm()
         counters.recent_loss += (loss - counters.recent_loss) / min(counters.steps + 1, 50)
         counters.first_loss = counters.first_loss if counters.steps else loss
-        if not (math.isfinite(norm.item()) and math.isfinite(loss)):
+        if not (math.isfinite(norm) and math.isfinite(loss)):
             return False
         if self._has_blown_up(min(loss, counters.recent_loss)):
             return False
@@ -86,7 +84,7 @@ class Trainer:
             if counters.best_loss > self._worst:  # so validation was not merely unlike the rest
                 counters.best_loss, self.best_weights = self._worst, {}
             return False
-        self.optimizer.step(learning_rate)
+        self.optimizer.step(learning_rate, norm)
         for name, mean in self.average.items():
             # A plain mean at first, and then one that forgets over that share of the run.
             share = (spent - counters.spent) / min(spent, self.job.plan.average)
@@ -199,54 +197,6 @@ class Trainer:
     def _assign(self, values: dict[str, Tensor]) -> None:
         for name, value in values.items():
             self.weights[name].detach().copy_(value)
-
-
-class _AdamW:
-    """torch's fused AdamW, through its functional form: the class imports Dynamo, which takes seconds."""
-
-    def __init__(self, network: nn.Module, weights: dict[str, Tensor], decay: float) -> None:
-        self._weights = weights
-        self.state = {
-            name: {
-                "step": weight.new_zeros((), dtype=torch.float32),
-                "exp_avg": torch.zeros_like(weight),
-                "exp_avg_sq": torch.zeros_like(weight),
-            }
-            for name, weight in weights.items()
-        }
-        embeddings = {module.weight for module in network.modules() if isinstance(module, nn.Embedding)}
-        self._groups: dict[tuple[float, float], list[str]] = {}  # by their scale on the rate, and their decay
-        for name, weight in weights.items():
-            # Embeddings and heads feed nothing back, so they bear a higher rate than the backbone does.
-            scale = 1.0 if "backbone" in name.split(".") else 2.0
-            # An embedding's rare rows get too few gradients to stand up to decay.
-            decays = weight.ndim > 1 and weight not in embeddings
-            self._groups.setdefault((scale, decay / scale if decays else 0.0), []).append(name)
-
-    def zero_grad(self) -> None:
-        for weight in self._weights.values():
-            weight.grad = None
-
-    @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
-        for (scale, decay), group in self._groups.items():
-            gradients = {name: grad for name in group if (grad := self._weights[name].grad) is not None}
-            adamw(
-                params=[self._weights[name] for name in gradients],
-                grads=[*gradients.values()],
-                exp_avgs=[self.state[name]["exp_avg"] for name in gradients],
-                exp_avg_sqs=[self.state[name]["exp_avg_sq"] for name in gradients],
-                max_exp_avg_sqs=[],
-                state_steps=[self.state[name]["step"] for name in gradients],
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
-                lr=learning_rate * scale,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
-            )
 
 
 def _random_states(device: torch.device) -> dict[str, Tensor]:
