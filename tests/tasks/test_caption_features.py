@@ -6,8 +6,9 @@ import pytest
 import torch
 from pictures import COLOURS, draw, save_encoder, tiny_resnet
 
-from elman.data.captions import read_pictures
+from elman.data.captions import read_images
 from elman.data.encoder_files import EncoderRecord, find_encoder
+from elman.data.options import ReadOptions
 from elman.errors import ElmanError
 from elman.models.image_encoder import ImageEncoder
 from elman.tasks.caption.features import FeatureCache, Features
@@ -34,7 +35,7 @@ def encoded(monkeypatch):
 
 def grids(files, paths, max_unreadable=0):
     features = Features(files, torch.device("cpu"))
-    return features[[key for key in features.add(read_pictures(paths, "utf-8"), max_unreadable) if key]]
+    return features[[key for key in features.add(read_images(paths, ReadOptions()), max_unreadable) if key]]
 
 
 def test_features_follow_the_content_and_not_the_name(files, paths, encoded, tmp_path):

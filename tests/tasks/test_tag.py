@@ -13,10 +13,11 @@ import torch
 from commands import command
 
 import elman
+from elman.data.options import ReadOptions
+from elman.data.sentences import tagged_sentences
 from elman.ops import sigmoid, vector
 from elman.tasks.tag.saved import SavedTagger
 from elman.tasks.tag.scores import marks_spans, score_tags, spans
-from elman.tasks.tag.sentences import tagged_sentences
 
 QUICK = {"hidden": 16, "threads": 1, "progress": False}
 
@@ -216,6 +217,8 @@ def test_a_csv_table_of_words(saved, tmp_path, capsys):
     model = elman.load(saved)
     assert model.evaluate(tmp_path / "words.csv") == model.evaluate(list(sentences(20, 5)))
     printed = pd.read_csv(io.StringIO(command(capsys, "predict", saved, tmp_path / "words.csv").out))
+    (tmp_path / "ids.csv").write_text("sentence,word\n1,a\n1,b\n2,c\n7,d\n")
+    assert model.predict(tmp_path / "ids.csv")["sentence"].tolist() == [1, 1, 2, 7]
     assert (
         printed.tag.tolist()
         == model.predict([[word for word, _ in one] for one in sentences(20, 5)]).tag.tolist()
@@ -223,13 +226,17 @@ def test_a_csv_table_of_words(saved, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("name", "gap"), [("a.csv", ","), ("a.tsv", "\t")])
-def test_a_table_s_tags_are_those_of_the_target(tmp_path, name, gap, caplog):
+def test_a_table_s_tags_are_those_of_the_target(tmp_path, name, gap):
     (tmp_path / name).write_text(
         "sentence word pos tag\n1 Ann N PER\n1 ran V O\n2 Go V O\n".replace(" ", gap)
     )
     for target, wanted in [(None, ["PER O", "O"]), ("POS", ["N V", "V"]), ("xpos", ["PER O", "O"])]:
-        assert [" ".join(one.tags) for one in tagged_sentences(tmp_path / name, "utf-8", target)] == wanted
-    assert caplog.text.count("has no column named") == 1
+        assert [
+            " ".join(one.tags)
+            for one in tagged_sentences(tmp_path / name, ReadOptions(), target, trained=True)
+        ] == wanted
+    with pytest.raises(elman.ElmanError, match="xpos"):  # in training, it would be a typing mistake
+        elman.train("tag", tmp_path / name, target="xpos", steps=1, **QUICK)
 
 
 def test_a_file_of_format_1_still_gives_its_answers():

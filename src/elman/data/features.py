@@ -13,7 +13,7 @@ import numpy as np
 
 from elman.data.line_tokenizer import tidy
 from elman.data.ragged import Places, Ragged
-from elman.data.series import mean_and_scale
+from elman.data.tables import mean_and_scale
 from elman.data.tokenizers import Selection
 from elman.data.vocabulary import MAX_TOKENS
 

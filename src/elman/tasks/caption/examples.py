@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from elman.data.captions import Picture
+from elman.data.captions import ListedImage
 from elman.data.line_tokenizer import LineTokenizer, tidy
 from elman.data.ragged import Places
 from elman.tasks.caption.features import Features, Grids
@@ -25,7 +25,7 @@ class Captioned:
     captions: list[list[str]]
 
     @classmethod
-    def of(cls, images: Sequence[Picture], features: Features) -> Captioned:
+    def of(cls, images: Sequence[ListedImage], features: Features) -> Captioned:
         """Copies of a file become one image, so that no split can put them in both parts."""
         captions: dict[str, list[str]] = {}
         for image, key in zip(images, features.add(images, len(images) // 10), strict=True):

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from elman.compiler.cache import cache_folder, store
-from elman.data.captions import Picture
+from elman.data.captions import ListedImage
 from elman.data.encoder_files import EncoderFiles, EncoderRecord
 from elman.data.images import square_pixels
 from elman.data.ragged import Places
@@ -83,7 +83,7 @@ class Features:
         # What the cache would not take. A full or read-only disk then costs memory, and not the run.
         self._unsaved: dict[str, np.ndarray] = {}
 
-    def add(self, images: Sequence[Picture], max_unreadable: int) -> list[str | None]:
+    def add(self, images: Sequence[ListedImage], max_unreadable: int) -> list[str | None]:
         """Each image's key, which is of its content, or None for up to `max_unreadable` that cannot be read."""
         keys: dict[Path, str] = {}
         unreadable = _Unreadable(max_unreadable, len(images))

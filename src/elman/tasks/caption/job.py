@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from elman.data.captions import picture_folders, read_captioned
+from elman.data.captions import image_folders, read_captioned
 from elman.data.encoder_files import find_encoder
 from elman.data.line_tokenizer import LineTokenizer
 from elman.data.tokenizers import Selection
@@ -39,9 +39,9 @@ _TO_STANDARDISE = 256  # images, at the most
 
 
 def prepare(data: Any, options: CaptionOptions, deadline: float) -> CaptionJob:
-    images, held_out = read_captioned(data, options.encoding), None
+    images, held_out = read_captioned(data, options.reading), None
     if options.valid is not None:
-        held_out = read_captioned(options.valid, options.encoding, picture_folders(data))
+        held_out = read_captioned(options.valid, options.reading, image_folders(data))
     find_cell(options.cell)  # a slip should not have to wait for the features
     began = time.monotonic()
     files = find_encoder(options.encoder)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from elman.data.captions import picture_folders, read_captioned, read_pictures
+from elman.data.captions import image_folders, read_captioned, read_images
 from elman.data.encoder_files import EncoderRecord
 from elman.data.options import ReadKeywords
 from elman.outputs import check_output
@@ -74,7 +74,7 @@ class CaptionModel(Model):
 
             check_output(check_path("report", report), self.path, data, flag="--report")
             write_page = captions_reporter(report)
-        search, images = Beam.asked_for(beam, n_best, length_penalty), read_pictures(data, options.encoding)
+        search, images = Beam.asked_for(beam, n_best, length_penalty), read_images(data, options)
 
         import pandas as pd
 
@@ -125,7 +125,7 @@ class CaptionModel(Model):
             reading: How to read the data, such as `encoding`.
         """
         options = self._read_options(reading)
-        search, images = Beam.asked_for(beam, None, length_penalty), read_captioned(data, options.encoding)
+        search, images = Beam.asked_for(beam, None, length_penalty), read_captioned(data, options)
 
         from elman.tasks.caption.baseline import SimilarImages
         from elman.tasks.caption.examples import Captioned
@@ -138,7 +138,7 @@ class CaptionModel(Model):
         if train is None:
             baseline, seen = SimilarImages.of(self.bundle, len(centre)), None
         else:
-            given = Captioned.of(read_captioned(train, options.encoding, picture_folders(data)), features)
+            given = Captioned.of(read_captioned(train, options, image_folders(data)), features)
             hashes = given.hashes
             rows, valid = DataRecord.of(self.bundle).split(np.zeros(len(given), np.int64), hashes)
             baseline, seen = SimilarImages.fit(given.take(rows), centre), Seen.of(hashes[rows], hashes[valid])
@@ -173,7 +173,7 @@ class CaptionModel(Model):
         from elman.tasks.caption.probing import Caption
 
         options = self._read_options(reading)
-        return Caption(self.bundle, data, options.encoding, encoder=encoder)
+        return Caption(self.bundle, data, options, encoder=encoder)
 
     def _facts(self) -> dict[str, Any]:
         encoder = setting(self.bundle, "encoder", EncoderRecord, any_text=True)

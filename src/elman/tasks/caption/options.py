@@ -29,6 +29,7 @@ class CaptionOptions(Options):
     tokens: str | None = None
     vocab: int | None = None
     average: float = 0.0
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         self.check_whole("layers", 1, MAX_DECODER_LAYERS)

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.data.captions import read_captioned
+from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
 from elman.data.vocabulary import Vocabulary
 from elman.runtime.model_file import Bundle
@@ -29,9 +30,14 @@ class Caption(Subject):
     prefix = 1
 
     def __init__(
-        self, bundle: Bundle, data: Any, encoding: str, *, encoder: str | os.PathLike[str] | None = None
+        self,
+        bundle: Bundle,
+        data: Any,
+        options: ReadOptions,
+        *,
+        encoder: str | os.PathLike[str] | None = None,
     ) -> None:
-        captioner, images = Captioner.of(bundle), read_captioned(data, encoding)
+        captioner, images = Captioner.of(bundle), read_captioned(data, options)
         captioned = Captioned.of(images[:: -(-len(images) // _MAX_IMAGES)], captioner.features(encoder))
         captioner.check(captioned.grids)
         tokenizer = captioner.seq2seq.tokenizer

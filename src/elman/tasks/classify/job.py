@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from elman.data.examples import ExampleReader, Examples, join
 from elman.data.features import EncodedExamples, SeriesFeatures, TextFeatures, plain
 from elman.data.ragged import Places, Ragged
-from elman.data.table import list_columns
+from elman.data.tables import Roles, list_columns
 from elman.errors import ElmanError
 from elman.models.arrays import to_array, to_linear, to_tensor
 from elman.models.backbone import State
@@ -23,9 +24,7 @@ from elman.models.config import find_cell
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Stack
 from elman.tasks.classify.baseline import Logistic
-from elman.tasks.classify.examples import Examples, join
 from elman.tasks.classify.options import MAX_CLASSES, ClassifyOptions
-from elman.tasks.classify.reading import Reader
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.overlap import ExampleSplit, example_hashes
 from elman.training.batches import Batches
@@ -64,12 +63,15 @@ _LONGEST = 1000  # steps of one example that an update reads
 
 def read_split(data: Any, options: ClassifyOptions) -> tuple[Examples, Examples]:
     """The examples to train on, and those to validate on."""
-    examples = Reader(options).labelled(data)
+    examples = ExampleReader(options.reading, Roles.of(options), format_1=resuming_format_1()).labelled(data)
     _check_classes(examples)
     if options.tokens and examples.channels:
         raise ElmanError("--tokens is for texts, but the data holds series.")
     if options.valid is not None:
-        valid = Reader(options, examples.columns).labelled(options.valid)
+        reader = ExampleReader(
+            options.reading, Roles.of(options), examples.schema, sorted(set(examples.labels))
+        )
+        valid = reader.labelled(options.valid)
         valid.check_like(examples.channels, "the validation data")
         return examples, valid
     keys = example_hashes(examples.inputs).tolist()
@@ -164,7 +166,7 @@ class ClassifyJob:
             head = Stack((to_linear(network.head, self._calibrated()[0]),), log_softmax=True)
         embedding = None if network.pieces is None else to_array(network.pieces.weight)
         networks = Stack(network.backbone.to_layers()), head, embedding
-        saved = SavedClassifier(*networks, self.features, self.classes, self.train.columns)
+        saved = SavedClassifier(*networks, self.features, self.classes, self.train.schema)
         record = {"train_examples": len(self.train), "dropout": self.shape.dropout}
         figures = self.split.labelled(saved.score(self.valid, self.baseline))
         return self.split.added_to(saved.bundle(record | {"figures": figures}), self.options, self.baseline)
@@ -243,15 +245,15 @@ def _describe_data(train: Examples, valid: Examples) -> list[str]:
     span = " to ".join(f"{length:,}" for length in sorted({min(lengths), max(lengths)}))
     what = f"series ({span} rows of {train.channels})" if train.channels else f"texts ({span} characters)"
     lines = [f"Read {len(train):,} {what} to train on and {len(valid):,} to validate on."]
-    if columns := train.columns:
+    if schema := train.schema:
         roles = {
-            "label": [columns.target] if columns.target else [],
-            "inputs": columns.inputs,
-            "id": columns.id,
-            "time": columns.time,
+            "label": schema.targets,
+            "inputs": schema.inputs,
+            "id": schema.id,
+            "time": schema.time,
         }
         parts = [f"{role} {list_columns(names, 8)}" for role, names in roles.items() if names]
-        if unused := columns.width - sum(map(len, roles.values())):
+        if unused := len(schema.file) - sum(map(len, roles.values())):
             parts.append(f"{unused} not used (see --inputs)")
         lines.append(f"Columns: {'; '.join(parts)}.")
     counts = Counter(train.labels)

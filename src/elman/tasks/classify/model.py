@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from elman.data.examples import Examples
 from elman.data.features import TextFeatures
 from elman.data.options import ReadKeywords
-from elman.data.table import list_columns
+from elman.data.tables import list_columns
 from elman.errors import ElmanError
 from elman.options import check_whole
 from elman.tasks.classify.baseline import Logistic
-from elman.tasks.classify.examples import Examples
 from elman.tasks.classify.options import MAX_CLASSES, ClassifyOptions
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.model import Figures, Model, reads_data
@@ -62,7 +62,7 @@ class ClassifyModel(Model):
         import pandas as pd
 
         saved, wanted = SavedClassifier.of(self.bundle), check_whole("n_best", n_best, 1, MAX_CLASSES)
-        examples = saved.read(data, options.encoding, options.decimal, options.date_format, labelled=False)
+        examples = saved.read(data, options, labelled=False)
         scores = saved.log_probabilities(examples.inputs, self.runtime)
         best = np.argsort(-scores, kind="stable")[:, :wanted] if wanted else scores.argmax(1)[:, None]
         rows, ranks = np.indices(best.shape).reshape(2, -1)
@@ -92,13 +92,13 @@ class ClassifyModel(Model):
         """
         options = self._read_options(reading)
         saved = SavedClassifier.of(self.bundle)
-        examples = saved.read(data, options.encoding, options.decimal, options.date_format)
+        examples = saved.read(data, options)
         if unseen := set(examples.labels) - set(saved.classes):
             log.warning(f"Labels unseen in training count as errors: {list_columns(sorted(unseen))}.")
         if train is None:
             baseline, seen = Logistic.of(self.bundle, saved.features, len(saved.classes)), None
         else:
-            given = saved.read(train, options.encoding, options.decimal, options.date_format)
+            given = saved.read(train, options)
             baseline, seen = self._fit_baseline(saved, given)
         if baseline is None:
             self._note_missing_baselines()
@@ -109,9 +109,7 @@ class ClassifyModel(Model):
         from elman.tasks.classify.probing import Classify
 
         options = self._read_options(reading)
-        return Classify(
-            self.bundle, data, options.encoding, decimal=options.decimal, date_format=options.date_format
-        )
+        return Classify(self.bundle, data, options)
 
     @classmethod
     def detail_rows(cls, figures: Figures) -> list[Any]:
@@ -139,8 +137,8 @@ class ClassifyModel(Model):
         }
         if isinstance(saved.features, TextFeatures):
             found["tokens"] = saved.features.tokens
-        if columns := saved.columns:
-            found |= {"inputs": columns.inputs} | ({"id": columns.id} if columns.id else {})
+        if schema := saved.schema:
+            found |= {"inputs": schema.inputs} | ({"id": schema.id} if schema.id else {})
         return found
 
 

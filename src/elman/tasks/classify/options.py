@@ -19,5 +19,9 @@ class ClassifyOptions(TableOptions, FoldOptions):
         super().__post_init__()
         if self.tokens is not None:
             check_kind(self.tokens, kinds=tuple(TOKENIZERS))
+        if self.resample is not None:
+            raise ElmanError(
+                "--resample is for forecast and regress. A classifier uses only the order of the rows."
+            )
         if len(self.target) > 1:
             raise ElmanError(f"A classifier has one --target, but {len(self.target)} were given.")

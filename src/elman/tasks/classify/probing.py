@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.data.features import TextFeatures, plain, words_of
+from elman.data.options import ReadOptions
 from elman.models.classifier import pooled
 from elman.models.restore import Chain
 from elman.runtime.model_file import Bundle
@@ -23,17 +24,9 @@ class Classify(Subject):
     loss_name = "nats a label"
     output_name = "the last layer's output"
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        data: Any,
-        encoding: str,
-        *,
-        decimal: str | None = None,
-        date_format: str | None = None,
-    ) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         saved = SavedClassifier.of(bundle)
-        examples = saved.read(data, encoding, decimal, date_format)
+        examples = saved.read(data, options)
         steps, extractor = saved.features.encode(examples.inputs), saved.features
         self.rows_a_step = 1 if isinstance(extractor, TextFeatures) else extractor.segment
         super().__init__(saved.backbone, steps.sequences)
@@ -56,9 +49,9 @@ class Classify(Subject):
             self.overlap = 0 if by_word else _NGRAM_OVERLAP
         else:
             count = saved.channels
-            names = saved.columns.inputs if saved.columns and len(saved.columns.inputs) == count else []
+            names = saved.schema.inputs if saved.schema and len(saved.schema.inputs) == count else []
             names = names or [f"channel {at + 1}" for at in range(count)]
-            self.columns = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
+            self.schema = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         logits = self.classifier(pooled(self.head(y), torch.as_tensor(batch.lengths))[None])[0][0]

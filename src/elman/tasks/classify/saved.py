@@ -8,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.examples import ExampleReader, Examples
 from elman.data.features import EncodedExamples, SeriesFeatures, TextFeatures
+from elman.data.options import ReadOptions
+from elman.data.tables import Schema
+from elman.errors import OptionError
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
 from elman.runtime.stack import Array, Stack
 from elman.tasks.classify.baseline import Logistic
-from elman.tasks.classify.examples import Columns, Examples
-from elman.tasks.classify.options import ClassifyOptions
-from elman.tasks.classify.reading import Reader
+from elman.tasks.schema import saved_schema
 
 _SERIES_LAYOUTS = ("long", "wide", "lists", "file")
 
@@ -28,11 +30,11 @@ class SavedClassifier:
     embedding: Array | None  # of a text's pieces
     features: TextFeatures | SeriesFeatures
     classes: list[str]
-    columns: Columns | None
+    schema: Schema | None  # if it was trained on a table
 
     @classmethod
     def of(cls, bundle: Bundle) -> SavedClassifier:
-        classes, columns = setting(bundle, "classes", list[str]), setting(bundle, "columns", Columns | None)
+        classes, schema = setting(bundle, "classes", list[str]), saved_schema(bundle)
         features: TextFeatures | SeriesFeatures
         if "pieces" in bundle.settings:
             features, embedding = _pieces(bundle)
@@ -43,34 +45,33 @@ class SavedClassifier:
         expect(bundle, len(set(classes)) == len(classes), "a class comes twice")
         expect(
             bundle,
-            columns is None
+            schema is None
             or (
-                columns.layout in (_SERIES_LAYOUTS if embedding is None else ("text",))
-                and columns.inputs
-                and (columns.id or columns.layout != "long")
+                schema.layout in (_SERIES_LAYOUTS if embedding is None else ("text",))
+                and schema.inputs
+                and (schema.id or schema.layout != "long")
             ),
             "its columns do not fit what it reads",
         )
         backbone = network(bundle, "main", rows=width)
         head = network(bundle, "head", rows=2 * backbone.output_size, gives=len(classes))
-        return cls(backbone, head, embedding, features, classes, columns)
+        return cls(backbone, head, embedding, features, classes, schema)
 
     def bundle(self, training: dict[str, Any]) -> Bundle:
         settings = {
             "classes": self.classes,
-            "columns": self.columns and asdict(self.columns),
+            "columns": self.schema and asdict(self.schema),
             "channels" if self.channels else "pieces": asdict(self.features),
             "training": training,
         }
         arrays = {} if self.embedding is None else {"embedding": self.embedding}
         return Bundle("classify", self.backbone, None, settings, arrays, {"head": self.head})
 
-    def read(
-        self, data: Any, encoding: str, decimal: str | None, date_format: str | None, labelled: bool = True
-    ) -> Examples:
+    def read(self, data: Any, options: ReadOptions, labelled: bool = True) -> Examples:
         """Data of the kind that the model was trained on."""
-        options = ClassifyOptions(encoding=encoding, decimal=decimal, date_format=date_format)
-        reader = Reader(options, self.columns, self.classes)
+        if options.resample is not None:
+            raise OptionError("--resample does not apply to a classify model.")
+        reader = ExampleReader(options, schema=self.schema, classes=self.classes)
         examples = reader.labelled(data) if labelled else reader.unlabelled(data, self.channels)
         examples.check_like(self.channels, "the data")
         return examples

@@ -13,7 +13,8 @@ from torch.nn.functional import cross_entropy
 
 from elman.data.conll import BLANK, Sentence
 from elman.data.ragged import Ragged
-from elman.data.table import list_columns
+from elman.data.sentences import tagged_sentences
+from elman.data.tables import list_columns
 from elman.data.tokenizers import Selection
 from elman.data.vocabulary import UNKNOWN
 from elman.data.words import EncodedSentences, WordVocabulary
@@ -27,7 +28,6 @@ from elman.tasks.overlap import ExampleSplit
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
-from elman.tasks.tag.sentences import tagged_sentences
 from elman.training.batches import Batches
 from elman.training.device import find_device
 from elman.training.measured import resuming_format_1
@@ -43,9 +43,9 @@ _WORDS_A_SECOND = 10_000  # at the least, when the finished model is scored
 
 def read_split(data: Any, options: TagOptions) -> tuple[list[Sentence], list[Sentence]]:
     """The sentences to train on, and those to validate on."""
-    sentences = tagged_sentences(data, options.encoding, options.target)
+    sentences = tagged_sentences(data, options.reading, options.target)
     if options.valid is not None:
-        return sentences, tagged_sentences(options.valid, options.encoding, options.target)
+        return sentences, tagged_sentences(options.valid, options.reading, options.target)
     classes, keys = np.zeros(len(sentences), np.int64), sentence_hashes(sentences).tolist()
     train, valid = stratified_split(classes, options.valid_fraction, options.seed, keys)
     return [sentences[row] for row in train], [sentences[row] for row in valid]

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import logging
+import re
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from elman.data.conll import BLANK, Sentence, read_untagged
 from elman.data.options import ReadKeywords
-from elman.data.table import list_columns
+from elman.data.sentences import is_table, tagged_sentences, untagged_sentences
+from elman.data.tables import list_columns
 from elman.tasks.model import Figures, Model, reads_data
 from elman.tasks.overlap import DataRecord, Seen, with_example_overlap
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
-from elman.tasks.tag.sentences import is_table, tagged_sentences, untagged_sentences
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,14 +57,12 @@ class TagModel(Model):
         import pandas as pd
 
         tagger = SavedTagger.of(self.bundle)
-        sentences = [
-            one.words for one in untagged_sentences(data, options.encoding, tagger.target, tagger.tags)
-        ]
-        scores = tagger.log_probabilities(sentences)
-        words = [word for sentence in sentences for word in sentence]
+        sentences = untagged_sentences(data, options, tagger.target, tagger.tags)
+        scores = tagger.log_probabilities([one.words for one in sentences])
+        words = [word for one in sentences for word in one.words]
         return pd.DataFrame(
             {
-                "sentence": np.repeat(np.arange(len(scores)), scores.lengths),
+                "sentence": np.repeat(_sentence_names(sentences), scores.lengths),
                 "word": words,
                 "tag": tagger.best_tags(words, scores),
                 "probability": np.where(
@@ -85,13 +84,13 @@ class TagModel(Model):
         """
         options = self._read_options(reading)
         tagger = SavedTagger.of(self.bundle)
-        sentences = tagged_sentences(data, options.encoding, tagger.target)
+        sentences = tagged_sentences(data, options, tagger.target, trained=True)
         if unseen := {tag for one in sentences for tag in one.tags} - {BLANK, *tagger.tags}:
             log.warning(f"Tags unseen in training count as errors: {list_columns(sorted(unseen))}.")
         if train is None:
             baseline, seen = FrequentTag.of(self.bundle), None
         else:
-            baseline, seen = self._fit_baseline(tagged_sentences(train, options.encoding, tagger.target))
+            baseline, seen = self._fit_baseline(tagged_sentences(train, options, tagger.target, trained=True))
         if baseline is None:
             self._note_missing_baselines()
         figures = tagger.score(sentences, baseline)
@@ -100,18 +99,18 @@ class TagModel(Model):
         )
 
     def format_predictions(self, data: Any, **options: Any) -> str:
-        encoding = self._read_options(options).encoding
-        if is_table(data, encoding):
+        reading = self._read_options(options)
+        if is_table(data, reading):
             return super().format_predictions(data, **options)
         tagger = SavedTagger.of(self.bundle)
-        document = read_untagged(data, encoding, tagger.target, tagger.tags)
+        document = read_untagged(data, reading.encoding, tagger.target, tagger.tags)
         return document.with_tags(tagger.tag([one.words for one in document.sentences]))
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.tag.probing import Tag
 
         options = self._read_options(reading)
-        return Tag(self.bundle, data, options.encoding)
+        return Tag(self.bundle, data, options)
 
     def _fit_baseline(self, sentences: list[Sentence]) -> tuple[FrequentTag, Seen]:
         hashes = sentence_hashes(sentences)
@@ -127,3 +126,10 @@ class TagModel(Model):
             "classes": tagger.tags,
             "vocabulary_size": len(tagger.vocabulary.words),
         }
+
+
+def _sentence_names(sentences: list[Sentence]) -> np.ndarray:
+    """Their positions from 0, or a table's own cells: as integers if that changes none of them."""
+    names = [str(at) if one.name is None else one.name for at, one in enumerate(sentences)]
+    whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name, re.ASCII) for name in names)
+    return np.array(list(map(int, names)), np.int64) if whole else np.array(names, object)

@@ -10,6 +10,7 @@ from elman.training.options import FoldOptions
 @dataclass(frozen=True, kw_only=True)
 class TagOptions(FoldOptions):
     target: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.data.conll import split_words
+from elman.data.options import ReadOptions
+from elman.data.sentences import tagged_sentences
 from elman.runtime.model_file import Bundle
 from elman.tasks.subject import Subject, Tokens, WindowBatch
 from elman.tasks.tag.saved import SavedTagger
-from elman.tasks.tag.sentences import tagged_sentences
 
 
 class Tag(Subject):
@@ -22,9 +23,9 @@ class Tag(Subject):
     outputs_logits = True
     lookahead = 16
 
-    def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         tagger = SavedTagger.of(bundle)
-        sentences = tagged_sentences(data, encoding, tagger.target)
+        sentences = tagged_sentences(data, options, tagger.target, trained=True)
         words = tagger.vocabulary.encode(one.words for one in sentences)
         super().__init__(tagger.backbone, words.sentences)
         names = list(dict.fromkeys(word for one in sentences for word in one.words))

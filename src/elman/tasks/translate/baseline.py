@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elman.data.line_tokenizer import LineTokenizer
-from elman.data.pairs import Pairs
+from elman.data.parallel import Pairs
 from elman.data.ragged import Places, Ragged
 from elman.runtime.model_file import Bundle, array, expect
 from elman.tasks.overlap import in_memory

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from elman.data.line_tokenizer import tidy
-from elman.data.pair_table import Columns
-from elman.data.pairs import Pairs, read_pairs
+from elman.data.options import ReadOptions
+from elman.data.parallel import Pairs, read_pairs
 from elman.data.ragged import Places
+from elman.data.tables import Roles, Schema
 from elman.errors import ElmanError
 from elman.tasks.overlap import example_hashes
 from elman.training.measured import resuming_format_1
@@ -22,17 +23,14 @@ log = logging.getLogger("elman")
 MAX_HELD_OUT = 2000  # by default: whole outputs are slow to score, and more would go unused
 
 
-def complete_pairs(data: Any, encoding: str, wanted: Columns, *, insist: bool = True) -> Pairs:
+def complete_pairs(
+    data: Any, options: ReadOptions, roles: Roles | None = None, schema: Schema | None = None
+) -> Pairs:
     """The pairs that have both a source and a target."""
-    pairs = read_pairs(data, encoding, wanted, insist=insist)
+    pairs = read_pairs(data, options, roles, schema)
     pairs = replace(pairs, sources=list(map(tidy, pairs.sources)), targets=list(map(tidy, pairs.targets)))
     whole = np.array([bool(a and b) for a, b in zip(pairs.sources, pairs.targets, strict=True)], bool)
     return filtered(pairs, whole, "a blank source or target")
-
-
-def as_trained(columns: Columns | None) -> Columns:
-    """For a later table, which need not have a header because the first had one, or lack one."""
-    return replace(columns or Columns(), header=None)
 
 
 def filtered(pairs: Pairs, kept: np.ndarray, fault: str) -> Pairs:

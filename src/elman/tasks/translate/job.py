@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elman.data.line_tokenizer import LineTokenizer
-from elman.data.pairs import Pairs
+from elman.data.parallel import Pairs
+from elman.data.tables import Roles
 from elman.data.tokenizers import Selection
 from elman.models.backbone import count_weights
 from elman.models.config import BackboneConfig, find_cell
@@ -22,7 +23,7 @@ from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples, evenly
 from elman.tasks.seq2seq.job import Seq2SeqJob, Tuning, example_seconds
 from elman.tasks.seq2seq.network import LengthLimit, Seq2Seq
 from elman.tasks.translate.baseline import TokenForToken
-from elman.tasks.translate.corpus import as_trained, complete_pairs, filtered, hold_out, take
+from elman.tasks.translate.corpus import complete_pairs, filtered, hold_out, take
 from elman.tasks.translate.options import TranslateOptions
 from elman.tasks.translate.translator import Translator
 from elman.training.batches import MIN_STEPS
@@ -64,10 +65,10 @@ class Shapes(NamedTuple):
 
 def read_split(data: Any, options: TranslateOptions) -> tuple[Pairs, Pairs]:
     """The pairs to train on, and those to validate on."""
-    pairs = complete_pairs(data, options.encoding, options.columns)
+    pairs = complete_pairs(data, options.reading, Roles.of(options))
     if options.valid is None:
         return hold_out(pairs, options.valid_fraction, options.seed)
-    return pairs, complete_pairs(options.valid, options.encoding, as_trained(pairs.columns), insist=False)
+    return pairs, complete_pairs(options.valid, options.reading, schema=pairs.schema)
 
 
 def _learn_tokenizer(lines: list[str], kind: str | None, size: int | None) -> LineTokenizer:
@@ -96,8 +97,8 @@ class TranslateJob(Seq2SeqJob):
         overlap = (
             f" Of the validation sources, {repeated:,} are in the training data too." if repeated else ""
         )
-        named = train.columns
-        columns = f", from column {named.source!r:.40} to {named.target!r:.40}" if named else ""
+        named = train.schema
+        columns = f", from column {named.inputs[0]!r:.40} to {named.targets[0]!r:.40}" if named else ""
         source, target = (
             f"{len(tokenizer):,} {tokenizer.vocabulary.tokenizer.unit}s"
             for tokenizer in (self.source, self.target)
@@ -118,7 +119,7 @@ class TranslateJob(Seq2SeqJob):
 
     def bundle(self) -> Bundle:
         longest = max(1, int(self.train.inputs.lengths.max()) - 1)
-        translator = Translator(self.network.eval(), self.source, longest, self.train_pairs.columns)
+        translator = Translator(self.network.eval(), self.source, longest, self.train_pairs.schema)
         record = {"train_pairs": len(self.train), "dropout": self.shapes.decoder.dropout}
         figures = self.split.labelled(self._figures(translator))
         return self.split.added_to(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from elman.data.line_tokenizer import tidy
-from elman.data.options import ReadKeywords
-from elman.data.pairs import read_sources
+from elman.data.options import ReadKeywords, ReadOptions
+from elman.data.parallel import read_sources
 from elman.errors import ElmanError
 from elman.outputs import check_output
 from elman.runtime.model_file import network, setting
@@ -16,7 +16,7 @@ from elman.runtime.search import Beam
 from elman.tasks.model import Figures, Model, PathLike, check_path, reads_data
 from elman.tasks.overlap import DataRecord, Seen, example_hashes, with_example_overlap
 from elman.tasks.translate.baseline import TokenForToken
-from elman.tasks.translate.corpus import MAX_HELD_OUT, as_trained, complete_pairs, take
+from elman.tasks.translate.corpus import MAX_HELD_OUT, complete_pairs, take
 from elman.tasks.translate.options import TranslateOptions
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class TranslateModel(Model):
             reading: How to read the data, such as `encoding`.
         """
         options = self._read_options(reading)
-        found = self._translate(data, options.encoding, Beam.asked_for(beam, n_best, length_penalty), plot)
+        found = self._translate(data, options, Beam.asked_for(beam, n_best, length_penalty), plot)
         if n_best is None:
             return [best.text for best, *_ in found]
 
@@ -103,13 +103,13 @@ class TranslateModel(Model):
         from elman.tasks.translate.translator import Translator
 
         search, translator = Beam.asked_for(beam, None, length_penalty), Translator.of(self.bundle)
-        pairs = complete_pairs(data, options.encoding, as_trained(translator.columns), insist=False)
+        pairs = complete_pairs(data, options, schema=translator.schema)
         translator.warn_of_unusual(pairs.sources, pairs.lines)
         tokenizers = translator.source, translator.seq2seq.tokenizer
         if train is None:
             baseline, seen = TokenForToken.of(self.bundle, *tokenizers), None
         else:
-            given = complete_pairs(train, options.encoding, as_trained(translator.columns), insist=False)
+            given = complete_pairs(train, options, schema=translator.schema)
             hashes, classes = example_hashes(given.sources), np.zeros(len(given.sources), np.int64)
             rows, valid = DataRecord.of(self.bundle).split(classes, hashes, MAX_HELD_OUT)
             baseline = TokenForToken.fit(take(given, rows), *tokenizers)
@@ -131,7 +131,7 @@ class TranslateModel(Model):
         from elman.tasks.translate.probing import Translate
 
         options = self._read_options(reading)
-        return Translate(self.bundle, data, options.encoding)
+        return Translate(self.bundle, data, options)
 
     @classmethod
     def detail_rows(cls, figures: Figures) -> list[Any]:
@@ -161,7 +161,9 @@ class TranslateModel(Model):
             "source_vocabulary_size": tokens,
         }
 
-    def _translate(self, data: Any, encoding: str, beam: Beam, plot: PathLike | None) -> list[list[Output]]:
+    def _translate(
+        self, data: Any, options: ReadOptions, beam: Beam, plot: PathLike | None
+    ) -> list[list[Output]]:
         from elman.tasks.translate.translator import Translator
 
         draw = None
@@ -175,8 +177,7 @@ class TranslateModel(Model):
             raise ElmanError(
                 "--plot draws the attention map, and this model was trained with --attention none."
             )
-        columns = translator.columns and as_trained(translator.columns)
-        lines = [tidy(line) for line in read_sources(data, encoding, columns)]
+        lines = [tidy(line) for line in read_sources(data, options, translator.schema)]
         translator.warn_of_unusual(lines, range(1, len(lines) + 1))
         found = translator.translate(lines, beam)
         if draw:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from elman.data.pair_table import Columns
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
 from elman.models.config import MAX_DECODER_LAYERS
@@ -28,6 +27,7 @@ class TranslateOptions(Options):
     inputs: Any = None
     target: Any = None
     header: bool | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         self.check_whole("layers", 1, MAX_DECODER_LAYERS)
@@ -45,7 +45,3 @@ class TranslateOptions(Options):
             if len(names) != 1:
                 raise ElmanError(f"--{name} takes one column for translate, but has {len(names)}.")
             object.__setattr__(self, name, str(names[0]))
-
-    @property
-    def columns(self) -> Columns:
-        return Columns(self.inputs, self.target, self.header)

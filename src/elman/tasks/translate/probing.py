@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from elman.data.options import ReadOptions
 from elman.models.encoder import TokenEncoder
 from elman.runtime.model_file import Bundle
 from elman.tasks.seq2seq.examples import MAX_TOKENS
 from elman.tasks.subject import Subject, WindowBatch
-from elman.tasks.translate.corpus import as_trained, complete_pairs
+from elman.tasks.translate.corpus import complete_pairs
 from elman.tasks.translate.translator import Translator
 
 
@@ -21,9 +22,9 @@ class Translate(Subject):
     loss_name = "nats a target token"
     output_name = "the encoder's output"
 
-    def __init__(self, bundle: Bundle, data: Any, encoding: str) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         translator, encoder = Translator.of(bundle), bundle.stacks["encoder"]
-        pairs = complete_pairs(data, encoding, as_trained(translator.columns), insist=False)
+        pairs = complete_pairs(data, options, schema=translator.schema)
         super().__init__(encoder, translator.source.encode(pairs.sources, MAX_TOKENS))
         self.seq2seq = translator.seq2seq.requires_grad_(False)
         self.targets = self.seq2seq.tokenizer.encode(pairs.targets, MAX_TOKENS)

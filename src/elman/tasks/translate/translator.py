@@ -14,11 +14,12 @@ import numpy as np
 import torch
 
 from elman.data.line_tokenizer import LineTokenizer
-from elman.data.pair_table import Columns
 from elman.data.ragged import Places, Ragged
+from elman.data.tables import Schema
 from elman.models.encoder import TokenEncoder
 from elman.runtime.model_file import Bundle, expect, network, setting
 from elman.runtime.search import Beam, Hypothesis
+from elman.tasks.schema import saved_schema
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples
 from elman.tasks.seq2seq.network import Seq2Seq
 from elman.tasks.translate.baseline import TokenForToken
@@ -48,7 +49,7 @@ class Translator:
     seq2seq: Seq2Seq
     source: LineTokenizer
     longest: int  # tokens in a source that it was trained on
-    columns: Columns | None
+    schema: Schema | None  # if it was trained on a table
 
     @classmethod
     def of(cls, bundle: Bundle) -> Translator:
@@ -58,14 +59,17 @@ class Translator:
         reader = TokenEncoder.restore(network(bundle, "encoder", tokens=len(source)))
         seq2seq = Seq2Seq.restore(bundle, reader, reader.output_size)
         expect(bundle, 1 <= longest <= MAX_TOKENS, "its longest source is out of range")
-        return cls(seq2seq, source, longest, setting(bundle, "columns", Columns | None))
+        schema = saved_schema(bundle)
+        is_pair = schema is None or len(schema.inputs) == len(schema.targets) == 1
+        expect(bundle, is_pair, "its columns must be one source and one target")
+        return cls(seq2seq, source, longest, schema)
 
     def bundle(self, training: dict[str, Any]) -> Bundle:
         source = self.source.settings | {
             "vocabulary": list(self.source.vocabulary.tokens),
             "longest": self.longest,
         }
-        settings = {"source": source, "columns": self.columns and asdict(self.columns), "training": training}
+        settings = {"source": source, "columns": self.schema and asdict(self.schema), "training": training}
         assert isinstance(self.seq2seq.reader, TokenEncoder)
         stacks = {"encoder": self.seq2seq.reader.to_stack()}
         return self.seq2seq.bundle("translate", settings, {}, stacks)
