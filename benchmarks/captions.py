@@ -1,9 +1,9 @@
-"""BLEU-4 of `elman train caption` with its defaults, on Flickr8k's 1,000 test pictures with five references.
+"""BLEU-4 of `elman train caption` with its defaults, on Flickr8k's 1,000 test images with five references.
 
     python benchmarks/captions.py [attend] [step] [init] [--minutes M] [--threads N] [--keep FOLDER]
 
-Each part is a value of --condition. It trains on the 6,000 training pictures and validates on the dev pictures.
-The minutes do not count the pictures' features, which the first run computes and caches. The target, on two
+Each part is a value of --condition. It trains on the 6,000 training images and validates on the dev images.
+The minutes do not count the images' features, which the first run computes and caches. The target, on two
 cores, is 18 within 20 minutes.
 """
 
@@ -51,7 +51,7 @@ def main():
         figures = model.evaluate(public(f"flickr8k/{arguments.score}.csv"))
         print(
             f"{condition}: {minutes:.1f} minutes, {model.training['epochs']:.1f} epochs, "
-            f"{model.info()['parameters']:,} parameters; {figures['count']:,} {arguments.score} pictures got "
+            f"{model.info()['parameters']:,} parameters; {figures['count']:,} {arguments.score} images got "
             f"{figures['different_outputs']:,} different captions; target {TARGET}"
         )
         show("model", figures)

@@ -27,7 +27,7 @@ def cmudict(train):
     test, rest = pairs[: len(pairs) // 20], pairs[len(pairs) // 20 :]
     model = train(rest, 5)
     figures = model.evaluate(test)
-    print_figures("translate", figures)
+    print_figures(model, figures)
     long = model.evaluate([pair for pair in test if len(pair[0]) >= 12])
     print(f"\nword error {1 - figures['exact_match']:.1%} (target: 31%)", end=", ")
     print(f"and {1 - long['exact_match']:.1%} on the {long['count']} words of 12 letters or more")
@@ -39,7 +39,7 @@ def multi30k(train):
         for part in ("train", "val", "test_2016_flickr")
     )
     model = train(rest, 25, valid=valid)
-    print_figures("translate", model.evaluate(test))
+    print_figures(model, model.evaluate(test))
     bleu = BLEU(lowercase=True)
     score = bleu.corpus_score(model.predict(test[0]), [lines(test[1])])
     print(f"\nlower-cased BLEU {score.score:.1f} (target: 31)\n{score}\n{bleu.get_signature()}")

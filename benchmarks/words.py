@@ -17,7 +17,7 @@ from command import run_elman
 from data import public
 
 TARGETS = {10: 130, 60: 90}  # minutes: test perplexity
-MOST_MEMORY = 2048  # MiB
+MAX_MEMORY = 2048  # MiB
 
 
 def ptb(options, further, folder):
@@ -30,7 +30,7 @@ def ptb(options, further, folder):
     print("{cell}, {layers} x {hidden} units, {parameters:,} parameters, dropout {dropout:.2f}".format(**run))
     print(f"{used.seconds:.1f} s, {run['steps']:,} steps, {run['epochs']:.1f} epochs")
     for name, path in {"validation": valid, **({} if options.steps else {"test": test})}.items():
-        scores, _ = run_elman("eval", model, path)
+        scores, _ = run_elman("eval", model, path, "--train", train)
         baseline = "{name} {perplexity:.1f}".format(**scores["baseline"])
         print(f"{name} perplexity {scores['perplexity']:.1f} on {scores['count']:,} words ({baseline})")
     # A target for a longer run is met by a shorter one that reaches it.
@@ -78,9 +78,9 @@ def memory(options, further, folder):
             f"{used.cpu_seconds:.0f} s of CPU",
             flush=True,
         )
-        met &= peak <= MOST_MEMORY
+        met &= peak <= MAX_MEMORY
     if options.megabytes >= 1000:
-        print(f"target, 1 GB within {MOST_MEMORY:,} MiB: {'met' if met else 'MISSED'}")
+        print(f"target, 1 GB within {MAX_MEMORY:,} MiB: {'met' if met else 'MISSED'}")
     return met
 
 
