@@ -71,7 +71,7 @@ def mamba(w, H, chunk):
         "x_proj.weight": cat(matrices(w, "dt_down", "B", "C")),
         "dt_proj.weight": w["dt_weight0"],
         "dt_proj.bias": w["dt_bias"],
-        "A_log": w["A_log"],
+        "A_log": w["A_log"].view(2 * H, -1),
         "D": w["D"],
         "out_proj.weight": w["out_weight0"],
     }
@@ -110,7 +110,7 @@ def mlstm(w, H, chunk):
         **{f"{name}.weight": one for name, one in zip(theirs, matrices(w, *"qkvoif", "out"), strict=True)},
         "igate_preact.bias": w["i_bias"],
         "fgate_preact.bias": w["f_bias"],
-        "multihead_norm.weight": w["norm_gain"].flatten(),
+        "multihead_norm.weight": w["norm_gain"],
     }
 
 
@@ -186,13 +186,13 @@ def gla(w, H, chunk):
 def rwkv7(w, H, chunk):
     """The authors' own time mixing, for layer 0."""
     mix = _rwkv_model().RWKV_x070_TMix_one
-    heads, K = w["r_k"].shape
+    heads, K = H // 64, 64
     theirs = {"w1": "w_down", "w2": "w", "a1": "a_down", "a2": "a", "g1": "g_down", "g2": "g"}
     theirs |= {"R_": "r", "K_": "k", "V_": "v", "O_": "out"}
     values = {key: w[f"{name}_weight0"].T for key, name in theirs.items()}
     values |= {f"x_{name}": w[f"{name}_shift"] for name in "rwkvag"}
     vectors = {"w0": "w_bias", "a0": "a_bias", "ln_w": "norm_gain", "ln_b": "norm_bias"}
-    values |= {key: w[vectors.get(key, key)].flatten() for key in (*vectors, "k_k", "k_a", "r_k")}
+    values |= {key: w[vectors.get(key, key)] for key in (*vectors, "k_k", "k_a", "r_k")}
     values |= dict.fromkeys(("v0", "v1", "v2"))
 
     def call(_, x):

@@ -81,10 +81,10 @@ def test_restoring_draws_no_random_numbers_and_keeps_a_tie():
 @pytest.mark.parametrize(
     "cell", [GRU, BaselineBackbone("transformer", "learned", 5), BaselineBackbone("feedforward", None, 3)]
 )
-def test_a_backbone_is_rebuilt_with_new_regularisers(cell):
+def test_a_backbone_is_rebuilt_with_new_dropout(cell):
     backbone, x = build_backbone(cell, 3, BackboneConfig(8, 2)), torch.randn(2, 9, 3)
     again, found, shape = rebuilt(to_layers(backbone), dropout=0.5)
-    assert (found, shape) == (cell, BackboneConfig(8, 2, 0.5))
+    assert (found.name, shape) == (cell.name, BackboneConfig(8, 2, 0.5))
     assert not torch.allclose(again(x)[0], backbone(x)[0])
     torch.testing.assert_close(again.eval()(x)[0], backbone(x)[0])
 

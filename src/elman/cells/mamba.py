@@ -5,12 +5,17 @@ Each channel is a diagonal state space model, whose step size dt and whose B and
 
 import numpy as np
 
-from elman.cells.parts import fan_in_uniform, project, step_size_bias
+from elman.cells.parts import fan_in_uniform, per_unit, project, step_size_bias
 from elman.compiler.graph import Value
 from elman.compiler.trace import cell
 from elman.ops import Output, conv, exp, hidden_size, linear, named, outer, silu, softplus, weight, with_shape
 
 _N = 16  # the size of each channel's state
+
+
+def _log_rates(u: np.ndarray) -> np.ndarray:
+    """S4D-Real: each channel decays at the rates 1, 2, ... N."""
+    return np.log(np.arange(u.size) % _N + 1)
 
 
 @cell
@@ -23,7 +28,7 @@ def mamba(x: Value, S: Value) -> tuple[Output, Value]:
         "dt", project("dt_down", u, dt_rank), bias=step_size_bias, width=channels, start=fan_in_uniform
     )
     dt = named("dt", softplus(dt))
-    A = -exp(weight("A_log", (channels, _N), np.log(np.arange(1, _N + 1))))
+    A = -exp(per_unit("A_log", channels, _N, _log_rates))
 
     S = exp(dt[:, None] * A) * S + outer(dt * u, B)
 

@@ -5,7 +5,7 @@ Each head has a matrix memory C with an exponential input gate, a normaliser n a
 
 import numpy as np
 
-from elman.cells.parts import project, split_heads
+from elman.cells.parts import group_norm, project, split_heads
 from elman.compiler.graph import Value
 from elman.compiler.trace import cell
 from elman.ops import (
@@ -18,10 +18,8 @@ from elman.ops import (
     outer,
     sigmoid,
     softplus,
-    sqrt,
     tanh,
     vecmat,
-    weight,
     with_shape,
 )
 
@@ -53,6 +51,5 @@ def mlstm(x: Value, C: Value, n: Value, m: Value) -> tuple[Output, Value, Value,
     n = f[:, None] * n + k
     h = vecmat(q, C) / (maximum(abs((q * n).sum(-1)), exp(-new_m)) + _EPS)[:, None]
 
-    h = h - h.mean(-1, keepdims=True)
-    h = h / sqrt((h * h).mean(-1, keepdims=True) + _EPS) * weight("norm_gain", (heads, K), 1.0)
-    return Output(project("out", h.reshape(-1) * sigmoid(project("o", x)))), C, n, new_m
+    y = group_norm("norm", h, _EPS).reshape(-1) * sigmoid(project("o", x))
+    return Output(project("out", y)), C, n, new_m

@@ -1,4 +1,4 @@
-"""What several of the mixing layers share: their projections, their heads and their initialisers.
+"""What several of the mixing layers share: projections, heads, norms and initialisers.
 
 An initialiser maps `u`, uniform numbers in [0, 1) of the weight's shape, to the weight's first values.
 """
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from elman.compiler.graph import Value
-from elman.ops import head_size, linear
+from elman.ops import head_size, linear, sqrt, weight
 
 
 def project(name: str, value: Value, width: Any = "hidden") -> Value:
@@ -22,6 +22,18 @@ def split_heads(width: Any) -> tuple[Any, Any]:
     """The number of heads and the size of each: 64 where that divides the width, or else the nearest divisor."""
     size = head_size(width)
     return width // size, size
+
+
+def per_unit(name: str, rows: Any, columns: Any, start: Any) -> Value:
+    """A learned number for each element of a matrix. It is stored flat, as weight decay is meant to skip it."""
+    return weight(name, rows * columns, start).reshape(rows, columns)
+
+
+def group_norm(name: str, value: Value, eps: float) -> Value:
+    """Normalise each head of [heads, size], then apply a learned gain for each unit."""
+    centred = value - value.mean(-1, keepdims=True)
+    normal = centred * (1 / sqrt((centred * centred).mean(-1, keepdims=True) + eps))
+    return normal * per_unit(f"{name}_gain", value.shape[0], value.shape[1], 1.0)
 
 
 def fan_in_uniform(u: np.ndarray) -> np.ndarray:

@@ -6,20 +6,20 @@ the model's first layer: the later ones also blend in the first one's values, wh
 
 import numpy as np
 
-from elman.cells.parts import fan_in_uniform, lecun_uniform, project, split_heads
+from elman.cells.parts import fan_in_uniform, group_norm, lecun_uniform, per_unit, project, split_heads
 from elman.compiler.graph import Value
 from elman.compiler.trace import cell
 from elman.ops import (
     Output,
     delay,
     exp,
+    head_size,
     hidden_size,
     l2_norm,
     linear,
     named,
     outer,
     sigmoid,
-    sqrt,
     tanh,
     vecmat,
     weight,
@@ -47,8 +47,8 @@ def _much_shift(u: np.ndarray) -> np.ndarray:
 
 def _decay_bias(u: np.ndarray) -> np.ndarray:
     """From slow to fast, across the heads and within each."""
-    within = np.linspace(-1, 1, u.shape[-1])
-    return np.linspace(-5.5, 0.5, u.size).reshape(u.shape) + 2.5 * within * np.abs(within)
+    within = np.resize(np.linspace(-1, 1, head_size(u.size)), u.size)
+    return np.linspace(-5.5, 0.5, u.size) + 2.5 * within * np.abs(within)
 
 
 def _small(u: np.ndarray) -> np.ndarray:
@@ -69,20 +69,17 @@ def rwkv7(x: Value, S: Value) -> tuple[Output, Value]:
         linear(name, value, bias=False, start=start).reshape(heads, K)
         for name, value, start in (("r", xr, lecun_uniform), ("k", xk, _small), ("v", xv, lecun_uniform))
     )
-    w = linear("w", tanh(project("w_down", xw, _RANK)), bias=False, start=_small).reshape(heads, K)
-    w = named("w", exp(-np.exp(-0.5) * sigmoid(w + weight("w_bias", (heads, K), _decay_bias))))
+    w = linear("w", tanh(project("w_down", xw, _RANK)), bias=_decay_bias, start=_small)
+    w = named("w", exp(-np.exp(-0.5) * sigmoid(w)).reshape(heads, K))
     a = named(
         "a", sigmoid(linear("a", project("a_down", xa, _RANK), bias=-0.19, start=_small)).reshape(heads, K)
     )
     g = linear("g", sigmoid(project("g_down", xg, 2 * _RANK)), bias=False, start=fan_in_uniform)
-    removal_key = l2_norm(k * weight("k_k", (heads, K), 0.71), eps=1e-12)
-    k = k * (1 + (a - 1) * weight("k_a", (heads, K), 1.02))
+    removal_key = l2_norm(k * per_unit("k_k", heads, K, 0.71), eps=1e-12)
+    k = k * (1 + (a - 1) * per_unit("k_a", heads, K, 1.02))
 
     S = w[:, :, None] * S - outer(a * removal_key, vecmat(removal_key, S)) + outer(k, v)
 
-    y = vecmat(r, S)
-    y = y - y.mean(-1, keepdims=True)
-    y = y / sqrt((y * y).mean(-1, keepdims=True) + 64e-5)
-    y = y * weight("norm_gain", (heads, K), 1.0) + weight("norm_bias", (heads, K), 0.0)
-    y = y + (r * k * weight("r_k", (heads, K), -0.04)).sum(-1, keepdims=True) * v
+    y = group_norm("norm", vecmat(r, S), 64e-5) + per_unit("norm_bias", heads, K, 0.0)
+    y = y + (r * k * per_unit("r_k", heads, K, -0.04)).sum(-1, keepdims=True) * v
     return Output(project("out", y.reshape(-1) * g)), S

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from elman.compiler.trace import Cell
 from elman.errors import CellError
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.feedforward import Feedforward
@@ -50,7 +51,11 @@ class Backbone(Protocol):
 def build_backbone(cell: Core, input_size: int, shape: BackboneConfig) -> Backbone:
     if isinstance(cell, BaselineBackbone):
         return build_baseline(cell.design(input_size, shape), shape.dropout)
-    cell = as_layer(cell, input_size, shape.hidden)
+    return build_recurrent(as_layer(cell, input_size, shape.hidden), input_size, shape)
+
+
+def build_recurrent(cell: Cell, input_size: int, shape: BackboneConfig) -> Recurrent:
+    """Layers of the cell as it is, with those of the config's dropouts that they have a place for."""
     between = shape.dropout if shape.layers > 1 else 0.0
     weight_drop = shape.weight_drop if any(cell.sized(input_size, shape.hidden).recurrent_weights()) else 0.0
     return Recurrent(cell, input_size, shape.hidden, shape.layers, dropout=between, weight_drop=weight_drop)

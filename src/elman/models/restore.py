@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.models.arrays import to_linear
-from elman.models.backbone import Backbone, State, build_backbone, build_baseline, to_layers
+from elman.models.backbone import Backbone, State, build_baseline, build_recurrent, to_layers
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.windowed import Windowed, without_padding
 from elman.nn import Recurrent, saving
@@ -159,17 +160,16 @@ def rebuilt(
         shape = BackboneConfig(design.hidden_size, design.layers, dropout, weight_drop)
         return _baseline(first, dropout), BaselineBackbone.of(design), shape
     directions = Stack(tuple(layers)).directions
+    graphs = {one.input_size: one.graph for one in directions}  # a saved cell has a graph for each input size
+    name, hidden = directions[0].cell.name, directions[0].hidden_size
     if not all(isinstance(layer, RecurrentLayer) for layer in layers) or any(
-        one.reverse or (one.cell, one.hidden_size) != (directions[0].cell, directions[0].hidden_size)
+        one.reverse or (one.cell.name, one.hidden_size, one.graph) != (name, hidden, graphs[one.input_size])
         for one in directions
     ):
         raise ElmanError("Fine-tuning needs layers of one cell and one hidden size that read forwards.")
-    cell, shape = (
-        directions[0].cell,
-        BackboneConfig(directions[0].hidden_size, len(layers), dropout, weight_drop),
-    )
-    backbone = build_backbone(cell, first.input_size, shape)
-    _load(cast(Recurrent, backbone), [(one, at, False) for at, one in enumerate(directions)])
+    cell, shape = Cell.of(name, *graphs.values()), BackboneConfig(hidden, len(layers), dropout, weight_drop)
+    backbone = build_recurrent(cell, first.input_size, shape)
+    _load(backbone, [(one, at, False) for at, one in enumerate(directions)])
     return backbone, cell, shape
 
 
@@ -179,7 +179,7 @@ def _module(layer: Layer) -> nn.Module:
     if isinstance(layer, BaselineLayer):
         return _baseline(layer)
     first, last = layer.directions[0], layer.directions[-1]
-    alike = first.cell == last.cell and first.hidden_size == last.hidden_size
+    alike = first.graph == last.graph
     return _recurrent(*layer.directions) if alike and not first.reverse else MixedDirections(layer)
 
 

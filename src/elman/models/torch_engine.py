@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
@@ -21,17 +24,15 @@ class TorchEngine(Engine):
         super().__init__(stack)
         self.network = Restored(stack).requires_grad_(False)
         self.row_floats = stack.input_size + sum(layer.output_size for layer in stack.layers)
-        self.depths: dict[str, int] = {}  # the first axis of each state, as torch holds it
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of each state as torch holds it, less its batch axis
         for at, layer in enumerate(stack.layers if stack.causal else ()):
-            shapes = {}
+            shapes: Mapping[str, tuple[int, ...]] = {}
             if isinstance(layer, BaselineLayer):
                 shapes = layer.design.state_shapes
             elif isinstance(layer, RecurrentLayer):
-                shapes = {
-                    name: (1, width) for name, width in layer.directions[0].graph.widths("state").items()
-                }
-            for name, (depth, width) in shapes.items():
-                self.depths[f"{at}.{name}"], self.state_widths[f"{at}.{name}"] = depth, depth * width
+                shapes = {name: (1, *shape) for name, shape in layer.directions[0].graph.state_shapes.items()}
+            for name, shape in shapes.items():
+                self.shapes[f"{at}.{name}"], self.state_widths[f"{at}.{name}"] = shape, math.prod(shape)
 
     def zero_states(self, batch: int) -> States:
         if batch * (each := sum(self.state_widths.values())) > _MAX_KEPT:
@@ -61,12 +62,10 @@ class TorchProgram:
         self.outputs = np.zeros((*shape, stack.output_size), np.float32)
         self._network, self._steps = engine.network, shape[1]
         self._lengths = None if lengths is None or (lengths == shape[1]).all() else torch.tensor(lengths)
-        self._state = {}  # views of the streams' own rows, as [depth, B, width]
-        for name, rows in (states or {}).items():
-            depth = engine.depths[name]
-            self._state[name] = (
-                torch.from_numpy(rows).unflatten(1, (depth, rows.shape[1] // depth)).transpose(0, 1)
-            )
+        self._state = {  # views of the streams' own rows, as [layers, B, ...]
+            name: torch.from_numpy(rows).view(len(rows), *engine.shapes[name]).transpose(0, 1)
+            for name, rows in (states or {}).items()
+        }
 
     def stop_after(self, steps: int) -> None:
         self._steps = steps
