@@ -82,7 +82,7 @@ class _Matcher:
         h, new = self.h, self.new[0]
         for z in self._factors(new, "sigmoid"):
             for n in self._factors(new, "tanh"):
-                # Papers differ on which side z keeps, and 1 - sigmoid(a) is sigmoid(-a).
+                # Papers differ on whether z or 1 - z keeps the state, and 1 - sigmoid(a) is sigmoid(-a).
                 for sign, kept, other in ((1, h, n), (-1, n, h)):
                     if new == {(other,): 1, _term(z, other): -1, _term(z, kept): 1}:
                         return self._candidate(n, z, self._gate(_scaled(self._argument(z), sign)))
@@ -90,7 +90,7 @@ class _Matcher:
 
     def _candidate(self, n: int, z: int, update: _Gate) -> Standard:
         inner = self._argument(n)
-        for r in self._factors(inner, "sigmoid"):  # the reset gate comes after the product
+        for r in self._factors(inner, "sigmoid"):  # the reset gate comes after the matmul
             if r != z:
                 reset = self._gate({_without(term, r): k for term, k in inner.items() if r in term})
                 rest = self._gate({term: k for term, k in inner.items() if r not in term}, hidden=None)
@@ -100,8 +100,8 @@ class _Matcher:
                 standard = _standard("GRU", gates, linear_before_reset=1)
                 standard.inputs["B"][-len(reset.b) :] = reset.b
                 return standard
-        for product in self._factors(inner, "matmul"):  # or before it
-            for r in self._factors(self._argument(product), "sigmoid"):
+        for matmul in self._factors(inner, "matmul"):  # or before it
+            for r in self._factors(self._argument(matmul), "sigmoid"):
                 if r != z:
                     gates = [update, self._gate(self._argument(r)), self._gate(inner, hidden=(r,))]
                     return _standard("GRU", gates, linear_before_reset=0)
