@@ -34,7 +34,7 @@ def dense(D, H, activation=None):
     return LinearLayer(normal(H, D, scale=D**-0.5), normal(H), activation)
 
 
-def rival(kind, D, H, layers=1, bidirectional=False):
+def baseline(kind, D, H, layers=1, bidirectional=False):
     design = kind.design(D, BackboneConfig(H, layers), bidirectional)
     shapes = enumerate(design.shapes.items())
     return BaselineLayer(design, {name: normal(*shape, seed=k, scale=0.4) for k, (name, shape) in shapes})

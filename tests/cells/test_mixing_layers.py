@@ -72,7 +72,9 @@ def test_rows_are_independent_and_chunks_agree(name, compiled):
 def test_large_inputs_stay_finite_and_a_nan_stays_in_its_row(name, compiled):
     layer = perturbed(BUILT_IN[name], H)
     x = torch.randn(3, 6, H).sign() * torch.tensor([90, 1e4, 1])[:, None, None]
-    assert all(one.isfinite().all() for one in with_gradients(layer(x.requires_grad_())[0], [x, *layer.parameters()]))
+    assert all(
+        one.isfinite().all() for one in with_gradients(layer(x.requires_grad_())[0], [x, *layer.parameters()])
+    )
     x.data[2, 3, 0] = torch.nan
     assert layer(x)[0].isnan().any(-1).tolist() == [[False] * 6] * 2 + [[False] * 3 + [True] * 3]
 

@@ -1,4 +1,4 @@
-"""Saved rivals, run and streamed as a user meets them."""
+"""Saved baseline backbones, run and streamed as a user meets them."""
 
 import pickle
 import subprocess
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from random_stacks import dense, mgu, normal, recurrent, rival
+from random_stacks import baseline, dense, mgu, normal, recurrent
 
 import elman
 from elman.models.config import BaselineBackbone
@@ -29,7 +29,7 @@ TOKENS = np.random.default_rng(0).integers(7, size=(3, 40))
 
 
 def stack_of(kind):
-    return Stack((rival(kind, 4, 8, layers=2), dense(8, 7)), normal(7, 4), log_softmax=True)
+    return Stack((baseline(kind, 4, 8, layers=2), dense(8, 7)), normal(7, 4), log_softmax=True)
 
 
 @each_kind
@@ -72,7 +72,7 @@ def test_streams_in_a_batch_keep_to_themselves(kind):
 
 
 def test_a_cell_and_a_rival_stream_in_one_stack():
-    runtime, xs = runtime_for(Stack((recurrent(mgu, 3, 4), rival(KINDS[0], 4, 8)))), normal(9, 3)
+    runtime, xs = runtime_for(Stack((recurrent(mgu, 3, 4), baseline(KINDS[0], 4, 8)))), normal(9, 3)
     with elman.backend("reference"):
         assert_allclose(list(map(runtime.stream().step, xs)), runtime.run(xs[None])[0], atol=1e-5)
 
@@ -92,7 +92,7 @@ def test_a_spoilt_clock_is_no_crash(clock):
 
 def test_what_a_rival_cannot_do_is_refused(tmp_path):
     with pytest.raises(elman.ElmanError, match="cannot stream"):
-        runtime_for(Stack((rival(KINDS[3], 4, 8, bidirectional=True),))).stream()
+        runtime_for(Stack((baseline(KINDS[3], 4, 8, bidirectional=True),))).stream()
     with pytest.raises(elman.ElmanError, match="no compiled form"):
         Runtime(stack_of(KINDS[0]))
     with pytest.raises(elman.ElmanError, match="a batch may have"):
