@@ -35,6 +35,7 @@ _SPELLINGS = {  # of a number, by its decimal mark
 _WITH_UNIT = re.compile(
     r"[-+\u2212]?[0-9.,]*[0-9]\s?([^-+\s0-9.,:/]([^\s0-9]{0,9}|[a-z][23](/\w+)?|[a-z]?[23]/\w+|(?<=m)[23]))"
 )
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")  # most cells, which need no closer look
 _BOUND = re.compile(r"[<>\u2264\u2265~]=?\s?[0-9.,]+")
 _NINES = re.compile(r"-?99+(\.(9+0*|0+))?")
 _MONTHS = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|(mon|tue|wed|thu|fri|sat|sun)[a-z]*"
@@ -54,7 +55,7 @@ class BadCell(Exception):
 
 def has_digits(cell: str) -> bool:
     """Whether a cell looks like a number or a date, which a column's name seldom does."""
-    return len(cell) < 64 and _DIGITS.fullmatch(cell.strip()) is not None
+    return len(cell) < 64 and bool(_PLAIN.fullmatch(cell) or _DIGITS.fullmatch(cell.strip()))
 
 
 def read_number(cell: str, mark: str = ".", unit: str = "") -> float | None:
@@ -76,6 +77,8 @@ def read_number(cell: str, mark: str = ".", unit: str = "") -> float | None:
 
 def is_number(cell: str, unit: str = "") -> bool:
     """Whether it is meant as one, under either decimal mark. A bound such as "<1" is, though it has no value."""
+    if _PLAIN.fullmatch(cell):
+        return True
     readable = any(read_number(cell, mark, unit) is not None for mark in ".,")
     return (readable and cell.casefold() not in BOOLEANS) or _BOUND.fullmatch(cell) is not None
 

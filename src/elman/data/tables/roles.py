@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from elman.data.tables.schema import Roles, is_flag
-from elman.data.tables.table import MAX_CATEGORIES, Rows, Table, folded, group_rows, list_columns
+from elman.data.tables.table import MAX_CATEGORIES, Rows, Table, factorize, folded, group_rows, list_columns
 from elman.data.tables.times import is_clock, looks_like_times, part_letter, part_letters
 from elman.errors import ElmanError
 
@@ -147,7 +147,10 @@ def _restarting_count(table: Table, ids: list[str], counts: list[str]) -> tuple[
 
 def _find_id(table: Table, time: list[str], free: list[str]) -> list[str]:
     """Where times repeat, the fewest columns that tell their rows apart."""
-    if not time or (when := group_rows(table, time)[0]).max() > 0.6 * len(table):
+    when = np.zeros(len(table), np.int64)
+    for name in time:
+        when = np.unique(when * len(table) + factorize(table.columns[name])[0], return_inverse=True)[1]
+    if not time or when.max() > 0.6 * len(table):
         return []
     named = [name for name in free if _ID_NAMES.search(name) or not table.is_numeric(name)]
     named = sorted(named, key=table.is_numeric)[:_MAX_ID_CANDIDATES]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -241,9 +242,9 @@ def folded(name: str) -> str:
 
 def factorize(cells: np.ndarray | list[str]) -> tuple[Rows, list[Any]]:
     """Each cell's place among the distinct ones, and those, in the order in which they first appear."""
-    distinct: dict[Any, int] = {}
-    places = np.fromiter((distinct.setdefault(cell, len(distinct)) for cell in cells), np.int64, len(cells))
-    return places, list(distinct)
+    listed = cells if isinstance(cells, list) else cells.tolist()
+    places = dict(zip(dict.fromkeys(listed), count()))
+    return np.fromiter(map(places.__getitem__, listed), np.int64, len(listed)), list(places)
 
 
 def group_rows(table: Table, names: Sequence[str]) -> tuple[Rows, list[tuple[str, ...]]]:
