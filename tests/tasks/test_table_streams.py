@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elman
-from elman.data.rows import BadRow
+from elman.data.tables import BadRow
 from elman.errors import ElmanError
 from elman.runtime.watching import resume_from, save_progress
 from elman.tasks import as_model

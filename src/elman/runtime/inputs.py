@@ -6,15 +6,21 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
 
 from elman.compiler.sequences import Sequences
-from elman.data.columns import MAX_CATEGORIES, Columns, unseen_notice
-from elman.data.table import list_columns
-from elman.data.table_numbers import LARGEST, MISSING, read_number
+from elman.data.options import ReadOptions
+from elman.data.tables import (
+    LARGEST,
+    MAX_CATEGORIES,
+    MISSING,
+    Schema,
+    list_columns,
+    to_pandas,
+    unseen_notice,
+)
 from elman.data.text import plain_line_ends
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
@@ -124,8 +130,15 @@ class RowEncoder(_RaggedEncoder):
 
     noun = "table"
 
-    def __init__(self, schema: Columns, names: list[str], optional: Sequence[str] = ()) -> None:
+    def __init__(
+        self, schema: Schema, options: ReadOptions, names: list[str], optional: Sequence[str] = ()
+    ) -> None:
         self.schema, self.names, self._step_names = schema, names, [*names, *optional]
+        self._missing_texts, self._missing_numbers = {*(options.missing or ())}, options.missing_numbers
+        # Between these limits, a number needs no closer look.
+        numeric = [name for name in self._step_names if name not in schema.categories]
+        limits = [schema.code_limits.get(name, [-LARGEST, LARGEST]) for name in numeric]
+        self._limits = np.array(limits).reshape(-1, 2, 1).clip(-LARGEST, LARGEST)
         self._reported: set[str] = set()  # the columns in which an unseen category has come
         self._matched: tuple[tuple[Any, ...] | None, list[Any]] = None, []  # the last answer of `_match`
 
@@ -137,7 +150,7 @@ class RowEncoder(_RaggedEncoder):
         return self._encode(given, self._step_names)
 
     def sequence(self, given: Any) -> np.ndarray:
-        if not isinstance(given, Iterable) or isinstance(given, str | Mapping):
+        if not (isinstance(given, Iterable) or _is_frame(given)) or isinstance(given, str | Mapping):
             raise ShapeError(f"Expected a DataFrame or a list of rows, but got {given!r:.60}.")
         return self._encode(given, self.names)
 
@@ -157,8 +170,12 @@ class RowEncoder(_RaggedEncoder):
     def _columns(self, rows: Any, width: int) -> list[Any]:
         """The cells of the first `width` columns of a step."""
         if _is_frame(rows):
-            keys = self._match(self._frame_names(rows))[:width]
-            by_key = dict(zip(self._frame_names(rows), (column for _, column in rows.items()), strict=True))
+            frame = to_pandas(rows)
+            names = self._frame_names(frame)
+            keys, by_key = (
+                self._match(names)[:width],
+                dict(zip(names, (one for _, one in frame.items()), strict=True)),
+            )
             return [np.full(len(rows), np.nan) if key is None else by_key[key].tolist() for key in keys]
         if _is_matrix(rows) and rows.shape[1] == len(self.names):
             return [*rows.T, *np.full((width - len(self.names), len(rows)), np.nan)]
@@ -198,33 +215,50 @@ class RowEncoder(_RaggedEncoder):
 
     def _numbers(self, names: list[str], columns: list[Any]) -> np.ndarray:
         """[columns, rows]."""
-        with suppress(ValueError, TypeError):  # cells of several kinds or shapes, which are read one by one
+        try:
             values = np.array(columns)
-            if values.ndim == 2 and values.dtype.kind in "biuf":
-                values = values.astype(np.float64, copy=False)
-                if not (np.abs(values) > LARGEST).any():
-                    return values
-        pairs = zip(names, columns, strict=True)
-        return np.array(
-            [[_number(name, cell) for cell in cells] for name, cells in pairs], np.float64, ndmin=2
-        )
+        except (ValueError, TypeError):  # a cell is itself a list
+            values = np.array(None)
+        if values.ndim != 2 or values.dtype.kind not in "biuf":
+            pairs = zip(names, columns, strict=True)
+            return np.array(
+                [[self._number(name, cell) for cell in cells] for name, cells in pairs], np.float64, ndmin=2
+            )
+        values, limits = values.astype(np.float64, copy=False), self._limits[: len(names)]
+        unusual = (values <= limits[:, 0]) | (values >= limits[:, 1])
+        for code in self._missing_numbers:
+            unusual |= values == code
+        for at, row in zip(*unusual.nonzero(), strict=True):
+            values[at, row] = self._number(names[at], values[at, row].item())
+        return values
+
+    def _number(self, name: str, cell: Any) -> float:
+        value = self.schema.number(name, self._uncoded(cell))
+        if value is None or abs(value) > LARGEST:
+            raise ShapeError(f"Expected a finite number for {name!r:.80}, but got {cell!r:.40}.")
+        return math.nan if value in self._missing_numbers else value
 
     def _one_hot(self, name: str, cells: Sequence[Any]) -> np.ndarray:
         """[categories, rows]."""
-        texts = [cell if type(cell) is str else _text(cell) for cell in cells]
-        places = {text: at for at, text in enumerate(dict.fromkeys(texts))}
-        distinct = np.array([self._category(name, text.strip()) for text in places], np.float64)
-        return distinct.reshape(len(places), len(self.schema.categories[name]))[[*map(places.get, texts)]].T
+        known = {cell: self._category(name, cell) for cell in {one for one in cells if type(one) is str}}
+        places = np.array(
+            [known[cell] if type(cell) is str else self._category(name, cell) for cell in cells]
+        )
+        return (
+            places == np.arange(len(self.schema.categories[name]))[:, None]
+        ) + 0 * places  # which keeps NaN
 
-    def _category(self, name: str, text: str) -> list[float]:
-        categories, text = self.schema.categories[name], self.schema.spelling(name, text)
-        if text not in categories:
-            if not text:
-                return [math.nan] * len(categories)
-            if name not in self._reported and text not in MISSING and len(categories) < MAX_CATEGORIES:
-                self._reported.add(name)
-                log.warning(unseen_notice(name, [text]))
-        return [text == category for category in categories]
+    def _category(self, name: str, cell: Any) -> float:
+        """Its place among the column's categories: -1 if it is unseen, and NaN if it is missing."""
+        place = self.schema.category(name, self._uncoded(cell))
+        complete = 0 < len(self.schema.categories[name]) < MAX_CATEGORIES
+        if place == -1 and complete and name not in self._reported and str(cell).strip() not in MISSING:
+            self._reported.add(name)
+            log.warning(unseen_notice(name, [str(cell).strip()]))
+        return math.nan if place is None else place
+
+    def _uncoded(self, cell: Any) -> Any:
+        return "" if self._missing_texts and str(cell).strip() in self._missing_texts else cell
 
 
 def _is_frame(rows: Any) -> bool:
@@ -233,25 +267,6 @@ def _is_frame(rows: Any) -> bool:
 
 def _is_matrix(rows: Any) -> bool:
     return isinstance(rows, np.ndarray) and rows.ndim == 2
-
-
-def _text(cell: Any) -> str:
-    """Empty for None, NaN and pandas' NA."""
-    if cell is None or (isinstance(cell, float | np.floating) and math.isnan(cell)):
-        return ""
-    text = str(cell)
-    return "" if text == "<NA>" else text.strip()
-
-
-def _number(name: str, cell: Any) -> float:
-    value: float | None
-    try:
-        value = read_number(cell, ".") if isinstance(cell, str) else float(cell)
-    except (TypeError, ValueError, OverflowError):
-        value = None if _text(cell) else math.nan
-    if value is None or abs(value) > LARGEST:
-        raise ShapeError(f"Expected a finite number for {name!r:.80}, but got {cell!r:.40}.")
-    return value
 
 
 def one_each(given: Any, count: int, noun: str) -> list[Any]:

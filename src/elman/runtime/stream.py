@@ -11,7 +11,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.data.columns import Columns
+from elman.data.tables import (
+    Schema,
+)
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
@@ -228,7 +230,7 @@ class TableStream(Stream):
         rmse: Mapping[str, float],
     ) -> None:
         """`mean` stands in for the features that have had no value yet, and `rmse` is each target's in validation."""
-        self.schema: Columns = encoder.schema
+        self.schema: Schema = encoder.schema
         self.inputs, self.outputs = encoder.names, self.schema.targets
         self._mean, self._rmse = mean, np.array([rmse.get(name) or math.nan for name in self.schema.targets])
         super().__init__(engine, encoder, count)

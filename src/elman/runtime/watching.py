@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,15 +13,26 @@ import numpy as np
 
 from elman.atomic import replace_file
 from elman.data.arriving import unreadable, whole_items, whole_lines
-from elman.data.rows import BadRow, RowReader
+from elman.data.options import ReadOptions
+from elman.data.tables import (
+    BadRow,
+    Cells,
+    LineReader,
+    RowReader,
+    list_columns,
+)
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.json_values import entry
 from elman.runtime.stack import Array, Stack
-from elman.runtime.stream import Stream
+from elman.runtime.stream import Stream, TableStream, check_fingerprint
 
+log = logging.getLogger("elman")
 _FORMAT = "elman stream 1"
 _OTHER = "Name another file with --state"
+_MAX_SERIES = 10_000
+Saved = dict[str, Any]  # of one series: its stream's state, and the watcher's `own_keys`
+Row = dict[str, Any]  # by column: a number, a text, or None where it is missing
 Answer = dict[str, Any]  # plain data, without NaN or infinity
 
 
@@ -29,7 +41,7 @@ class Progress(NamedTuple):
 
     steps: int
     state: dict[str, Any]
-    output: Array | None = None  # the last, which the next item is held against
+    output: Array | None = None  # the last, which the next item's surprise is measured against
     header: str = ""
     decimal_commas: bool = False
 
@@ -135,6 +147,94 @@ class RowWatcher:
             self.stream.state = self.progress.state
             raise BadRow("it takes the model out of the range of finite numbers")
         return output, state
+
+
+class Outcome(NamedTuple):
+    """What a row led to."""
+
+    output: np.ndarray | None
+    kept: Saved  # beside the stream's own state
+    times: list[Any] | None = None  # of a forecast's rows
+
+
+class TableWatcher:
+    """Answers a table's rows. Each id is a series of its own, whose state is swapped into the one stream."""
+
+    width = 0  # it needs no last output: the streams' states hold everything
+    own_keys: tuple[str, ...] = ()
+
+    def __init__(self, stream: TableStream, options: ReadOptions) -> None:
+        self.stream, self.schema = stream, stream.schema
+        self.needed = self.schema.id + stream.inputs
+        self.reader = LineReader(self.schema, options, self.needed)
+        if options.resample:
+            log.warning(
+                f"The model reads a row for each {options.resample}. Streams do not resample, so send those."
+            )
+        self.fresh = stream.state
+        self.progress = Progress(0, {"model": self.fresh["model"], "series": {}})
+
+    def resume(self, progress: Progress) -> None:
+        check_fingerprint(progress.state, self.fresh["model"])
+        for saved in entry(progress.state, "series", dict).values():
+            self._switch_to(saved)
+        self.progress = progress
+        self.reader.header, self.reader.decimal_commas = progress.header, progress.decimal_commas
+
+    def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
+        return whole_lines(pieces)
+
+    def answer(self, text: str, line: int) -> Answer | None:
+        """None for a line that holds no row. After a `BadRow` all is as it was."""
+        cells = self.reader.read(text, line, self.progress.steps > 0)
+        self.progress = self.progress._replace(header=self.reader.header)
+        try:
+            return None if cells is None else self._step(cells)
+        except ElmanError as error:
+            raise BadRow(str(error).rstrip(".")) from error
+
+    def _step(self, cells: Cells) -> Answer:
+        stream, progress = self.stream, self.progress
+        require(self.schema.id, cells)
+        row = self.reader.values(cells, stream.inputs + self.schema.targets)
+        key, series = "\t".join(cells[name].strip() for name in self.schema.id), progress.state["series"]
+        if key not in series and len(series) >= _MAX_SERIES:
+            raise BadRow(f"it starts a new series, past the limit of {_MAX_SERIES:,}")
+        self._switch_to(before := series.get(key, self.fresh))
+        outcome = self._advance(row, before, cells)
+        if outcome.output is not None and not np.isfinite(outcome.output).all():
+            raise BadRow("it takes the model out of the range of finite numbers")
+        state = progress.state | {"series": series | {key: stream.state | outcome.kept}}
+        self.progress = Progress(progress.steps + 1, state, None, progress.header, self.reader.decimal_commas)
+        return self._as_answer(row, outcome)
+
+    def _switch_to(self, saved: Saved) -> None:
+        check_fingerprint(saved, self.fresh["model"])
+        self.stream.state = {name: value for name, value in saved.items() if name not in self.own_keys}
+
+    def _advance(self, row: Row, before: Saved, cells: Cells) -> Outcome:
+        """Gives the row to the stream, whose state is `before`. `cells` are the row as it was written."""
+        require(self.needed, row)
+        return Outcome(self.stream.step(row), {})
+
+    def _as_answer(self, row: Row, outcome: Outcome) -> Answer:
+        output, surprise = outcome.output, self.stream.surprise
+        answer: Answer = {
+            "step": self.progress.steps,
+            "input": row,
+            "surprise": None if surprise is None else float(f"{surprise:.5g}"),
+        }
+        if output is None:
+            return answer | {"output": None}
+        if outcome.times:
+            answer["times"] = outcome.times
+        short = np.array([float(f"{value:.8g}") for value in output.flat]).reshape(output.shape)
+        return answer | {"output": dict(zip(self.stream.outputs, short.T.tolist(), strict=True))}
+
+
+def require(names: list[str], row: Row) -> None:
+    if missing := [name for name in names if name not in row]:
+        raise BadRow(f"the model needs {list_columns(missing)}, which it lacks")
 
 
 def _plain(value: np.float32 | float) -> float | None:

@@ -9,14 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elman.data.options import ReadOptions
-from elman.data.series import Rows, Timeline, evenly_spaced, order_rows, thinned
-from elman.data.table import Table
+from elman.data.tables import (
+    Rows,
+    Table,
+    Timeline,
+    evenly_spaced,
+    note_gaps,
+    read_series_for,
+    thinned,
+)
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
 from elman.runtime.stack import Array
 from elman.tasks.forecast.windows import Geometry, Rowset, Windows, every_target
 from elman.tasks.series.preprocessing import Preprocessor, first_recorded, is_past
-from elman.tasks.series.reading import empty_cells, note_gaps, read_for_model
 from elman.tasks.series.scores import MODEL, Errors, apply_ridge, fit_ridge
 
 RANKED_BY = "scaled_mae", min
@@ -103,10 +109,9 @@ class Forecaster(Preprocessor):
 
     def read(self, data: Any, options: ReadOptions) -> Data:
         schema = self.schema
-        table = read_for_model(
-            data, options.encoding, schema, schema.id + schema.time + self.names, options.decimal
+        table, _, line = read_series_for(
+            data, options, schema, self.frequency, schema.id + schema.time + self.names
         )
-        line = order_rows(table, schema, options.date_format, self.frequency)
         return self.lay_out(table, evenly_spaced(line, table))
 
     def lay_out(self, table: Table, line: Timeline) -> Data:
@@ -114,8 +119,8 @@ class Forecaster(Preprocessor):
         actual = line.arrange(schema.encode(table, schema.targets, np.float64))
         covariates = line.arrange(schema.encode(table, schema.inputs + schema.known))
         past = (line.rows >= 0) & is_past(line, actual)
-        cells = empty_cells(schema, schema.targets, actual[past])
-        cells |= empty_cells(schema, schema.inputs + schema.known, covariates[past])
+        cells = schema.empty_cells(schema.targets, actual[past])
+        cells |= schema.empty_cells(schema.inputs + schema.known, covariates[past])
         note_gaps(
             table, line, cells, "As inputs they take the latest earlier value; as targets they do not count."
         )

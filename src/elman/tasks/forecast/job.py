@@ -13,7 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.data.series import Rows
+from elman.data.tables import (
+    Rows,
+    SeriesTable,
+)
 from elman.models.backbone import State
 from elman.models.config import spanning
 from elman.models.running import runtime_for
@@ -26,7 +29,6 @@ from elman.tasks.forecast.split import ForecastSplit
 from elman.tasks.forecast.windows import Geometry, Windows
 from elman.tasks.series.job import Fold, SeriesJob, fold_in_time
 from elman.tasks.series.preprocessing import is_past
-from elman.tasks.series.reading import Reading
 from elman.tasks.series.seen_rows import record_seen
 from elman.training.job import Budget, TrainingPlan
 from elman.training.ranks import ranks
@@ -41,9 +43,9 @@ _HALF_TRUST = 30  # validation values; with so few, a width moves only halfway f
 
 
 class ForecastJob(SeriesJob):
-    def __init__(self, reading: Reading, options: ForecastOptions, deadline: float) -> None:
-        super().__init__(reading, options, deadline)
-        split = self.split = ForecastSplit(reading, options)
+    def __init__(self, table: SeriesTable, options: ForecastOptions, deadline: float) -> None:
+        super().__init__(table, options, deadline)
+        split = self.split = ForecastSplit(table, options)
         self.table_lines, self.split_lines = split.table_lines, split.lines
         geometry = self.geometry = split.forecaster.geometry
         targets = len(split.forecaster.schema.targets)

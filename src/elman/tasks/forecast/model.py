@@ -5,7 +5,11 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
-from elman.data.options import ReadKeywords
+from elman.data.options import ReadKeywords, ReadOptions
+from elman.data.tables import (
+    Roles,
+    read_series,
+)
 from elman.outputs import check_output
 from elman.runtime.model_file import setting
 from elman.runtime.stream import checked_count
@@ -16,7 +20,6 @@ from elman.tasks.forecast.split import refit_baseline, scoring_origins
 from elman.tasks.forecast.stream import ForecastStream, ForecastWatcher, PlanWatcher
 from elman.tasks.model import Figures, PathLike, check_path, reads_data
 from elman.tasks.series.model import TableModel
-from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.seen_rows import find_seen
 
 if TYPE_CHECKING:
@@ -43,7 +46,9 @@ class ForecastModel(TableModel):
     def prepare(cls, data: Any, options: ForecastOptions, deadline: float) -> Job:
         from elman.tasks.forecast.job import ForecastJob
 
-        return ForecastJob(read_for_training(data, options, one_target=False), options, deadline)
+        return ForecastJob(
+            read_series(data, options.reading, Roles.of(options), one_target=False), options, deadline
+        )
 
     @reads_data
     def predict(
@@ -100,27 +105,24 @@ class ForecastModel(TableModel):
         return figures
 
     def stream(self) -> ForecastStream:
-        return self._stream(None)
+        return self._stream(None, self._read_options({}))
 
     def streams(self, count: int) -> ForecastStream:
-        return self._stream(checked_count(count))
-
-    def _stream(self, count: int | None) -> ForecastStream:
-        forecaster = Forecaster.of(self.bundle)
-        rmse = setting(self.bundle, "training.figures.next_row_rmse", dict[str, float])
-        return ForecastStream(self.runtime.engine, forecaster, rmse, count)
+        return self._stream(checked_count(count), self._read_options({}))
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> ForecastWatcher:
         options = self._read_options(reading)
-        first = self.stream()
-        return (PlanWatcher if first.schema.known else ForecastWatcher)(
-            first, options.decimal, options.date_format
-        )
+        stream = self._stream(None, options)
+        return (PlanWatcher if stream.schema.known else ForecastWatcher)(stream, options)
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.forecast.probing import Forecast
 
         return Forecast(self.bundle, data, self._read_options(reading))
+
+    def _stream(self, count: int | None, options: ReadOptions) -> ForecastStream:
+        rmse = setting(self.bundle, "training.figures.next_row_rmse", dict[str, float])
+        return ForecastStream(self.runtime.engine, Forecaster.of(self.bundle), options, rmse, count)
 
     def _facts(self) -> dict[str, Any]:
         forecaster = Forecaster.of(self.bundle)

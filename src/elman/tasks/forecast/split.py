@@ -8,7 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from elman.data.ragged import places_between
-from elman.data.series import Rows, Timeline, evenly_spaced, thinned
+from elman.data.tables import (
+    Rows,
+    SeriesTable,
+    Timeline,
+    evenly_spaced,
+    thinned,
+)
 from elman.errors import ElmanError
 from elman.runtime.stack import Array
 from elman.tasks.forecast.forecaster import Data, Forecaster
@@ -16,7 +22,6 @@ from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.forecast.windows import Geometry, Rowset, choose_geometry, find_season, steady_units
 from elman.tasks.series.options import DEFAULT_VALID_FRACTION
 from elman.tasks.series.preprocessing import Preprocessor, first_recorded, has_target, recorded_until
-from elman.tasks.series.reading import Reading, describe_table, held_out_from
 from elman.tasks.series.seen_rows import first_to_validate
 from elman.wording import counted
 
@@ -41,27 +46,27 @@ class ForecastSplit:
     table_lines: list[str]
     lines: list[str]
 
-    def __init__(self, reading: Reading, options: ForecastOptions) -> None:
+    def __init__(self, series: SeriesTable, options: ForecastOptions) -> None:
         assert options.horizon
         self.options, self.horizon = options, options.horizon
-        self._fit(reading)
+        self._fit(series)
         origins = self._hold_out()
         self.valid_origins = _sampled(self.valid, origins)
         self.lines = self._describe(len(origins))
 
-    def _fit(self, reading: Reading) -> None:
-        options, table, columns = self.options, reading.table, reading.columns
-        line = evenly_spaced(reading.line, table)
-        actual = line.arrange(columns.encode(table, columns.targets, np.float64))
+    def _fit(self, series: SeriesTable) -> None:
+        options, table, schema = self.options, series.table, series.schema
+        line = evenly_spaced(series.line, table)
+        actual = line.arrange(schema.encode(table, schema.targets, np.float64))
         fraction = 0.0 if options.valid is not None else options.valid_fraction or DEFAULT_VALID_FRACTION
         self.stops = split_in_time(line, actual, self.horizon, fraction)
         places = places_between(line.starts, self.stops)
         places = places[line.rows[places] >= 0]
-        fitted = Preprocessor.fit(table, columns, line, actual, places)
+        fitted = Preprocessor.fit(table, schema, line, actual, places)
         geometry = self._fit_geometry(line, line.fill(actual, fitted.target_mean))
         self.forecaster = Forecaster(**vars(fitted), geometry=geometry, quantiles=options.levels)
         self.train = self.forecaster.lay_out(table, line)
-        self.table_lines = describe_table(table, fitted.schema, line)
+        self.table_lines = SeriesTable(table, fitted.schema, line).describe()
 
     def _fit_geometry(self, line: Timeline, targets: np.ndarray) -> Geometry:
         options, lengths = self.options, self.stops - line.starts
@@ -99,7 +104,7 @@ class ForecastSplit:
         season = f"The season is {geometry.season} rows" if geometry.season > 1 else "No season was found"
         return [
             f"{counted(len(self.origins), 'window')} to train on, and {held_out:,} "
-            f"{held_out_from(self.options, self.train.line)} to validate on{sampled}.",
+            f"{self.options.validation_source(len(self.stops))} to validate on{sampled}.",
             f"{season}. Each forecast of {counted(geometry.horizon, 'row')} reads the last "
             f"{geometry.lookback:,}, {geometry.segment} a step.",
         ]

@@ -10,20 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from elman.data.rows import BadRow
-from elman.data.table import TEXT, Table, list_columns
-from elman.data.table_times import Times, check_date_format, read_times
+from elman.data.options import ReadOptions
+from elman.data.tables import (
+    BadRow,
+    Cells,
+    Times,
+    list_columns,
+)
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import RowEncoder, one_each, padded
 from elman.runtime.stack import Array
 from elman.runtime.stream import TableStream, forward_filled
-from elman.runtime.watching import Progress
+from elman.runtime.watching import Outcome, Progress, Row, Saved, TableWatcher, require
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.windows import every_target
-from elman.tasks.series.line_reader import Cells
 from elman.tasks.series.preprocessing import has_target
-from elman.tasks.series.watcher import Outcome, Row, Saved, TableWatcher, require
 from elman.wording import counted
 
 log = logging.getLogger("elman")
@@ -44,11 +46,16 @@ class ForecastStream(TableStream):
     _carries_hidden_state = False  # the network reads the whole window again at each row
 
     def __init__(
-        self, engine: Engine, forecaster: Forecaster, rmse: Mapping[str, float], count: int | None = None
+        self,
+        engine: Engine,
+        forecaster: Forecaster,
+        options: ReadOptions,
+        rmse: Mapping[str, float],
+        count: int | None,
     ) -> None:
         self.forecaster, schema = forecaster, forecaster.schema
-        self._known = RowEncoder(schema, schema.known)
-        super().__init__(engine, RowEncoder(schema, forecaster.names), count, forecaster.mean, rmse)
+        self._known = RowEncoder(schema, options, schema.known)
+        super().__init__(engine, RowEncoder(schema, options, forecaster.names), count, forecaster.mean, rmse)
         self.outputs = forecaster.output_names
 
     def step(self, row: Any, ahead: Any = None) -> np.ndarray:
@@ -199,15 +206,13 @@ class ForecastWatcher(TableWatcher):
     stream: ForecastStream
     own_keys = ("tick", "plan", "place")
 
-    def __init__(self, stream: ForecastStream, decimal: str | None, date_format: str | None) -> None:
-        super().__init__(stream, decimal)
-        check_date_format(date_format)
-        self.date_format = date_format
+    def __init__(self, stream: ForecastStream, options: ReadOptions) -> None:
+        super().__init__(stream, options)
         self.frequency, self.geometry = stream.forecaster.frequency, stream.forecaster.geometry
         self._noted_short = False
 
-    def _advance(self, row: Row, before: Saved, cells: Cells, line: int) -> Outcome:
-        time, tick = self._read_time(cells, line)
+    def _advance(self, row: Row, before: Saved, cells: Cells) -> Outcome:
+        time, tick = self._read_time(cells)
         require(self.needed, row)
         if tick is not None and isinstance(last := before.get("tick"), float):
             steps = self._in_steps(tick - last)
@@ -217,21 +222,14 @@ class ForecastWatcher(TableWatcher):
         self._note_short_history()
         return Outcome(output, {"tick": tick}, self._future_times(time, 1))
 
-    def _read_time(self, cells: Cells, line: int) -> tuple[Times, float] | tuple[None, None]:
+    def _read_time(self, cells: Cells) -> tuple[Times, float] | tuple[None, None]:
         """A row's time and its tick, if it gives them."""
-        names = self.columns.time
-        if not (names and all(name in cells for name in names)):
+        if (time := self.reader.time(cells)) is None:
             return None, None
-        row = {name: np.array([cells[name]], TEXT) for name in names}
-        table = Table(row, np.array([line]), "The input", delimiter=",")
-        try:
-            time = read_times(table, names, self.date_format, self.columns.date_format)
-        except ElmanError as error:  # whoever reports a bad row names its line
+        if time.dated == (self.frequency.unit == "numbers"):
             raise BadRow(
-                str(error).removeprefix(f"{table.place(0)}: ").removeprefix("The input, ")
-            ) from error
-        if (time.values.dtype.kind == "f") != (self.frequency.unit == "numbers"):
-            raise BadRow(f"its time, {cells[names[0]]!r:.40}, is not written as those of training were")
+                f"its time, {cells[self.schema.time[0]]!r:.40}, is not written as those of training were"
+            )
         return time, float(self.frequency.ticks(time)[0])
 
     def _future_times(self, time: Times | None, first: int) -> list[Any] | None:
@@ -267,9 +265,9 @@ class PlanWatcher(ForecastWatcher):
     It keeps each series' planned rows until their time comes, and forecasts whenever they cover the horizon.
     """
 
-    def __init__(self, stream: ForecastStream, decimal: str | None, date_format: str | None) -> None:
-        super().__init__(stream, decimal, date_format)
-        self.reader.least = self.columns.id + self.columns.known
+    def __init__(self, stream: ForecastStream, options: ReadOptions) -> None:
+        super().__init__(stream, options)
+        self.reader.least = self.schema.id + self.schema.known
         self._explained = False
 
     def resume(self, progress: Progress) -> None:
@@ -282,11 +280,11 @@ class PlanWatcher(ForecastWatcher):
             if not (rows and isinstance(state.get("place"), int | None)):
                 raise ElmanError("Its planned rows are damaged.")
 
-    def _advance(self, row: Row, before: Saved, cells: Cells, line: int) -> Outcome:
-        time, tick = self._read_time(cells, line)
+    def _advance(self, row: Row, before: Saved, cells: Cells) -> Outcome:
+        time, tick = self._read_time(cells)
         plan: Plan = dict(before.get("plan", {}))
         last = before.get("place")  # of the latest row with a target
-        planned = all(row.get(name) is None for name in self.columns.targets)
+        planned = all(row.get(name) is None for name in self.schema.targets)
         next_free = (last or 0) + 1 + (len(plan) if planned else 0)
         place = next_free if tick is None else self._in_steps(tick)
         if last is not None:
@@ -295,7 +293,7 @@ class PlanWatcher(ForecastWatcher):
         # The plan for this time stands in for what the row leaves empty.
         row = row | earlier | {name: value for name, value in row.items() if value is not None}
         if planned:
-            require(self.columns.known, row)
+            require(self.schema.known, row)
             plan[str(place)] = row
             if len(plan) > _MAX_PLANNED:
                 raise BadRow(f"its series is past the limit of {_MAX_PLANNED:,} rows without a target")
@@ -330,6 +328,6 @@ class PlanWatcher(ForecastWatcher):
         if not self._explained:
             self._explained = True
             log.warning(
-                f"The output is null until {list_columns(self.columns.known)} is given for the next "
+                f"The output is null until {list_columns(self.schema.known)} is given for the next "
                 f"{counted(self.geometry.horizon, 'row')}. Send those with the targets empty."
             )

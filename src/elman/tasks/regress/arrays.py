@@ -12,8 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elman.data.columns import Columns
 from elman.data.sources import is_file
+from elman.data.tables import (
+    Roles,
+    Schema,
+    to_pandas,
+)
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_array
 
@@ -26,14 +30,21 @@ class ArrayTable(NamedTuple):
     inputs: list[str]
     targets: list[str]
 
+    def roles(self, given: Roles) -> Roles:
+        """For training: no column's role is guessed, but the user may give one of X's another."""
+        if given.target or not self.targets:
+            raise ElmanError("Give arrays as a pair, (X, y), with no target=: y holds the targets.")
+        inputs = given.inputs or [name for name in self.inputs if name not in given.names]
+        return Roles(self.targets, inputs, id=[*self.id, *given.id], time=given.time or ["none"])
 
-def from_arrays(data: Any, schema: Columns | None = None) -> ArrayTable | None:
+
+def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
     """None unless `data` is `(X, y)`, or a batch X alone. With a model's `schema`, the columns get its names."""
     if not (_is_pair(data) or is_batch(data)):
         return None
     import pandas as pd
 
-    X, y = data if _is_pair(data) else (data, None)
+    X, y = map(to_pandas, data) if _is_pair(data) else (data, None)
     lengths = None
     if is_batch(X):
         lengths, X = np.array([len(one) for one in X]), _joined(X, "X")

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import logging
 import math
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from elman.data.ragged import places_between
-from elman.data.series import Rows, Timeline, steps_between, thinned
-from elman.data.table import Table
+from elman.data.tables import (
+    Rows,
+    SeriesTable,
+    Table,
+    Timeline,
+    steps_between,
+    thinned,
+)
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.running import runtime_for
@@ -29,7 +36,6 @@ from elman.tasks.regress.regressor import (
 from elman.tasks.series.job import Fold, SeriesJob, fold_in_time, fold_of_series
 from elman.tasks.series.options import DEFAULT_VALID_FRACTION
 from elman.tasks.series.preprocessing import Preprocessor, has_target
-from elman.tasks.series.reading import Reading, describe_table, held_out_from
 from elman.tasks.series.seen_rows import first_to_validate, record_seen
 from elman.training.job import Budget, TrainingPlan
 from elman.training.ranks import ranks
@@ -60,9 +66,9 @@ class RegressSplit:
     table_lines: list[str]
     lines: list[str]
 
-    def __init__(self, reading: Reading, options: RegressOptions) -> None:
+    def __init__(self, table: SeriesTable, options: RegressOptions, whole_series: bool | None) -> None:
         self.options = options
-        self._fit(reading)
+        self._fit(table, whole_series)
         self._hold_out()
 
     def chunks(self) -> tuple[Rows, np.ndarray]:
@@ -79,14 +85,14 @@ class RegressSplit:
         places = starts[:, None] + np.arange((ends - starts).max())
         return np.minimum(places, ends[:, None] - 1), (places >= begins[:, None]) & (places < ends[:, None])
 
-    def _fit(self, reading: Reading) -> None:
-        table, columns, line, whole_series = reading
-        if not columns.inputs:
+    def _fit(self, series: SeriesTable, whole_series: bool | None) -> None:
+        table, schema, line = series
+        if not schema.inputs:
             raise ElmanError(
-                f"{table.source} has no column to predict {columns.targets[0]!r:.80} from. Name some with "
+                f"{table.source} has no column to predict {schema.targets[0]!r:.80} from. Name some with "
                 "--inputs or, to predict it from its own past, use `elman train forecast`."
             )
-        actual = line.arrange(columns.encode(table, columns.targets, np.float64))
+        actual = line.arrange(schema.encode(table, schema.targets, np.float64))
         recorded = has_target(actual)
         if recorded.sum() < _MIN_ROWS:
             raise ElmanError(
@@ -100,11 +106,11 @@ class RegressSplit:
             fraction = self.options.valid_fraction or DEFAULT_VALID_FRACTION
             self.stops = training_stops(line, actual, fraction, self.whole_series)
         self.places = places_between(line.starts, self.stops)
-        self.regressor = Regressor(**vars(Preprocessor.fit(table, columns, line, actual, self.places)))
-        if not self.regressor.schema.features(columns.inputs):
+        self.regressor = Regressor(**vars(Preprocessor.fit(table, schema, line, actual, self.places)))
+        if not self.regressor.schema.features(schema.inputs):
             raise ElmanError("The inputs are empty in every training row. Name others with --inputs.")
         self.train = self.regressor.lay_out(table, line)
-        self.table_lines = describe_table(table, self.regressor.schema, line)
+        self.table_lines = series._replace(schema=self.regressor.schema).describe()
         _note_repeats(table, line)
 
     def _hold_out(self) -> None:
@@ -120,7 +126,10 @@ class RegressSplit:
                 "The validation data has no row with a target, other than those of training. "
                 "Give other rows with --valid."
             )
-        rows, which = (self.valid.line.bounds[1:] - self.firsts).sum(), held_out_from(options, train.line)
+        rows, which = (
+            (self.valid.line.bounds[1:] - self.firsts).sum(),
+            options.validation_source(len(train.line.ids)),
+        )
         if self.whole_series:
             which = f"of the last {np.count_nonzero(self.stops == train.line.starts):,} series"
         self.lines = [f"{counted(len(self.places), 'row')} to train on, and {rows:,} {which} to validate on."]
@@ -135,9 +144,12 @@ def _note_repeats(table: Table, line: Timeline) -> None:
 
 
 class RegressJob(SeriesJob):
-    def __init__(self, reading: Reading, options: RegressOptions, deadline: float) -> None:
-        super().__init__(reading, options, deadline)
-        split = self.split = RegressSplit(reading, options)
+    def __init__(
+        self, table: SeriesTable, options: RegressOptions, deadline: float, whole_series: bool | None = None
+    ) -> None:
+        """`whole_series` says whether to hold out whole series. By default, that depends on their number."""
+        super().__init__(table, options, deadline)
+        split = self.split = RegressSplit(table, options, whole_series)
         self.table_lines, self.split_lines, self.regressor = split.table_lines, split.lines, split.regressor
         # Both are made now, so that their time comes out of the budget and not after it.
         most = options.affordable(RIDGE_ROWS)
@@ -216,6 +228,9 @@ class RegressJob(SeriesJob):
     def _find_fold(self, number: int, folds: int) -> Fold:
         train, find = self.split.train, fold_of_series if self.split.whole_series else fold_in_time
         return find(train.line, has_target(train.actual), number, folds)
+
+    def _fold_job(self, table: SeriesTable, options: RegressOptions, deadline: float, fold: Fold) -> Self:
+        return type(self)(table, options, deadline, fold.whole_series)
 
     def _total_loss(
         self,

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from elman.data.options import ReadKeywords
-from elman.errors import ElmanError
+from elman.data.options import ReadKeywords, ReadOptions
+from elman.data.tables import (
+    Roles,
+    read_series,
+)
 from elman.runtime.inputs import RowEncoder
 from elman.runtime.model_file import setting
 from elman.runtime.stream import TableStream, checked_count
+from elman.runtime.watching import TableWatcher
 from elman.tasks.model import Figures, reads_data
 from elman.tasks.regress.arrays import SERIES, from_arrays, is_batch
 from elman.tasks.regress.options import RegressOptions
-from elman.tasks.regress.regressor import RANKED_BY, Regressor, has_many_series, training_stops
+from elman.tasks.regress.regressor import RANKED_BY, Regressor
 from elman.tasks.series.model import TableModel
-from elman.tasks.series.reading import read_for_training
 from elman.tasks.series.seen_rows import find_seen
-from elman.tasks.series.watcher import TableWatcher
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,17 +49,10 @@ class RegressModel(TableModel):
     def prepare(cls, data: Any, options: RegressOptions, deadline: float) -> Job:
         from elman.tasks.regress.job import RegressJob
 
+        roles = Roles.of(options)
         if arrays := from_arrays(data):
-            if not arrays.targets or options.target:
-                raise ElmanError("Give arrays as a pair, (X, y), with no target=: y holds the targets.")
-            data, inputs = (
-                arrays.frame,
-                options.inputs
-                or tuple(name for name in arrays.inputs if name not in options.id + options.time),
-            )
-            roles = {"target": tuple(arrays.targets), "inputs": inputs, "id": (*arrays.id, *options.id)}
-            options = replace(options, time=options.time or ("none",), **roles)
-        return RegressJob(read_for_training(data, options, one_target=True), options, deadline)
+            data, roles = arrays.frame, arrays.roles(roles)
+        return RegressJob(read_series(data, options.reading, roles, one_target=True), options, deadline)
 
     @reads_data
     def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> pd.DataFrame:
@@ -103,42 +98,34 @@ class RegressModel(TableModel):
             ridge = self._saved_ridge()
         else:
             train = regressor.read(train, options)[1]
-            line, whole_series = train.line, has_many_series(train.line, train.actual)
-            stops = training_stops(line, train.actual, self._valid_fraction(), whole_series)
-            places, held_out = (
-                train.with_target(line.starts, stops),
-                train.with_target(stops, line.bounds[1:]),
-            )
-            ridge = regressor.fit_baseline(train, places, train, held_out)
+            ridge = regressor.refit_baseline(train, self._valid_fraction())
         seen = find_seen(self.bundle, series, train)
         firsts = seen.first_to_score(series, 1)
         figures = regressor.score(self.runtime, ridge, series, firsts)
         return figures | seen.figures(series.with_target(firsts, series.line.bounds[1:]), 1)
 
     def stream(self) -> TableStream:
-        return self._stream(None)
+        return self._stream(None, self._read_options({}))
 
     def streams(self, count: int) -> TableStream:
-        return self._stream(checked_count(count))
-
-    def _stream(self, count: int | None) -> TableStream:
-        regressor = Regressor.of(self.bundle)
-        schema = regressor.schema
-        encoder, mean = (
-            RowEncoder(schema, schema.inputs, schema.targets),
-            regressor.mean[len(schema.targets) :],
-        )
-        scores = setting(self.bundle, "training.figures.targets", dict[str, _Scores])
-        rmse = {name: own.rmse for name, own in scores.items()}
-        return TableStream(self.runtime.engine, encoder, count, mean, rmse)
+        return self._stream(checked_count(count), self._read_options({}))
 
     def watcher(self, **reading: Unpack[ReadKeywords]) -> TableWatcher:
-        return TableWatcher(self.stream(), self._read_options(reading).decimal)
+        options = self._read_options(reading)
+        return TableWatcher(self._stream(None, options), options)
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.regress.probing import Regress
 
         return Regress(self.bundle, data, self._read_options(reading))
+
+    def _stream(self, count: int | None, options: ReadOptions) -> TableStream:
+        regressor = Regressor.of(self.bundle)
+        schema, mean = regressor.schema, regressor.mean[len(regressor.schema.targets) :]
+        encoder = RowEncoder(schema, options, schema.inputs, optional=schema.targets)
+        scores = setting(self.bundle, "training.figures.targets", dict[str, _Scores])
+        rmse = {name: own.rmse for name, own in scores.items()}
+        return TableStream(self.runtime.engine, encoder, count, mean, rmse)
 
     def _facts(self) -> dict[str, Any]:
         schema = Regressor.of(self.bundle).schema

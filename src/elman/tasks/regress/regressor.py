@@ -10,15 +10,20 @@ import numpy as np
 
 from elman.data.options import ReadOptions
 from elman.data.ragged import places_between
-from elman.data.series import Rows, Timeline, order_rows, thinned
-from elman.data.table import Table
+from elman.data.tables import (
+    Rows,
+    Table,
+    Timeline,
+    note_gaps,
+    read_series_for,
+    thinned,
+)
 from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network
 from elman.runtime.stack import Array
 from elman.tasks.regress.arrays import from_arrays
 from elman.tasks.series.preprocessing import Preprocessor, after_marked, count_marked, has_target
-from elman.tasks.series.reading import empty_cells, note_gaps, read_for_model
 from elman.tasks.series.scores import MODEL, Errors, apply_ridge, fit_ridge
 
 RANKED_BY = "scaled_mse", min
@@ -72,17 +77,15 @@ class Regressor(Preprocessor):
         if arrays := from_arrays(data, schema):
             data, schema = arrays.frame, replace(schema, id=arrays.id, has_header=True)
         needed = schema.id + schema.inputs + (schema.targets if scored else [])
-        table = read_for_model(data, options.encoding, schema, needed, options.decimal)
-        return table, self.lay_out(
-            table, order_rows(table, schema, options.date_format, self.frequency), scored
-        )
+        table, _, line = read_series_for(data, options, schema, self.frequency, needed)
+        return table, self.lay_out(table, line, scored)
 
     def lay_out(self, table: Table, line: Timeline, scored: bool = True) -> Data:
         schema, targets = self.schema, self.schema.targets if scored else []
         actual = line.arrange(schema.encode(table, targets, np.float64))
         inputs = line.arrange(schema.encode(table, schema.inputs))
-        cells = {} if is_sequence_to_one(line, actual) else empty_cells(schema, targets, actual)
-        cells |= empty_cells(schema, schema.inputs, inputs)
+        cells = {} if is_sequence_to_one(line, actual) else schema.empty_cells(targets, actual)
+        cells |= schema.empty_cells(schema.inputs, inputs)
         treatment = "An empty input takes the latest earlier value; an empty target does not count."
         note_gaps(table, line, cells, treatment)
         return Data(line, line.fill(inputs, self.covariate_mean), actual, self.target_scale)
@@ -145,6 +148,13 @@ class Regressor(Preprocessor):
         tried = [[fit(window, group) for group in groups] for window in windows]
         best = min(tried, key=lambda fits: sum(error for _, error in fits))
         return np.hstack([weights for weights, _ in best])
+
+    def refit_baseline(self, data: Data, fraction: float) -> Array:
+        """The baseline of a training table, which is split as training splits it."""
+        line = data.line
+        stops = training_stops(line, data.actual, fraction, has_many_series(line, data.actual))
+        places, held_out = data.with_target(line.starts, stops), data.with_target(stops, line.bounds[1:])
+        return self.fit_baseline(data, places, data, held_out)
 
     def _windows(self, data: Data, places: Rows, window: int) -> Iterator[tuple[Rows, Array]]:
         """Batches of places, with the standardised inputs up to each, [B, window * D]."""

@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
 from elman.data.ragged import places_between
-from elman.data.series import Rows, Timeline, order_rows
+from elman.data.tables import (
+    Rows,
+    SeriesTable,
+    Timeline,
+)
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.config import find_cell
 from elman.models.series import SeriesModel
 from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.preprocessing import after_marked, count_marked
-from elman.tasks.series.reading import Reading
 from elman.training.device import find_device, time_step
 from elman.training.job import TrainingPlan
 from elman.training.sizing import Defaults, size_run, widest_in_time
@@ -31,11 +34,11 @@ class SeriesJob(ABC):
     table_lines: list[str]  # what was read
     split_lines: list[str]  # and what is held out
 
-    def __init__(self, reading: Reading, options: SeriesOptions, deadline: float) -> None:
+    def __init__(self, table: SeriesTable, options: SeriesOptions, deadline: float) -> None:
         self.options, self.deadline = options, deadline
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
         # A table's text is large, and only folds need it again.
-        self.reading = reading if options.folds else None
+        self.table = table if options.folds else None
         self.fold_name = ""
 
     @abstractmethod
@@ -45,13 +48,14 @@ class SeriesJob(ABC):
     def _find_fold(self, number: int, folds: int) -> Fold: ...
 
     def fold(self, number: int, deadline: float) -> Self:
-        assert self.reading
+        assert self.table
         assert self.options.folds
         fold = self._find_fold(number, self.options.folds)
         options = replace(self.options, folds=None, valid_fraction=fold.fraction)
         name = f"Fold {number + 1} of {self.options.folds}"
         try:
-            job = type(self)(fold.cut_from(self.reading, f"fold {number + 1}"), options, deadline)
+            table = self.table.take(fold.rows, f"{self.table.table.source}, up to fold {number + 1}")
+            job = self._fold_job(table, options, deadline, fold)
         except ElmanError as error:
             raise ElmanError(f"{name} has only the first {len(fold.rows):,} rows. {error}") from error
         job.plan, job.fold_name = replace(job.plan, checks=1), name
@@ -69,6 +73,9 @@ class SeriesJob(ABC):
 
     def sample(self) -> str:
         return ""
+
+    def _fold_job(self, table: SeriesTable, options: Any, deadline: float, fold: Fold) -> Self:
+        return type(self)(table, options, deadline)
 
     def _saved_weights(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
@@ -100,20 +107,7 @@ class Fold(NamedTuple):
 
     rows: Rows  # the table's, up to the fold's end
     fraction: float  # of those, which is the fold itself
-    whole_series: bool
-
-    def cut_from(self, reading: Reading, name: str) -> Reading:
-        """The table without what follows the fold."""
-        table, columns = reading.table, reading.columns
-        table = replace(
-            table,
-            columns={column: cells[self.rows] for column, cells in table.columns.items()},
-            lines=table.lines[self.rows],
-            source=f"{table.source}, up to {name}",
-            decimal=columns.decimal,
-        )
-        line = order_rows(table, columns, None, reading.line.frequency)
-        return Reading(table, columns, line, self.whole_series)
+    whole_series: bool  # whether the fold is some of the series, or a stretch of each
 
 
 def fold_in_time(line: Timeline, marked: np.ndarray, number: int, folds: int) -> Fold:

@@ -18,3 +18,9 @@ class SeriesOptions(TableOptions, FoldOptions):
         """
         share = 1 if resuming_format_1() else (self.minutes or DEFAULT_MINUTES) / DEFAULT_MINUTES
         return round(count * min(max(share, 0.1), 1))
+
+    def validation_source(self, series: int) -> str:
+        """Where the validation rows come from, in words, for a table of so many series."""
+        if self.valid is not None:
+            return "from --valid"
+        return "from the end of each series" if series > 1 else "from the end"

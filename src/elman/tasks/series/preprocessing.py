@@ -6,23 +6,26 @@ A *place* is a row's index once the table is sorted by series and time. `actual`
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from elman.data.columns import Columns
-from elman.data.frequency import Frequency
-from elman.data.series import Rows, Timeline, mean_and_scale
-from elman.data.table import Table
+from elman.data.tables import (
+    Frequency,
+    Rows,
+    Schema,
+    Table,
+    Timeline,
+    mean_and_scale,
+    upgrade_schema,
+)
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle, array, expect, setting
 from elman.runtime.serialize import Arrays
 from elman.runtime.stack import Array, Stack
 from elman.training.measured import resuming_format_1
-
-_MILLENNIUM = {"months": 12e3, "days": 366e3, "clock": 366e3 * 86_400e6}  # in each unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +35,14 @@ class Preprocessor:
     The covariates are the input columns and the known ones, with a feature for each category.
     """
 
-    schema: Columns
+    schema: Schema
     frequency: Frequency
     mean: np.ndarray  # of each feature
     scale: np.ndarray
     nonnegative: np.ndarray  # [targets] whether each was never negative in the training table
 
     @staticmethod
-    def fit(table: Table, schema: Columns, line: Timeline, actual: np.ndarray, places: Rows) -> Preprocessor:
+    def fit(table: Table, schema: Schema, line: Timeline, actual: np.ndarray, places: Rows) -> Preprocessor:
         """`places` are those of the training rows."""
         rows = line.rows[places]
         if (empty := np.isnan(actual[places]).all(0)).any():
@@ -47,7 +50,7 @@ class Preprocessor:
                 f"The target {schema.targets[empty.argmax()]!r:.80} is empty in every training row. "
                 "Name the columns to predict with --target."
             )
-        schema = schema.with_categories(table, rows)
+        schema = schema.fit(table, rows, format_1=resuming_format_1())
         covariates = schema.encode(table, schema.inputs + schema.known, quiet=True)
         mean, scale = np.hstack([mean_and_scale(actual, places, 0.0), mean_and_scale(covariates, rows, 0.0)])
         for at in np.flatnonzero(scale == 0):
@@ -60,17 +63,11 @@ class Preprocessor:
 
     @staticmethod
     def saved_in(bundle: Bundle) -> Preprocessor:
-        schema, frequency = setting(bundle, "columns", Columns), setting(bundle, "frequency", Frequency)
+        upgraded = replace(bundle, settings={"columns": upgrade_schema(bundle.settings.get("columns"))})
+        schema, frequency = setting(upgraded, "columns", Schema), setting(bundle, "frequency", Frequency)
         names = schema.targets + schema.inputs + schema.known
-        expect(
-            bundle,
-            schema.targets
-            and all(len(set(some)) == len(some) for some in (names, schema.id, schema.time, schema.file))
-            and schema.categories.keys().isdisjoint(schema.targets)
-            and schema.decimal in (None, ".", ","),
-            "its columns do not fit together",
-        )
-        expect(bundle, _is_sound(frequency), "its frequency is not one that a table can have")
+        expect(bundle, schema.targets and schema.is_sound(), "its columns do not fit together")
+        expect(bundle, frequency.is_sound(), "its frequency is not one that a table can have")
         width = sum(len(schema.categories.get(name, [name])) for name in names)
         mean, scale = (array(bundle, name, width).astype(np.float64) for name in ("mean", "scale"))
         expect(bundle, np.isfinite([mean, scale]).all() and (scale > 0).all(), "its scales are not finite")
@@ -110,16 +107,6 @@ class Preprocessor:
         covariates -= self.covariate_mean
         covariates /= self.covariate_scale
         return covariates
-
-
-def _is_sound(frequency: Frequency) -> bool:
-    step, week = frequency.step, frequency.week
-    if frequency.unit == "numbers":
-        sound_step = 1e-100 < step < 1e100
-    else:
-        sound_step = 1 <= step <= _MILLENNIUM.get(frequency.unit, 0) and step % 1 == 0
-    sound_week = len(week) == 7 and "1" in week and set(week) <= {"0", "1"}
-    return sound_step and sound_week and 1 <= frequency.day <= 31
 
 
 def has_target(actual: np.ndarray) -> np.ndarray:
