@@ -52,7 +52,7 @@ def put(path, value):
         ("classify_text", "arrays.embedding", lambda a: a[1:], r"floats \[37, any\], but has float32 \[36"),
         ("classify_text_table", "columns.layout", "wide", "columns do not fit"),
         ("tag", "lexicon.characters", list("abcdefg"), "speller must read 8 tokens, but reads 5"),
-        ("tag", "lexicon", {"words": []}, "lexicon has no characters"),
+        ("tag", "lexicon", {"words": []}, "lexicon has a wrong value .*missing.*characters"),
         ("tag", "tags", ["A", "B", "\ud800"], "tags has a wrong value .*surrogates"),
         ("subwords", "arrays.ngram.2.counts", lambda a: a[1:], r"ngram.2.counts, of whole numbers \[9\]"),
         ("forecast", "geometry.lookback", 70_000, "array private.ridge"),

@@ -13,7 +13,6 @@ import typer
 from elman.cli import usage
 from elman.cli.flags import ModelFile, with_reading
 from elman.cli.output import notice
-from elman.data import rows
 from elman.data.arriving import read_pieces
 from elman.data.tables import BadRow
 from elman.errors import ElmanError
@@ -85,7 +84,7 @@ def _answer_all(watcher: Watcher, encoding: str, state: str | None, stop: "_Stop
                 if answer := watcher.answer(item, line):
                     _write(answer)
                 kept = watcher.progress  # only now, so that the state never runs ahead of the output
-            except (BadRow, rows.BadRow) as error:
+            except BadRow as error:
                 skipped += 1
                 notice(f"Line {line} is skipped: {error}.")
     except (OSError, ElmanError) as error:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from pathlib import PureWindowsPath
 from typing import Any
 
+from elman.data.tables import upgrade_schema
 from elman.runtime.serialize import Arrays
 
 # By task: prefixes of array names, which gain "private."; and dotted paths of settings, which move under "private".
@@ -31,6 +32,8 @@ _PRIVATE_SETTINGS: dict[str, tuple[str, ...]] = {
 
 def upgrade(task: str, settings: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
     """The settings, which are changed in place, and the arrays. A part that the file lacks is passed over."""
+    if "columns" in settings:
+        settings["columns"] = upgrade_schema(settings["columns"])
     private = {}
     for path in _PRIVATE_SETTINGS.get(task, ()):
         *parents, key = path.split(".")

@@ -292,7 +292,7 @@ class TableStream(Stream):
     def _import(self, state: Any, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
         if not axes:
             return super()._import(state, axes)
-        each = [self._import(one, ()) for one in one_each(state, *axes, "state")]
+        each = [self._import(one, ()) for one in one_each(state, len(self), "state")]
         return {name: np.stack([arrays[name] for arrays in each]) for name in self._states}
 
     def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:

@@ -63,9 +63,8 @@ class Watcher(Protocol):
 class TextWatcher:
     """The surprise of a token is minus the natural log of the probability that it was given."""
 
-    def __init__(self, stream: Stream, vocabulary: Vocabulary | None = None) -> None:
-        self.vocabulary = vocabulary or stream._encoder.vocabulary
-        self.stream, self.width = stream, len(self.vocabulary)
+    def __init__(self, stream: Stream, vocabulary: Vocabulary) -> None:
+        self.stream, self.vocabulary, self.width = stream, vocabulary, len(vocabulary)
         self.progress = Progress(0, stream.state)
 
     def resume(self, progress: Progress) -> None:

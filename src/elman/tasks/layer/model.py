@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
-from elman.data.options import ReadKeywords
-from elman.data.rows import RowReader
-from elman.data.table_writer import to_csv
+import numpy as np
+
+from elman.data.options import ReadKeywords, ReadOptions
+from elman.data.sources import is_file
+from elman.data.tables import RowReader, read_rows, to_csv
 from elman.errors import ElmanError
-from elman.runtime.inputs import as_inputs
-from elman.runtime.stack import Array
+from elman.runtime.inputs import as_array, as_inputs
+from elman.runtime.stack import Array, Stack
 from elman.runtime.stream import Stream
 from elman.runtime.watching import RowWatcher
-from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
 from elman.tasks.model import Model, reads_data
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class LayerModel(Model):
         options = self._read_options(reading)
         stack = self.bundle.stack
         if is_table(data):
-            data, _ = read_sequence(stack, data, options.encoding, options.decimal)
+            data, _ = read_sequence(stack, data, options)
         xs = as_sequences(data)
         if lengths is not None or is_batch(stack, xs):
             return self.runtime.run(xs, lengths)
@@ -69,14 +70,39 @@ class LayerModel(Model):
         options = self._read_options(reading)
         stack = self.bundle.stack
         names = [name.strip() for name in inputs.split(",")] if inputs else []
-        reader = RowReader(columns(stack), names, options.decimal)
+        reader = RowReader(row_width(stack), names, options)
         return RowWatcher(self.runtime.stream(), stack, reader, bool(predicts_next))
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.layer.probing import Layer
 
-        options = self._read_options(reading)
-        return Layer(self.bundle, data, options.encoding, decimal=options.decimal)
+        return Layer(self.bundle, data, self._read_options(reading))
 
     def _option_names(self) -> set[str]:
         return {"encoding", "decimal", "missing", "sheet"}
+
+
+def row_width(stack: Stack) -> int:
+    """The columns of a table that the stack reads."""
+    return stack.input_size if stack.embedding is None else 1
+
+
+def is_table(data: Any) -> bool:
+    """Whether it is a file, or a DataFrame that is not just an array: one with a column of times, for instance."""
+    return is_file(data) or (hasattr(data, "columns") and np.asarray(data).dtype == object)
+
+
+def read_sequence(stack: Stack, table: Any, options: ReadOptions) -> tuple[np.ndarray, list[str]]:
+    """Rows [T, D] or token numbers [T], and the names in the table's header, if it has one."""
+    values, names = read_rows(table, row_width(stack), options)
+    if stack.embedding is not None and (values == values.round()).all():
+        return values[:, 0].clip(-1, 1 << 62).astype(np.int64), names
+    return values, names
+
+
+def as_sequences(data: Any) -> np.ndarray:
+    return as_array(data, "numbers, in sequences of one length", "biuf")
+
+
+def is_batch(stack: Stack, xs: np.ndarray) -> bool:
+    return xs.ndim >= (3 if stack.embedding is None else 2)

@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_inputs, check_tokens
 from elman.runtime.model_file import Bundle
-from elman.tasks.layer.sequences import as_sequences, columns, is_batch, is_table, read_sequence
+from elman.tasks.layer.model import as_sequences, is_batch, is_table, read_sequence, row_width
 from elman.tasks.subject import Subject, Tokens
 
 _LOOKAHEAD = 64
 
 
 class Layer(Subject):
-    def __init__(self, bundle: Bundle, data: Any, encoding: str, *, decimal: str | None = None) -> None:
+    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
         """`data` is [T, D], [B, T, D], a table of numbers, or several tables that are a sequence each."""
         stack = bundle.stack
         listed = data if isinstance(data, list | tuple) else [data]
-        names = [f"column {at + 1}" for at in range(columns(stack))]
+        names = [f"column {at + 1}" for at in range(row_width(stack))]
         if listed and all(map(is_table, listed)):
-            tables = [read_sequence(stack, table, encoding, decimal) for table in listed]
+            tables = [read_sequence(stack, table, options) for table in listed]
             sequences, names = [rows for rows, _ in tables], tables[0][1] or names
         else:
             array = as_sequences(data)

@@ -48,10 +48,10 @@ def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
     lengths = None
     if is_batch(X):
         lengths, X = np.array([len(one) for one in X]), _joined(X, "X")
-    frame = _frame(X, "X", schema and schema.inputs)
+    frame = _frame(X, "X", schema.inputs if schema else None)
     inputs, targets = list(frame.columns), []
     if y is not None:
-        names = schema and schema.targets
+        names = schema.targets if schema else None
         values = _frame(y, "y", names) if lengths is None else _batch_targets(y, lengths, names)
         if len(values) != len(frame):
             raise ElmanError(f"X has {len(frame):,} rows, but y has {len(values):,}.")
@@ -89,7 +89,7 @@ def _joined(sequences: Any, name: str) -> np.ndarray:
 
 
 def _batch_targets(y: Any, lengths: np.ndarray, names: list[str] | None) -> Any:
-    count = len(y) if np.iterable(y) else 1
+    count = len(y) if hasattr(y, "__len__") else 1
     if count != len(lengths):
         raise ElmanError(f"X has {len(lengths):,} series, but y has {count:,}.")
     each = y.to_numpy() if hasattr(y, "to_numpy") else y

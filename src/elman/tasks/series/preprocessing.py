@@ -6,7 +6,7 @@ A *place* is a row's index once the table is sorted by series and time. `actual`
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import compress
 from typing import Any
 
@@ -19,7 +19,6 @@ from elman.data.tables import (
     Table,
     Timeline,
     mean_and_scale,
-    upgrade_schema,
 )
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle, array, expect, setting
@@ -59,12 +58,11 @@ class Preprocessor:
                 # The mean of a constant column, such as a serial number, would put its value in the model file.
                 mean[at] = float(f"{mean[at]:.1g}")
                 scale[at] = max(1, abs(mean[at]))
-        return Preprocessor(schema, line.frequency, mean, scale, ~(actual < 0).any(0))
+        return Preprocessor(schema, line.frequency, mean, scale, np.nanmin(actual, 0) >= 0)
 
     @staticmethod
     def saved_in(bundle: Bundle) -> Preprocessor:
-        upgraded = replace(bundle, settings={"columns": upgrade_schema(bundle.settings.get("columns"))})
-        schema, frequency = setting(upgraded, "columns", Schema), setting(bundle, "frequency", Frequency)
+        schema, frequency = setting(bundle, "columns", Schema), setting(bundle, "frequency", Frequency)
         names = schema.targets + schema.inputs + schema.known
         expect(bundle, schema.targets and schema.is_sound(), "its columns do not fit together")
         expect(bundle, frequency.is_sound(), "its frequency is not one that a table can have")
