@@ -1,3 +1,4 @@
+import io
 import json
 import math
 import subprocess
@@ -11,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import elman
 from elman.cells import BUILT_IN, projected_lstm
+from elman.ops import Output, linear, outer, vecmat, with_shape
 
 PARTS = ("recurrent", "input", "bias", "output")
 
@@ -50,10 +52,39 @@ def test_matrices_are_counted_as_torch_counts_them(cell, kind, options, biases):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_cell_has_the_weights_and_state_of_its_layer(name):
-    (row,) = elman.size(name, hidden=9, input=4, vocab=11, layers=2)
-    layer = elman.nn.Recurrent(BUILT_IN[name], 4, 9, 2)
+    D = 9 if name == "rwkv7" else 4  # its token shift is a state as wide as the input
+    (row,) = elman.size(name, hidden=9, input=D, vocab=11, layers=2)
+    layer = elman.nn.Recurrent(BUILT_IN[name], D, 9, 2)
     assert row["total"] - row["output"] == weights(layer)
     assert row["state_bytes"] == 2 * 4 * sum(layer.state_sizes.values())
+
+
+@pytest.mark.parametrize("name", ["deltanet", "mamba", "gru"])
+def test_the_parts_add_up_to_a_trained_models_parameters(name):
+    text = io.StringIO("abcdefg " * 40)
+    options = {"hidden": 8, "layers": 2, "steps": 1, "batch": 2, "window": 4, "progress": False}
+    with elman.backend("reference"):
+        facts = elman.train("text", text, cell=name, **options).info()
+    sizes = {"input": facts["input_size"], "vocab": facts["vocabulary_size"], "tie": facts["tied"]}
+    (row,) = elman.size(name, hidden=8, layers=2, **sizes)
+    assert row["total"] + row["embedding"] + row["blocks"] == facts["parameters"]
+    assert (row["blocks"] > 0) == (name != "gru")
+
+
+def test_a_matrix_state_is_counted_whole_and_its_projections_are_not_recurrent():
+    (row,) = elman.size("deltanet", hidden=128, vocab=2)
+    assert row["state_bytes"] == 4 * (
+        2 * 64 * 64 + 3 * 3 * 128
+    )  # two heads, and three convolutions' past inputs
+    assert (row["recurrent"], row["input"] // 128**2) == (0, 5)
+
+
+@pytest.mark.parametrize("name", ["deltanet", "mamba2"])
+def test_the_largest_size_of_a_cell_with_heads(name):
+    rows = elman.size(name, hidden=range(120, 170), vocab=2, budget="120k" if name == "deltanet" else "150k")
+    assert (
+        rows[0]["largest_hidden"] == max(row["hidden"] for row in rows if row["total"] <= row["budget"]) < 160
+    )
 
 
 def test_a_vector_that_multiplies_a_state_is_recurrent():
@@ -97,6 +128,17 @@ def test_the_largest_size_within_a_budget(budget, most):
     assert {row["largest_hidden"] for row in rows} == {wanted}
     assert wanted in [row["hidden"] for row in rows]
     assert elman.size("rnn", budget=5)[0]["largest_hidden"] == 0
+
+
+def test_operations_on_a_matrix_are_counted_for_each_element():
+    @elman.cell
+    def hebbian(x, S):
+        S = with_shape(S, (3, 5)) + outer(linear("k", x, width=3, bias=False), x)
+        return Output(vecmat(linear("q", x, width=3, bias=False), S)), S
+
+    (row,) = elman.size(hebbian, hidden=5, vocab=2)
+    # Two matmuls of 3 x 5; the outer product, the sum, and a multiply and an add to read; the output layer.
+    assert row["operations"] == 2 * 30 + 4 * 15 + (2 * 10 + 2)
 
 
 def test_the_usual_range_follows_the_vocabulary():

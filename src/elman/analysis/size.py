@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,10 +16,11 @@ from elman.analysis.report.page import Section, Table, reserve_page, write_page
 from elman.compiler.graph import Graph
 from elman.compiler.shapes import ELEMENTWISE, MAX_WIDTH, REDUCTIONS
 from elman.compiler.trace import Cell
-from elman.errors import ElmanError
+from elman.errors import CellError, ElmanError
 from elman.models.config import find_cell
+from elman.models.residual import as_layer, needs_block
 from elman.options import check_keywords, option
-from elman.wording import counted
+from elman.wording import counted, joined
 
 log = logging.getLogger("elman")
 Row = dict[str, Any]
@@ -31,6 +32,7 @@ _JOBS = {
     50_000: ("words", 512, 1024),
     math.inf: ("large vocabularies", 1024, 2048),
 }
+_UNEVEN_SIZES = 32
 _BYTES = 4  # in a float32
 # Nothing is built, so these lie far above training's limits.
 _MAX_VOCAB, _MAX_LAYERS, _MAX_LENGTH = 10**9, 1000, 10**15
@@ -115,10 +117,27 @@ class _Models:
         saved = apart["total"] + apart["embedding"] - tied["total"]
         model = {"cell": self.cell.name, "hidden": hidden, "layers": self.layers, "vocab": self.vocab}
         counts = tied | {"embedding": 0} if self.tie else apart
-        return model | counts | {"tied": self.tie, "tie_saves": saved}
+        return model | counts | {"tied": self.tie, "tie_saves": saved, "blocks": self._block_weights(hidden)}
 
     def largest_within(self, weights: int) -> int:
-        return bisect_right(range(1, MAX_WIDTH + 1), weights, key=lambda hidden: self.row(hidden)["total"])
+        def fits(hidden: int) -> bool:
+            try:
+                return self.row(hidden)["total"] <= weights
+            except CellError:  # a size that the cell cannot have
+                return False
+
+        found = bisect_left(range(1, MAX_WIDTH + 1), True, key=lambda hidden: not fits(hidden))
+        # The number of heads follows the size's divisors, so a slightly larger size can have fewer weights.
+        return max(filter(fits, range(found + 1, found + _UNEVEN_SIZES)), default=found)
+
+    def _block_weights(self, hidden: int) -> int:
+        """What the residual blocks add, where a task would put the cell into them."""
+        if not needs_block(graph := self.cell.sized(hidden, hidden)):
+            return 0
+        block = as_layer(self.cell, hidden, hidden).sized(hidden, hidden)
+        return self.layers * (
+            sum(map(math.prod, block.shapes.values())) - sum(map(math.prod, graph.shapes.values()))
+        )
 
     def _counts(self, hidden: int, input_size: int) -> dict[str, int]:
         first = self.cell.sized(input_size, hidden)
@@ -193,10 +212,12 @@ def verdict(rows: list[Row]) -> list[str]:
         f"At {top['hidden']:,} units, {top['cell']} has {top['total']:,} weights, and the {part} weights are "
         f"{top[part] / top['total']:.0%} of them. None depends on the length of a sequence."
     )
-    if top["embedding"]:
-        lines.append(
-            f"With its embedding it has {top['total'] + top['embedding']:,}, which is how elman train counts them."
-        )
+    if outside := _outside(top):
+        whole = f"With its {outside} it has {top['total'] + top['embedding'] + top['blocks']:,}"
+        as_trained = (
+            not top["blocks"] or top["input_size"] == top["hidden"]
+        )  # a block's input is as wide as it is
+        lines.append(f"{whole}, which is how elman train counts them." if as_trained else f"{whole}.")
     lines.append(f"For {top['job']}, {low:,} to {high:,} units are usual.")
     if top["vocab"] > 1:
         short = sum(row["state_bits"] < row["sequence_bits"] for row in rows)
@@ -213,7 +234,15 @@ def _within_budget(rows: list[Row]) -> str:
     fits = {row["cell"]: row["largest_hidden"] for row in rows}
     each = [f"{name} {units:,} units" if units else f"{name} no size" for name, units in fits.items()]
     line = f"The largest within {rows[0]['budget']:,} weights: {', '.join(each)}."
-    return line if rows[0]["tied"] else f"{line} That leaves out the embedding, which --tie would save."
+    outside = _outside(max(rows, key=lambda row: row["blocks"]))
+    return f"{line} That leaves out the {outside}." if outside else line
+
+
+def _outside(row: Row) -> str:
+    """The parts of a trained model that are not in the total."""
+    return joined(
+        [name for key, name in (("embedding", "embedding"), ("blocks", "residual blocks")) if row[key]]
+    )
 
 
 def _write(path: str | os.PathLike[str], rows: list[Row]) -> None:
@@ -253,6 +282,10 @@ def label(row: Row, rows: list[Row]) -> str:
 def tables(rows: list[Row]) -> tuple[Table, Table]:
     """The weights, and what else a size costs."""
     weights = ["cell", "hidden", *PARTS, "total", "embedding"]
+    caption = "The embedding is outside the total."
+    if any(row["blocks"] for row in rows):
+        weights.append("blocks")
+        caption += " So are the norms and MLPs of the residual blocks that a task puts around a mixing layer."
     costs = {
         "cell": "cell",
         "hidden": "hidden",
@@ -263,12 +296,10 @@ def tables(rows: list[Row]) -> tuple[Table, Table]:
         "sequence_bits": "sequence bits",
     }
     return (
-        Table(
-            weights, [[row[key] for key in weights] for row in rows], "The embedding is outside the total."
-        ),
+        Table(weights, [[row[key] for key in weights] for row in rows], caption),
         Table(
             list(costs.values()),
             [[row[key] for key in costs] for row in rows],
-            "Operations are for one token. The state is one stream's, in float32.",
+            "Operations are for one token, in the parts that the total counts. The state is one stream's, in float32.",
         ),
     )

@@ -35,10 +35,10 @@ def command(
     shapes = [_parse(text) for text in shape or ()]
 
     import torch
-    from rich.console import Console
     from rich.progress import track
 
     from elman.analysis import bench
+    from elman.training.progress import stderr_console
 
     layers = list(dict.fromkeys(name.upper() for name in layer or bench.LAYERS))
     if unknown := [name for name in layers if name not in bench.LAYERS]:
@@ -49,7 +49,7 @@ def command(
     work = "a forward pass" if inference else "forward plus backward"
     using = counted(torch.get_num_threads(), "thread")
     notice(f"Timing {work} on {using}. Other programs that are running will skew it.")
-    console = Console(stderr=True)
+    console = stderr_console()
     timings, total = bench.compare(layers, shapes, rounds, train=not inference), len(layers) * len(shapes)
     hidden = not console.is_terminal
     # Refreshing from another thread would disturb the timings.

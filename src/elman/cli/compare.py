@@ -1,5 +1,6 @@
 """`elman compare`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 from elman.analysis.comparison import compare
 from elman.analysis.comparison.report import cost_table, quality_table
 from elman.cli.flags import Json
-from elman.cli.output import notice, print_json
+from elman.cli.output import notice, print_json, reporting_saved_work
 from elman.cli.tables import Report, print_table
 from elman.cli.task_options import Command as Command
 from elman.cli.task_options import Data, TaskName, with_task_options
@@ -56,15 +57,17 @@ def command(
         report=report,
         **options,
     )
-    if json:
-        print_json(result)
-    else:
-        for table in (quality_table(result), cost_table(result)):
-            print(table.caption)
-            print_table(table)
-            print()
-        print("\n".join(result["verdict"]))
+    with reporting_saved_work() if keep or report else nullcontext():
+        (print_json if json else _print_result)(result)
     if report:
         notice(f"Wrote {report}.")
     endings = {row["ended"] for row in result["backbones"]}
     raise typer.Exit(130 if "interrupted" in endings else 0 if "finished" in endings else 1)
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    for table in (quality_table(result), cost_table(result)):
+        print(table.caption)
+        print_table(table)
+        print()
+    print("\n".join(result["verdict"]))

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
 
 from elman.cli.flags import ImageEncoder, Json, ModelFile, with_reading
 from elman.cli.output import notice, print_json, spelled
 from elman.cli.tables import Report
 from elman.tasks import load
+from elman.training.progress import stderr_console
 
 EXAMPLE = "plays.elman held-out.txt --report memory.html"
 
@@ -57,7 +57,7 @@ def command(
         "seed": seed,
         "encoder": encoder,
     }
-    with Console(stderr=True).status("Probing"):
+    with stderr_console().status("Probing"):
         result = load(model).probe(data, report=report, **chosen, **reading)
     if json:
         print_json(result)

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -70,7 +68,9 @@ def _runs(options: TripOptions, progress: bool) -> Iterator[Row]:
     deadline, trials = options.deadline(), options.trials()
 
     from elman.analysis.trip.run import run, scheme_for
+    from elman.training.progress import stderr_console
 
+    console = stderr_console()
     waiting = deque(
         dict.fromkeys(replace(one, initialize=scheme_for(one.cell, one.initialize)) for one in trials)
     )
@@ -79,10 +79,9 @@ def _runs(options: TripOptions, progress: bool) -> Iterator[Row]:
         now = time.monotonic()
         until = now + (deadline - now) / len(waiting)
         trial = waiting.popleft()
-        row = run(trial, until, progress and sys.stderr.isatty())
+        row = run(trial, until, progress and console.is_terminal)
         if progress:
-            with suppress(OSError):  # a closed pipe must not end the runs
-                print(describe(row), file=sys.stderr, flush=True)
+            console.out(describe(row))
         yield row
         if row["verdict"] == "solved" and (further := options.rung_after(trial.distance)):
             waiting.append(replace(trial, distance=further))
