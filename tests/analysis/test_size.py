@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import elman
 from elman.cells import BUILT_IN, projected_lstm
-from elman.ops import Output, linear, outer, vecmat, with_shape
+from elman.ops import Output, hidden_size, linear, outer, vecmat, with_shape
 
 PARTS = ("recurrent", "input", "bias", "output")
 
@@ -133,7 +133,7 @@ def test_the_largest_size_within_a_budget(budget, most):
 def test_operations_on_a_matrix_are_counted_for_each_element():
     @elman.cell
     def hebbian(x, S):
-        S = with_shape(S, (3, 5)) + outer(linear("k", x, width=3, bias=False), x)
+        S = with_shape(S, (3, hidden_size())) + outer(linear("k", x, width=3, bias=False), x)
         return Output(vecmat(linear("q", x, width=3, bias=False), S)), S
 
     (row,) = elman.size(hebbian, hidden=5, vocab=2)

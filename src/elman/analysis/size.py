@@ -132,9 +132,9 @@ class _Models:
 
     def _block_weights(self, hidden: int) -> int:
         """What the residual blocks add, where a task would put the cell into them."""
-        if not needs_block(graph := self.cell.sized(hidden, hidden)):
+        if not needs_block(self.cell.sized(self.width or hidden, hidden)):
             return 0
-        block = as_layer(self.cell, hidden, hidden).sized(hidden, hidden)
+        graph, block = (one.sized(hidden, hidden) for one in (self.cell, as_layer(self.cell, hidden, hidden)))
         return self.layers * (
             sum(map(math.prod, block.shapes.values())) - sum(map(math.prod, graph.shapes.values()))
         )
