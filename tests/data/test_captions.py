@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from elman.data.captions import read_captioned, read_images
+from elman.data.options import ReadOptions
 from elman.errors import ElmanError
 
 ROWS = [
@@ -73,7 +74,7 @@ def found(images):
 )
 def test_every_form_gives_the_same_images(text, tmp_path):
     touch(tmp_path)
-    assert found(read_captioned(write(tmp_path / "captions.txt", text), "utf-8")) == WANTED
+    assert found(read_captioned(write(tmp_path / "captions.txt", text), ReadOptions())) == WANTED
 
 
 @pytest.mark.parametrize(
@@ -87,13 +88,13 @@ def test_every_form_gives_the_same_images(text, tmp_path):
 )
 def test_the_well_known_sets_are_read_as_they_unpack(listing, text, folder, tmp_path):
     touch(tmp_path / folder)
-    assert found(read_captioned(write(tmp_path / listing, text), "utf-8")) == WANTED
+    assert found(read_captioned(write(tmp_path / listing, text), ReadOptions())) == WANTED
 
 
 def test_a_folder_among_the_data_says_where_the_images_are(tmp_path):
     touch(tmp_path / "elsewhere")
     data = [write(tmp_path / "a.txt", TOKENS), tmp_path / "elsewhere"]
-    assert found(read_captioned(data, "utf-8")) == found(read_images(data, "utf-8")) == WANTED
+    assert found(read_captioned(data, ReadOptions())) == found(read_images(data, ReadOptions())) == WANTED
 
 
 def test_each_table_has_its_own_folder_and_a_image_has_many_spellings(tmp_path, monkeypatch):
@@ -102,28 +103,28 @@ def test_each_table_has_its_own_folder_and_a_image_has_many_spellings(tmp_path, 
     second = write(tmp_path / "b/t.csv", "image,caption\np/x.jpg,four\n")
     monkeypatch.chdir(tmp_path)
     images = read_captioned(
-        [first, second, pd.DataFrame({"image": ["b/p/x.jpg"], "caption": ["five"]})], "utf-8"
+        [first, second, pd.DataFrame({"image": ["b/p/x.jpg"], "caption": ["five"]})], ReadOptions()
     )
     assert [image.captions for image in images] == [["one", "two", "three"], ["four", "five"]]
 
 
 def test_a_image_without_a_caption_is_named_but_can_be_predicted_on(tmp_path, caplog):
     table = write(tmp_path / "t.csv", "image,caption\na.jpg,one\nb.jpg,\nc.jpg,NA\n")
-    assert [image.captions for image in read_captioned(table, "utf-8")] == [["one"], ["NA"]]
+    assert [image.captions for image in read_captioned(table, ReadOptions())] == [["one"], ["NA"]]
     assert "no caption: 'b.jpg'" in caplog.text
     for listing in (
         table,
         write(tmp_path / "u.csv", "image\na.jpg\nb.jpg\nc.jpg\n"),
         write(tmp_path / "v.txt", "a.jpg\nb.jpg\nc.jpg\n"),
     ):
-        assert [image.name for image in read_images(listing, "utf-8")] == ["a.jpg", "b.jpg", "c.jpg"]
+        assert [image.name for image in read_images(listing, ReadOptions())] == ["a.jpg", "b.jpg", "c.jpg"]
 
 
 def test_a_folder_gives_its_images_in_order(tmp_path):
     touch(tmp_path, ["b.JPG", "a.png", "more/c.webp", "notes.txt", "._a.png", ".thumbs/d.jpg"])
-    assert list(found(read_images(tmp_path, "utf-8"))) == ["a.png", "b.JPG", "c.webp"]
+    assert list(found(read_images(tmp_path, ReadOptions()))) == ["a.png", "b.JPG", "c.webp"]
     with pytest.raises(ElmanError, match="Expected a file of captions"):
-        read_captioned(tmp_path, "utf-8")
+        read_captioned(tmp_path, ReadOptions())
 
 
 @pytest.mark.parametrize(
@@ -141,13 +142,13 @@ def test_a_folder_gives_its_images_in_order(tmp_path):
 )
 def test_a_mistake_is_named(text, message, tmp_path):
     with pytest.raises(ElmanError, match=message):
-        read_captioned(write(tmp_path / "t.txt", text), "utf-8")
+        read_captioned(write(tmp_path / "t.txt", text), ReadOptions())
 
 
 def test_coco_s_one_line_has_no_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("elman.data.text._PIECE", 30)
     monkeypatch.setattr("elman.data.text.MAX_LINE", 40)
-    assert len(read_captioned(write(tmp_path / "a.json", json.dumps(COCO)), "utf-8")) == 3
+    assert len(read_captioned(write(tmp_path / "a.json", json.dumps(COCO)), ReadOptions())) == 3
 
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
@@ -155,5 +156,5 @@ def test_a_pipe_is_read_once():
     out, into = os.pipe()
     os.write(into, b"a.jpg,one\nb.jpg,two\n")
     os.close(into)
-    assert [image.captions for image in read_captioned(f"/dev/fd/{out}", "utf-8")] == [["one"], ["two"]]
+    assert [image.captions for image in read_captioned(f"/dev/fd/{out}", ReadOptions())] == [["one"], ["two"]]
     os.close(out)

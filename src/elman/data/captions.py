@@ -109,7 +109,6 @@ def _read_folder(folder: Path) -> list[ListedImage]:
 def _read_listing(
     source: Any, options: ReadOptions, folders: Sequence[Path], captioned: bool
 ) -> list[ListedImage]:
-    options = ReadOptions(encoding=options) if isinstance(options, str) else options  # UNTIL MOVED
     is_text = is_file(source) and not is_binary_table(source)
     text = read_records(source, options.encoding, one_value=_JSON_VALUE) if is_text else ""
     if _TOKEN_LINE.fullmatch(text.lstrip().partition("\n")[0].strip()):
@@ -195,6 +194,3 @@ def _column(table: Table, names: Sequence[str], place: int) -> str | None:
     if not table.has_header:
         return table.names[place] if place < len(table.names) <= 2 else None
     return next((own for name in names for own in table.names if own.casefold() == name), None)
-
-
-Picture, read_pictures, picture_folders = ListedImage, read_images, image_folders  # UNTIL MOVED

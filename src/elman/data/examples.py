@@ -64,10 +64,6 @@ class Examples:
     def numbered(self) -> np.ndarray:
         return np.unique(np.array(self.labels, np.dtypes.StringDType()), return_inverse=True)[1]
 
-    def hashes(self) -> list[int]:
-        """Equal for equal inputs."""
-        return [hash(one if isinstance(one, str) else one.tobytes()) for one in self.inputs]
-
     def check_like(self, channels: int, what: str) -> None:
         if self.channels != channels:
             expected, found = (
@@ -297,13 +293,18 @@ def _listed(items: list[Any]) -> list[Any]:
         odd = next(at for at, item in enumerate(items) if not isinstance(item, str))
         raise ElmanError(f"Expected texts, but item {odd} of the list is {items[odd]!r:.60}.")
     series = [as_series(item, f"Item {at} of the list") for at, item in enumerate(items)]
+    note_channels_first(series)
+    return join([Examples([one], [""]) for one in series]).inputs
+
+
+def note_channels_first(series: Sequence[np.ndarray]) -> None:
+    """A notice if series [T, D] are all equally short and far wider, as they are when given as [D, T]."""
     steps, channels = series[0].shape
     if channels > max(2 * steps, 8) and all(len(one) == steps for one in series):
         log.warning(
             f"Each series is read as [time, channels], so as {counted(steps, 'step')} of {channels:,} channels. "
             "If the channels come first, swap the last two axes."
         )
-    return join([Examples([one], [""]) for one in series]).inputs
 
 
 def _filled_lines(path: Path, encoding: str) -> list[str]:

@@ -6,6 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,8 @@ class _Lines:
     """
 
     def __init__(self, schema: Schema, options: ReadOptions) -> None:
-        self.schema, self.options = schema, options
+        self.schema = schema if options.missing is None else replace(schema, code_limits={})
+        self.options = options
         self.header, self.decimal_commas = "", False
         self._delimiter = ","  # of the latest line
         self._shown: str | None = None  # the decimal mark of the latest row that showed one

@@ -50,7 +50,7 @@ _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
 _JSON_OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["'}]""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSPLIT = re.compile(r"\S[;\t|]\S")  # as in a header that a spreadsheet failed to cut into columns
-_CHUNK_CELLS = 200_000  # held as Python's strings at one time
+_CHUNK_CELLS = 4_000  # held as Python's strings at one time: few enough to stay in the cache
 _CHUNK_ROWS = 32  # at least, so that a wide table is not made of tiny arrays
 _MAX_FOOTERS = 20
 

@@ -22,10 +22,10 @@ _MIN_NUMBERED = 20  # fewer columns such as x1, x2... are more likely sensors th
 _UNITS = {"ms": 1e3, "s": 1e6, "min": 60e6, "h": 3600e6, "d": DAY, "w": 7 * DAY, "mo": 1, "q": 3, "y": 12}
 
 
-def unpivoted(table: Table, roles: Roles) -> tuple[Table, Roles]:
+def unpivoted(table: Table, roles: Roles) -> tuple[Table, Roles] | None:
     """A table with a row for each series and a column for each time, as one with a row for each value.
 
-    Any other table is left as it is.
+    None for any other table.
     """
     steps = _time_columns(table)
     if (
@@ -33,10 +33,10 @@ def unpivoted(table: Table, roles: Roles) -> tuple[Table, Roles]:
         or any(table.get(name) for name in roles.time)
         or any(name in steps for name in roles.target)
     ):
-        return table, roles
+        return None
     others = {name: cells for name, cells in table.columns.items() if name not in steps}
     if any(looks_like_times(table, name) for name in others):
-        return table, roles
+        return None
     distinct = (name for name in others if len(group_rows(table, [name])[1]) == len(table))
     ids = list(roles.id) or [name for name in [next(distinct, None)] if name] or list(others)
     if not ids:

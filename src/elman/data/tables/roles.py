@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, takewhile
 
 import numpy as np
 
@@ -73,15 +73,17 @@ def find_time(table: Table, free: list[str], spare: bool = True) -> list[str]:
     clocks = [name for name in dated if is_clock(table, name)]
     named = reversed([*zip(part_letters(free), free, strict=True)])
     parts = {letter: name for letter, name in named if name in clocks or name not in dated}
-    hours = [
-        parts[letter] for letter in "HMS"[: next(at for at, one in enumerate("HMS-") if one not in parts)]
-    ]
+    for letter, low, high in (("H", 0, 24), ("M", 0, 60), ("V", 6, 53)):  # "HR" may be a heart rate
+        name = parts.get(letter)
+        if name and table.is_numeric(name) and not low <= np.nanmax(table.numbers(name)) <= high:
+            del parts[letter]
+    hours = [parts[letter] for letter in takewhile(parts.__contains__, "HMS")]
     compact = [name for name in free if _is_compact_date(table, name)]
     if dates := _without(dated, clocks) or compact:
         if any(":" in cell for cell in table.sample(dates[0])):
             return dates[:1]
         return dates[:1] + (clocks[:1] or hours[:2] or _numeric_clock(table, dates[0], free))
-    for letters in ("Ymd", "Yj", "Ym", "YV", "Yq"):
+    for letters in ("Ymd", "Yj", "YV", "Ym", "Yq"):
         if all(letter in parts for letter in letters):
             return [parts[letter] for letter in letters] + (hours if letters[-1] in "dj" else [])
     # A table's only column is its target, whatever it is called.

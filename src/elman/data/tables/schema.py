@@ -103,8 +103,7 @@ class Schema:
             if not table.is_numeric(name) or (is_flag(table, name) and not format_1)
         }
         categories = {name: sorted(values) for name, values in categories.items()}
-        targets = self.targets if self.layout == "long" else []
-        numeric = [name for name in targets + self.inputs + self.known if name not in categories]
+        numeric = [name for name in self.targets + self.inputs + self.known if name not in categories]
         units = {name: unit for name in numeric if (unit := table.unit(name))}
         coded = numeric if table.options.missing is None else []
         limits = {name: code_limits(table.numbers(name)[rows]) for name in coded}

@@ -116,12 +116,12 @@ class SeriesTable(NamedTuple):
 def read_series(data: Any, options: ReadOptions, roles: Roles, one_target: bool) -> SeriesTable:
     """A table to train on. Without a target in `roles`, every column of numbers is one, unless `one_target`."""
     table = read_table(data, options, [name for name in roles.names if name != "none"])
-    if not one_target:
-        table, roles = unpivoted(table, roles)
+    wide = None if one_target else unpivoted(table, roles)
+    table, roles = wide or (table, roles)
     if options.aggregate == "count":
         table, roles = with_count(table), roles._replace(target=roles.target or [COUNT])
     roles = find_roles(table, roles, one_target)
-    schema = Schema.of(table, roles)
+    schema = Schema.of(table, roles, "wide" if wide else "long")
     numbers = (
         name for name in schema.inputs + schema.known if table.is_numeric(name) and not is_flag(table, name)
     )
@@ -133,7 +133,9 @@ def read_series_for(
 ) -> SeriesTable:
     """A table for a trained model, under the names of training. It must have the `needed` columns."""
     table = read_table(data, options, needed if schema.has_header else (), trained=schema)
-    table = schema.align(with_count(unpivoted(table, Roles(schema.targets, time=schema.time))[0]), needed)
+    if schema.layout == "wide" and (wide := unpivoted(table, Roles(time=schema.time))):
+        table = wide[0]
+    table = schema.align(with_count(table), needed)
     numbers = [name for name in schema.inputs + schema.known if name not in schema.categories]
     return _in_order(table, schema, frequency, numbers)
 

@@ -183,13 +183,19 @@ def _written(column: list[Any]) -> list[Any]:
         rounded = {cell: cell for cell in times}
     # Excel has no dates without a time.
     dated = all(cell.time() == dt.time() for cell in rounded.values())
+    # Durations are seconds, unless they can all be times of day.
+    spans = [cell.total_seconds() for cell in column if isinstance(cell, dt.timedelta)]
+    clock = all(0 <= span <= 86_400 and span % 1 == 0 for span in spans)
 
     def written(cell: Any) -> Any:
         if isinstance(cell, str):
             return _LINE_BREAK.sub(" ", unescape(cell).replace("\0", ""))
         if isinstance(cell, dt.datetime):
             return rounded[cell].date() if dated else rounded[cell]
-        return cell.total_seconds() if isinstance(cell, dt.timedelta) else cell
+        if isinstance(cell, dt.timedelta):
+            minutes, second = divmod(round(cell.total_seconds()), 60)
+            return f"{minutes // 60:02}:{minutes % 60:02}:{second:02}" if clock else cell.total_seconds()
+        return cell
 
     return list(map(written, column))
 
