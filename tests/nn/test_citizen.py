@@ -16,7 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import elman
 from elman.errors import BackendError
-from elman.nn import Recurrent, native
+from elman.nn import Recurrent, native, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -217,8 +217,9 @@ def test_forked_workers_after_the_pool_has_run():
 
 @pytest.mark.usefixtures("compiled")
 def test_without_the_pool_one_thread_runs_and_explain_says_so(monkeypatch, layers):
-    assert native.pool() or sys.platform == "win32"
-    monkeypatch.setattr(native, "pool", lambda: None)
+    assert pool.pool()
+    for module in (native, pool):
+        monkeypatch.setattr(module, "pool", lambda: None)
     x = torch.randn(64, 200, 3)
     assert "on one thread, because" in layers[0].explain()
     assert_all_close(*(with_gradients(layer(x), list(layer.parameters())) for layer in layers))

@@ -4,7 +4,6 @@ import sys
 import psutil
 import pytest
 
-from elman.runtime import memory_budget
 from elman.runtime.memory_budget import free_memory, is_out_of_memory, memory_limit
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="cgroups and these limits are Linux's")
@@ -19,7 +18,7 @@ def cgroups(tmp_path, monkeypatch):
     machine = psutil.virtual_memory()._replace(total=2**36, available=2**35)
     monkeypatch.setattr(psutil.Process, "memory_info", lambda _: memory)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: machine)
-    monkeypatch.setattr(memory_budget, "_PROC", tmp_path)
+    monkeypatch.setattr("elman.cgroups._PROC", tmp_path)
 
     def lay_out(membership, root, source, files):
         (tmp_path / "cgroup").write_text(membership)

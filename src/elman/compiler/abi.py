@@ -43,6 +43,7 @@ class Arg(IntEnum):
     PACKED = auto()
     SCRATCH = auto()
     SUMS = auto()
+    PARTS = auto()  # into which the work is cut: one a thread, or all for a thread that runs alone
     THREAD = auto()  # addresses of the thread pool's functions, or zero on one thread
     THREADS = auto()
     BARRIER = auto()

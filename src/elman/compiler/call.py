@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
@@ -15,16 +15,10 @@ from elman.compiler.abi import Arg, Work
 from elman.compiler.buffers import borrow
 from elman.compiler.kernel import Kernel, Partition
 from elman.compiler.sequences import Sequences, View
+from elman.compiler.threads import Pool
 from elman.errors import ShapeError
 
 Places = tuple[tuple[str, int, int], ...]  # each weight's name, its array, and its first row there
-
-
-class Pool(NamedTuple):
-    """An OpenMP runtime: `GOMP_parallel`, and the addresses of the functions that its threads call."""
-
-    parallel: Callable[[int, int, int, int], None]
-    addresses: tuple[int, int, int]  # omp_get_thread_num, omp_get_num_threads, GOMP_barrier
 
 
 class Call:
@@ -70,7 +64,7 @@ class Call:
         self.arguments = array("q", [Work.ALL, 0, sequences.steps, 0, sequences.batch, *sequences.addresses])
         self.arguments.extend((reverse, groups, team, group_rows, chunk_steps))
         self.arguments.extend((packed_address, start, start + 4 * scratch))
-        self.arguments.extend(pool.addresses if pool and self._threads > 1 else (0, 0, 0))
+        self.arguments.extend((self._threads, 0, 0, 0))
         self.arguments.extend(kernel.routines.addresses)
         self.arguments.extend([0] * (layout.argument_count - len(Arg)))
         self.address = self.arguments.buffer_info()[0]
@@ -125,8 +119,23 @@ class Call:
         self, job: Work = Work.ALL, steps: tuple[int, int] | None = None, tape: View | None = None
     ) -> None:
         self.set_job(job, steps, tape)
-        if self._pool and self._threads > 1:
-            self._pool.parallel(self.kernel.address, self.address, self._threads, 0)
+        self.launch()
+
+    def launch(self) -> None:
+        """Run the job that is set."""
+        if self._threads == 1:
+            return self.kernel.function(self.address)
+        sequences, arguments = self.sequences, self.arguments
+        steps = min(arguments[Arg.LAST] - arguments[Arg.FIRST], sequences.steps)
+        rows = 1 + sequences.rows * steps // max(sequences.steps, 1)
+        size = (self._threads, rows.bit_length(), sequences.batch.bit_length())
+        self.kernel.governors[size].run(rows, self._launch)
+
+    def _launch(self, parallel: bool) -> None:
+        pool = self._pool if parallel else None
+        self.arguments[Arg.THREAD : Arg.BARRIER + 1] = array("q", pool.addresses if pool else (0, 0, 0))
+        if pool:
+            pool.parallel(self.kernel.address, self.address, self._threads)
         else:
             self.kernel.function(self.address)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cache
 from types import ModuleType
@@ -22,6 +23,7 @@ from elman.compiler.sequences import Sequences
 from elman.compiler.serialize import to_json
 from elman.compiler.shaped import planner as shaped_planner
 from elman.compiler.shaped.phases import needs_several_loops
+from elman.compiler.threads import Governor
 
 if TYPE_CHECKING:
     from llvmlite import ir
@@ -45,9 +47,10 @@ class Partition(NamedTuple):
 class Kernel:
     """Native code for one plan."""
 
-    def __init__(self, plan: Plan, target: Target, key: str) -> None:
+    def __init__(self, plan: Plan, target: Target, key: str, bfloat16: bool = False) -> None:
         self.plan, self.layout, self.shapes = plan, Offsets(plan), plan.graph.shapes
-        self.routines = _routines(target)
+        self.routines = _routines(target, bfloat16)
+        self.governors: dict[tuple[int, int, int], Governor] = defaultdict(Governor)
         self._library = load_library(target, key, lambda module: emit_pass(module, self.layout), (ENTRY,))
         self.address = self._library.addresses[0]
         self.function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)  # releases the GIL
@@ -101,25 +104,31 @@ def planner_for(graph: Graph) -> ModuleType:
     return planner if has_one_vector_loop(graph) else shaped_planner
 
 
-def compile_forward(graph: Graph, target: Target | None = None) -> Kernel:
+def compile_forward(graph: Graph, target: Target | None = None, bfloat16: bool = False) -> Kernel:
     """The kernel that runs a graph over time and keeps nothing."""
     target = target or host()
-    return Kernel(planner_for(graph).plan_forward(graph, target.lanes), target, json.dumps(to_json(graph)))
+    return Kernel(
+        planner_for(graph).plan_forward(graph, target.lanes), target, json.dumps(to_json(graph)), bfloat16
+    )
 
 
 def compile_training(
-    graph: Graph, inputs: Collection[str], weights: bool, target: Target | None = None
+    graph: Graph, inputs: Collection[str], weights: bool, target: Target | None = None, bfloat16: bool = False
 ) -> tuple[Kernel, Kernel]:
     """The forward kernel that writes a tape, and the backward one, for the gradients that are asked for."""
     target = target or host()
     key = json.dumps([to_json(graph), sorted(inputs), weights])
     forward, backward = planner_for(graph).plan_training(graph, target.lanes, inputs, weights)
-    return Kernel(forward, target, f"forward {key}"), Kernel(backward, target, f"backward {key}")
+    return Kernel(forward, target, f"forward {key}", bfloat16), Kernel(
+        backward, target, f"backward {key}", bfloat16
+    )
 
 
 @cache
-def _routines(target: Target) -> Library:
-    return load_library(target, "routines", lambda module: emit_routines(module, target), ROUTINES)
+def _routines(target: Target, bfloat16: bool) -> Library:
+    return load_library(
+        target, f"routines {bfloat16}", lambda module: emit_routines(module, target, bfloat16), ROUTINES
+    )
 
 
 def load_library(

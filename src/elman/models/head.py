@@ -92,15 +92,13 @@ class _ChunkedLoss(torch.autograd.Function):
             logits = (x @ table.T).to(bias.dtype).add_(bias)
             if own is not None:
                 logits.scatter_(1, wanted, own[chunk, None].to(bias.dtype))
-            maxima = logits.amax(1)
-            losses = maxima - (1 - smoothing) * logits.gather(1, wanted)[:, 0]
+            log_probabilities = torch.log_softmax(logits, 1, out=logits)
+            total -= (1 - smoothing) * log_probabilities.gather(1, wanted).sum()
             if smoothing:
-                losses -= smoothing * logits.mean(1)
-            # The largest probability cannot underflow, so it gives the logarithm of the sum safely.
-            errors = torch.softmax(logits, 1, out=logits)
-            total += (losses - errors.amax(1).log()).sum()
+                total -= smoothing / V * log_probabilities.sum()
             if not needs_grad:
                 continue
+            errors = log_probabilities.exp_()
             errors.scatter_add_(1, wanted, errors.new_full(wanted.shape, smoothing - 1))
             if smoothing:
                 errors -= smoothing / V

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
 from elman.nn.gpu.route import run_on_gpu
-from elman.nn.native import sequences_of
+from elman.nn.native import autocast_step, sequences_of
 from elman.nn.parallel_scan import linear_form, run_scan
 from elman.nn.paths import as_first_computed, fall_back, wants_reference, why_no_kernels, why_not_compiled
 from elman.nn.reference import run_reference, with_folded_weights
@@ -36,7 +36,10 @@ def _run(run: StepCall, traced: bool) -> list[Tensor]:
     reason = why_not_compiled(run.tensors) or why_no_kernels(run.step, run.inputs[0])
     if reason is None:
         run = with_folded_weights(run) if run.step.needs_folding else run
-        return run_compiled(run, traced) if run.inputs[0].is_cpu else run_on_gpu(run, traced)
+        if not run.inputs[0].is_cpu:
+            return run_on_gpu(run, traced)
+        step = autocast_step(run.step)
+        return run_compiled(run if step is run.step else run._replace(step=step), traced)
     fall_back(reason)
     if _readable(run.lengths):
         _check_lengths(run, traced)

@@ -11,12 +11,12 @@ from elman.compiler.kernel import planner_for
 from elman.compiler.llvm.jit import host
 from elman.compiler.plan import Blocks, Bulk, Map, Matmul, Nests, Phase, Plan, Stage
 from elman.compiler.triton.persistent import MAX_WEIGHTS
-from elman.nn import native
+from elman.nn import native, pool
 from elman.nn.gpu.passes import passes
-from elman.nn.gpu.precision import wanted_precision, with_precision
+from elman.nn.gpu.precision import wanted_precision
 from elman.nn.parallel_scan import linear_form
 from elman.nn.paths import wants_reference, why_no_kernels, why_not_compiled
-from elman.nn.step import Step
+from elman.nn.step import Step, with_precision
 
 _PRECISIONS = {"ieee": "float32", "tf32": "TF32, as torch.backends.cudnn.allow_tf32 permits"}
 
@@ -73,7 +73,9 @@ def _on_cpu(step: Step) -> str:
         for phase in plan.phases
         if phase.stages
     ]
-    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {native.describe()}."
+    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
+    if native.autocast_step(step) is not step:
+        lines.append("  Matmuls: in bfloat16, under autocast.")
     return "\n".join([heading, *lines])
 
 

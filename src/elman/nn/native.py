@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import struct
+import sys
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import compress
 
 import torch
@@ -14,56 +14,13 @@ from torch import Tensor
 
 from elman.compiler.abi import Work
 from elman.compiler.buffers import ask_for_huge_pages, borrow
-from elman.compiler.call import Call, Pool
+from elman.compiler.call import Call
 from elman.compiler.kernel import Kernel, compile_forward, compile_training
 from elman.compiler.llvm.jit import Target, host
 from elman.compiler.sequences import Sequences, View
 from elman.errors import ShapeError
-from elman.nn.step import Step, StepCall
-
-# Finds torch's OpenMP thread pool. A second pool would fight its workers, which spin while they wait.
-
-_forked = False
-
-
-def threads() -> int:
-    """The threads that a kernel may use now."""
-    return torch.get_num_threads() if pool() and not _forked else 1
-
-
-def describe() -> str:
-    if not pool():
-        return "one thread, because this build of torch does not export its OpenMP pool"
-    if _forked:
-        return "one thread, because OpenMP's threads do not survive a fork"
-    return "one thread" if threads() == 1 else f"up to {threads()} of torch's threads"
-
-
-@cache
-def pool() -> Pool | None:
-    try:
-        # Symbols are looked up through torch's own extension, and so in the OpenMP runtime that it links.
-        library = ctypes.CDLL(torch._C.__file__)
-        parallel = library.GOMP_parallel
-        others = library.omp_get_thread_num, library.omp_get_num_threads, library.GOMP_barrier
-    except (OSError, AttributeError):
-        return None
-    parallel.argtypes, parallel.restype = (
-        (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint),
-        None,
-    )
-    thread, count, barrier = (ctypes.cast(function, ctypes.c_void_p).value or 0 for function in others)
-    return Pool(parallel, (thread, count, barrier))
-
-
-def _after_fork() -> None:
-    global _forked
-    _forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
+from elman.nn.pool import pool, threads
+from elman.nn.step import Step, StepCall, with_precision
 
 # The one tensor that a compiled forward pass leaves for its backward pass.
 
@@ -217,9 +174,10 @@ def sequences_of(run: StepCall) -> Sequences:
 
 @lru_cache(maxsize=256)
 def kernels(step: Step, needs: Needs | None, target: Target) -> tuple[Kernel, ...]:
+    bfloat16 = step.precision == "bfloat16"
     if not needs:
-        return (compile_forward(step.graph, target),)
-    return compile_training(step.graph, list(compress(step.inputs, needs)), needs[-1], target)
+        return (compile_forward(step.graph, target, bfloat16),)
+    return compile_training(step.graph, list(compress(step.inputs, needs)), needs[-1], target, bfloat16)
 
 
 def _forward_call(
@@ -292,3 +250,14 @@ def _states(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str,
 
 def _primed(names: Iterable[str]) -> list[str]:
     return [f"{name}'" for name in names]
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU multiplies bfloat16 natively. Windows is left out: the routine needs a large stack frame."""
+    return host().bfloat16_dot is not None and sys.platform != "win32"
+
+
+def autocast_step(step: Step) -> Step:
+    """The step, with its matmuls in bfloat16 if autocast asks for that and the CPU has the instruction."""
+    wanted = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return with_precision(step, "bfloat16") if wanted and has_bfloat16() else step

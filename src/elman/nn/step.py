@@ -30,6 +30,7 @@ class Step:
         data = json.loads(text)
         self.text, self.graph = text, from_json(data["graph"])
         self.sources: dict[str, tuple[int, int]] = {name: (at, row) for name, at, row in data["sources"]}
+        self.precision: str = data.get("precision", "ieee")  # of the matmuls
         self.places = tuple((name, *place) for name, place in self.sources.items())
         self.shapes = self.graph.shapes
         self.inputs = tuple(self.graph.find("input"))
@@ -79,6 +80,12 @@ class Step:
             for name, (at, row) in self.sources.items()
             for shape in [self.shapes[name]]
         }
+
+
+@lru_cache(maxsize=256)
+def with_precision(step: Step, precision: str) -> Step:
+    """The precision travels in the step's text, since neither backward passes nor compiled graphs see autocast."""
+    return Step.of(json.dumps(json.loads(step.text) | {"precision": precision}))
 
 
 class StepCall(NamedTuple):

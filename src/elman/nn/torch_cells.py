@@ -15,7 +15,8 @@ from torch.autograd import forward_ad
 from elman.compiler.kernel import load_library
 from elman.compiler.llvm.jit import host
 from elman.compiler.llvm.single_step import ENTRY, GATES, emit_single_step
-from elman.nn import native
+from elman.compiler.threads import Governor
+from elman.nn import pool
 from elman.nn.paths import wants_reference
 from elman.nn.stand_in import StandIn
 
@@ -112,10 +113,16 @@ class SingleStep:
         if not all(addresses):
             return None
         threads = (B + 1) * self._work // _THREAD_WORK
-        if threads > 1 and (threads := min(threads, native.threads())) > 1 and (pool := native.pool()):
-            pool.parallel(
-                self._library.addresses[0], self._pack(B, *pool.addresses[:2], *addresses), threads, 0
-            )
+        if threads > 1 and (threads := min(threads, pool.threads())) > 1 and (found := pool.pool()):
+
+            def launch(parallel: bool) -> None:
+                if parallel:
+                    arguments = self._pack(B, *found.addresses[:2], *addresses)
+                    found.parallel(self._library.addresses[0], arguments, threads)
+                else:
+                    self._function(self._pack(B, 0, 0, *addresses))
+
+            self._governor.run(B + 1, launch)
         else:
             self._function(self._pack(B, 0, 0, *addresses))
         return results
@@ -142,7 +149,8 @@ class SingleStep:
                 lambda module: emit_single_step(module, target.lanes, mode, D, H, bias),
                 (ENTRY,),
             )
-            self._function = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._library.addresses[0])
+            self._governor = Governor()
+        self._function = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._library.addresses[0])
         guard = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         )

@@ -7,12 +7,12 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
+from elman.cgroups import cgroup_folders, read_lines
 from elman.errors import ElmanError
 
-_PROC = Path("/proc/self")
 _SURELY_FITS = 1 << 28  # bytes
 _FEWER = "Give it fewer sequences at a time, or stream a long one."
 # torch's words on Linux and macOS, on Windows, on a GPU, and from C++.
@@ -71,7 +71,7 @@ def _limits() -> Iterator[_Limit]:
     for kind, used in ((resource.RLIMIT_AS, own.vms), (resource.RLIMIT_DATA, own.data)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield _Limit(limit, limit - used)
-    for folder, kind in _cgroup_folders():
+    for folder, kind in cgroup_folders("memory"):
         with suppress(OSError, ValueError):  # "max" is no limit, and a root has no such file
             yield _cgroup_limit(folder, *_CGROUP_FILES[kind], own.rss - own.shared)
 
@@ -79,35 +79,10 @@ def _limits() -> Iterator[_Limit]:
 def _cgroup_limit(folder: Path, limit_file: str, usage_file: str, prefix: str, own_usage: int) -> _Limit:
     limit, used = int((folder / limit_file).read_text()), own_usage
     with suppress(OSError, ValueError):
-        stat = {key: int(value) for key, value in map(str.split, _lines(folder / "memory.stat"))}
+        stat = {key: int(value) for key, value in map(str.split, read_lines(folder / "memory.stat"))}
         # In version 1 this covers the ancestors that a container cannot see.
         limit = min(limit, stat.get("hierarchical_memory_limit", limit))
         # The system drops cached files before it kills anything.
         cached = stat.get(prefix + "active_file", 0) + stat.get(prefix + "inactive_file", 0)
         used = max(used, int((folder / usage_file).read_text()) - cached)
     return _Limit(limit, limit - used)
-
-
-def _cgroup_folders() -> Iterator[tuple[Path, str]]:
-    """This process's memory cgroup and each visible ancestor, with the type of its file system. See cgroups(7)."""
-    groups = {}
-    for line in _lines(_PROC / "cgroup"):
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            groups["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
-    for line in _lines(_PROC / "mountinfo"):
-        mount, _, source = line.partition(" - ")
-        kind, *_, options = source.split()
-        if kind in groups and (kind == "cgroup2" or "memory" in options.split(",")):
-            root, mount_point = mount.split()[3:5]
-            group = groups[kind]
-            # A container's mount starts at its own cgroup, whose full path it may not know.
-            inner = group.relative_to(root) if group.is_relative_to(root) else PurePosixPath()
-            yield from ((Path(mount_point, one), kind) for one in (inner, *inner.parents))
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text(errors="surrogateescape").splitlines()
-    except OSError:
-        return []

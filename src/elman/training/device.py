@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import torch
 
+from elman.compiler.llvm.jit import host
 from elman.errors import ElmanError
+from elman.nn.native import has_bfloat16
+from elman.nn.pool import within_quota
 from elman.training.measured import broadcast_measurement
 from elman.training.memory_budget import MemoryGuard
 from elman.training.options import Options
 from elman.training.ranks import ranks
+
+_log = logging.getLogger("elman")
+_precision: ContextVar[str] = ContextVar("precision", default="auto")
 
 
 def find_device(name: str) -> torch.device:
@@ -36,24 +44,42 @@ def usual_batch(device: torch.device) -> int:
     return broadcast_measurement(rows) * ranks().count
 
 
-def precision(device: torch.device) -> torch.autocast:
-    """bfloat16 matmuls where the GPU has them, and float32 everywhere else."""
-    wanted = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda" if wanted else "cpu", torch.bfloat16, enabled=wanted)
+def precision(device: torch.device, validating: bool = False) -> torch.autocast:
+    """Autocast to bfloat16, where the run's --precision and the device allow it.
+
+    A CPU validates in float32, as the saved model runs.
+    """
+    wanted = _precision.get()
+    if device.type == "cuda":
+        enabled = wanted != "float32" and torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        enabled = wanted == "bfloat16" and device.type == "cpu" and has_bfloat16() and not validating
+    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=enabled)
+
+
+def _chosen_precision(options: Options, device: torch.device) -> str:
+    if device.type != "cpu":
+        return options.precision
+    if options.precision == "bfloat16" and not has_bfloat16():
+        _log.warning("This CPU has no bfloat16 instruction that elman can use, so it computes in float32.")
+    # AMD's instruction does twice the work of a multiply-add. Intel's takes as long as the two that it replaces.
+    pays = options.trains_well_in_bfloat16 and host().cpu.startswith("znver")
+    return "bfloat16" if options.precision == "auto" and pays else options.precision
 
 
 @contextmanager
 def seeded(options: Options) -> Iterator[None]:
-    """Applies the run's seed and thread count, and gives the caller's back afterwards."""
-    on_gpu = find_device(options.device).type == "cuda"
-    threads = torch.get_num_threads()
+    """Applies the run's seed, thread count and precision, and gives the caller's back afterwards."""
+    device, threads = find_device(options.device), torch.get_num_threads()
+    on_gpu, before = device.type == "cuda", _precision.set(_chosen_precision(options, device))
     with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []), torch.enable_grad():
         torch.manual_seed(options.seed)
-        torch.set_num_threads(options.threads or threads)
+        torch.set_num_threads(options.threads or within_quota(threads))
         try:
             yield
         finally:
             torch.set_num_threads(threads)
+            _precision.reset(before)
 
 
 def time_step(loss: Callable[[], torch.Tensor], device: torch.device) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from elman.data.options import ReadOptions
 from elman.errors import ElmanError
@@ -22,6 +22,8 @@ MAX_VOCAB = 1_000_000
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """None leaves a choice to the task, which makes it from the data and the budget."""
+
+    trains_well_in_bfloat16: ClassVar[bool] = False  # on a CPU; it keeps three digits of a measured input
 
     cell: str | Core = option(
         "Model",
@@ -44,6 +46,12 @@ class Options:
     seed: int = option("Machine", "N", "For the weights and dropout. Default: 0.", 0)
     threads: int | None = option("Machine", "N", "CPU threads. Default: torch's choice.")
     device: str = option("Machine", "NAME", "auto (default), cpu, cuda or mps.", "auto")
+    precision: str = option(
+        "Machine",
+        "TYPE",
+        "Of the matmuls: auto (default), float32 or bfloat16. Saved weights are float32.",
+        "auto",
+    )
     encoding: str = "utf-8"
     positions: str | None = option("Model", "KIND", "A transformer's: rotary, sinusoidal or learned.")
     window: int | None = option(
@@ -73,6 +81,8 @@ class Options:
         self.check_whole("batch", 1, 65_536)
         self.check_whole("seed", 0, MAX_SEED)
         self.check_whole("threads", 1, 1024)
+        if self.precision not in ("auto", "float32", "bfloat16"):
+            raise ElmanError(f"--precision must be auto, float32 or bfloat16, not {self.precision!r:.40}.")
         for name in ("minutes", "epochs", "learning_rate"):
             self.check_between(name, 0, math.inf)
         self.check_between("valid_fraction", 0, 1)

@@ -159,7 +159,12 @@ class Trainer:
         """`result` is returned if the network has blown up too far to do the work."""
         self.job.network.eval()
         # Samples are drawn by the clock, and must not move the generator that training draws from.
-        with torch.no_grad(), precision(self.device), torch.random.fork_rng([]), suppress(DivergedError):
+        with (
+            torch.no_grad(),
+            precision(self.device, validating=True),
+            torch.random.fork_rng([]),
+            suppress(DivergedError),
+        ):
             result = work()
         self.job.network.train()
         return result

@@ -34,7 +34,8 @@ class Worker:
     """Threads either take a group of sequences each, or work on every group as one team.
 
     `index` of `count` says which groups are this thread's; `member` of `members` says which part of each.
-    One of the two counts is 1.
+    One of the two counts is 1. A thread that runs alone still rounds as `parts` threads would: it keeps their sums
+    apart, and cuts matmuls where they would.
     """
 
     def __init__(self, code: Code, layout: Offsets) -> None:
@@ -45,6 +46,10 @@ class Worker:
         team = self[Arg.TEAM] > 0
         self.member, self.members = code.choose(team, self.thread, 0), code.choose(team, self.threads, 1)
         self.index, self.count = code.choose(team, 0, self.thread), code.choose(team, 1, self.threads)
+
+        self.parts = code.choose(self.threads > 1, self.threads, self[Arg.PARTS])
+        self.copies = code.choose(team, 1, self.parts)  # of the matrices' sums
+        self.copy = self.part = self.thread  # whose sums are added to; `take` and `each_part` set them
 
         self.packed = self[Arg.PACKED].pointer()
         step_floats, chunk_floats = (self[Arg.GROUP_ROWS] * row for row in layout.scratch_row_floats())
@@ -66,7 +71,23 @@ class Worker:
         return self.thread_sums(self.thread) + self.layout.thread_spaces[name]
 
     def matrix_sums(self, index: Int) -> Pointer:
-        return self.thread_sums(self.threads) + index * self.layout.worker_floats
+        return self.thread_sums(self.parts) + index * self.layout.worker_floats
+
+    def take(self, group: Int) -> None:
+        self.copy = self.part = group % self.copies
+
+    @contextmanager
+    def each_part(self, rounds: object = True) -> Iterator[None]:
+        """A loop over the parts of a team that fall to this thread, for a stage whose rounding depends on them."""
+        if not rounds:
+            yield
+            return
+        before = self.member, self.members, self.part
+        members = self.code.choose(self[Arg.TEAM] > 0, self.parts, 1)
+        with self.code.loop(self.member, members, self.members) as member:
+            self.member, self.members, self.part = member, members, self.part + member
+            yield
+        self.member, self.members, self.part = before
 
     def share(self, total: int, unit: int = 1) -> tuple[Int, Int]:
         """This member's part of `total`, cut at multiples of `unit`."""
@@ -133,9 +154,11 @@ def emit_packing(worker: Worker) -> None:
 
 def emit_clearing(worker: Worker) -> None:
     code, layout = worker.code, worker.layout
-    clear(code, worker.thread_sums(worker.thread), layout.thread_spaces["outer"])
+    with code.loop(worker.thread, worker.parts, worker.threads) as part:
+        clear(code, worker.thread_sums(part), layout.thread_spaces["outer"])
     first, last = worker.share(layout.worker_floats, code.lanes)
-    clear(code, worker.matrix_sums(worker.index) + first, last - first)
+    with code.loop(worker.index, worker.copies, worker.count) as copy:
+        clear(code, worker.matrix_sums(copy) + first, last - first)
 
 
 def emit_collecting(worker: Worker) -> None:
@@ -145,7 +168,7 @@ def emit_collecting(worker: Worker) -> None:
     with code.when(worker.thread.equals(0)):
         for name, offset in layout.vector_sums.items():
             source = worker.thread_sums(code.int(0)) + offset
-            total = partial(_total, code, source, worker.threads, layout.thread_floats)
+            total = partial(_total, code, source, worker.parts, layout.thread_floats)
             write_row(code, total, worker.field("gradient", name).pointer(), widths[name])
     for matrix, offset in layout.matrix_sums.items():
         stride = padded(matrix.width, code.lanes)
@@ -154,7 +177,7 @@ def emit_collecting(worker: Worker) -> None:
             target = worker.field("gradient", name).pointer()
             with code.loop(first, last) as row:
                 source = worker.matrix_sums(code.int(0)) + offset + row * stride
-                total = partial(_total, code, source, worker.count, layout.worker_floats)
+                total = partial(_total, code, source, worker.copies, layout.worker_floats)
                 write_row(code, total, target + row * matrix.width, matrix.width)
             offset += padded(height, code.lanes) * stride
 
@@ -188,6 +211,7 @@ def emit_pass(module: ir.Module, layout: Offsets) -> None:
                 emit_clearing(worker)
         worker.wait(among=worker.threads)
         with worker.job(Work.RUN), code.loop(worker.index, worker[Arg.GROUPS], worker.count) as group:
+            worker.take(group)
             _Group(worker, group).emit()
         if layout.gradients:
             with worker.job(Work.COLLECT):
@@ -239,7 +263,8 @@ class _Group:
             if not at or not isinstance(plan.phases[at - 1], Bulk):
                 worker.wait()
             if isinstance(phase, Blocks):
-                self._blocks(phase, rows, start, stop)
+                with worker.each_part():
+                    self._blocks(phase, rows, start, stop)
             else:
                 for step, at_step, running in self._steps(rows, start, stop, plan.backward):
                     self._stages(phase.stages, at_step, running, step)
@@ -278,14 +303,19 @@ class _Group:
                 self.worker.wait()
             previous = kind
             if isinstance(stage, Map):
-                self._map(stage, rows, count, step if stage is busiest else None)
+                with self.worker.each_part(stage.sums):
+                    self._map(stage, rows, count, step if stage is busiest else None)
             elif isinstance(stage, Nests):
-                with self.code.loop(self.worker.member, count, self.worker.members) as row:
+                with (
+                    self.worker.each_part(stage.sums),
+                    self.code.loop(self.worker.member, count, self.worker.members) as row,
+                ):
                     self._nests(stage, rows, row)
             else:
                 with self.code.loop(0, stage.repeats) if stage.repeats > 1 else nullcontext(0) as repeat:
                     if isinstance(stage, Matmul):
-                        self._matmul(stage, rows, count, step, repeat)
+                        with self.worker.each_part():
+                            self._matmul(stage, rows, count, step, repeat)
                     else:
                         self._outer(stage, rows, count, repeat)
         if not step or previous is not Map:
@@ -295,7 +325,7 @@ class _Group:
         worker, layout = self.worker, self.layout
         graph = self.plan.graph
         vectors = {name: worker.packed + layout.vectors[name] for name in stage.weights(graph)}
-        sums = {name: worker.thread_sums(worker.thread) + layout.vector_sums[name] for _, name in stage.sums}
+        sums = {name: worker.thread_sums(worker.part) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
             ahead = self._ahead(rows, row, count, step) if step else []
             emit_map_row(self.code, graph, stage, partial(self._place, rows, row), vectors, sums, ahead)
@@ -340,7 +370,7 @@ class _Group:
     def _outer(self, stage: Outer, rows: Rows, count: Int, repeat: Number) -> None:
         worker, layout, lanes = self.worker, self.layout, self.plan.lanes
         slots = (stage.stacked[0], stage.narrow)
-        target = worker.matrix_sums(worker.index) + layout.matrix_sums[stage.matrix]
+        target = worker.matrix_sums(worker.copy) + layout.matrix_sums[stage.matrix]
         pointers = (*(self._operand(rows, slot, stage.repeats, repeat) for slot in slots), target)
         space = worker.own_space("outer")
         strides = (self.plan.row_floats[slot.space] for slot in slots)
@@ -357,7 +387,7 @@ class _Group:
             space: start + row * self.plan.row_floats[space] if space in ("step", "chunk", "tape") else start
             for space, start in ({"local": worker.own_space("local")} | rows).items()
         }
-        sums = worker.thread_sums(worker.thread)
+        sums = worker.thread_sums(worker.part)
 
         def place(access: Access, writing: bool) -> Pointer:
             memory = access.memory

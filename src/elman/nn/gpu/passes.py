@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
@@ -31,7 +30,7 @@ def passes(step: Step, needs: Needs | None) -> tuple[Pass, ...]:
         if needs
         else (plan_forward(step.graph, 1),)
     )
-    return tuple(Pass(plan, json.loads(step.text)["precision"]) for plan in plans)
+    return tuple(Pass(plan, step.precision) for plan in plans)
 
 
 def forward(run: StepCall, needs: Needs | None, fixed_size: bool = True) -> tuple[list[Tensor], Tensor]:

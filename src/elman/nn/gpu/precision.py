@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import threading
-from functools import lru_cache
 
 import torch
 from torch import Tensor
-
-from elman.nn.step import Step
 
 # The types in which products take their operands. They accumulate, and give their results, in float32.
 OPERANDS = {
@@ -28,12 +24,6 @@ def wanted_precision(x: Tensor) -> str:
     if dtype != torch.float32:
         return str(dtype).removeprefix("torch.")
     return "tf32" if torch.backends.cudnn.rnn.fp32_precision == "tf32" else "ieee"  # type: ignore[attr-defined]
-
-
-@lru_cache(maxsize=256)
-def with_precision(step: Step, precision: str) -> Step:
-    """The precision travels in the step's text, since neither backward passes nor compiled graphs see autocast."""
-    return Step.of(json.dumps(json.loads(step.text) | {"precision": precision}))
 
 
 def multiply(a: Tensor, b: Tensor, out: Tensor, precision: str) -> None:

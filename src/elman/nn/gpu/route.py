@@ -7,10 +7,10 @@ from torch import Tensor
 
 from elman.nn.batch import packed_mask
 from elman.nn.bridge import run_compiled
-from elman.nn.gpu.precision import wanted_precision, with_precision
+from elman.nn.gpu.precision import wanted_precision
 from elman.nn.native import sequences_of
 from elman.nn.reference import run_reference
-from elman.nn.step import StepCall
+from elman.nn.step import StepCall, with_precision
 
 
 def run_on_gpu(run: StepCall, traced: bool) -> list[Tensor]:

@@ -1,0 +1,63 @@
+"""Layers under CPU autocast. Without the instruction, the same arithmetic runs written out in float32."""
+
+import io
+
+import pytest
+import torch
+
+import elman
+from elman.nn import native
+
+
+@pytest.fixture
+def _native_bfloat16(monkeypatch):
+    monkeypatch.setattr(native, "has_bfloat16", lambda: True)
+
+
+def results(layer, x, autocast):
+    with elman.backend("compiled"), torch.autocast("cpu", enabled=autocast):
+        y = layer(x)[0]
+    return [y, *torch.autograd.grad(y.square().sum(), [x, *layer.parameters()])]
+
+
+@pytest.mark.usefixtures("_native_bfloat16")
+def test_operands_are_rounded_and_states_are_not():
+    torch.manual_seed(0)
+    layer, x = elman.nn.RNN(5, 19, batch_first=True), torch.randn(3, 4, 5, requires_grad=True)
+    w_ih, w_hh, b_ih, b_hh = layer.parameters()
+    h, expected = torch.zeros(3, 19), []
+    for step in x.unbind(1):
+        operands = (one.bfloat16().float() for one in (torch.cat([step, h], 1), torch.cat([w_ih, w_hh], 1)))
+        expected.append(h := torch.tanh(torch.nn.functional.linear(*operands, b_ih + b_hh)))
+    torch.testing.assert_close(results(layer, x, True)[0], torch.stack(expected, 1), atol=1e-5, rtol=0)
+    with torch.autocast("cpu"):
+        assert "bfloat16" in layer.explain()
+
+
+@pytest.mark.usefixtures("_native_bfloat16")
+@pytest.mark.parametrize("cell", ["lstm", "mamba"])
+def test_gradients_are_float32_and_near_the_exact_ones(cell):
+    torch.manual_seed(0)
+    layer = elman.nn.Recurrent(getattr(elman.cells, cell), 24, 128)
+    x = torch.randn(5, 33, 24, requires_grad=True)
+    for rounded, exact in zip(results(layer, x, True), results(layer, x, False), strict=True):
+        assert rounded.dtype == torch.float32
+        assert 0 < (rounded - exact).norm() < 0.03 * exact.norm()
+
+
+def test_a_cpu_without_the_instruction_computes_in_float32(monkeypatch):
+    monkeypatch.setattr(native, "has_bfloat16", lambda: False)
+    layer, x = elman.nn.GRU(5, 19), torch.randn(4, 3, 5, requires_grad=True)
+    assert all(map(torch.equal, results(layer, x, True), results(layer, x, False)))
+
+
+@pytest.mark.usefixtures("_native_bfloat16")
+def test_training_follows_its_precision_and_saves_float32(monkeypatch):
+    monkeypatch.setattr("elman.training.device.has_bfloat16", lambda: True)
+    options = {"hidden": 16, "steps": 20, "progress": False, "device": "cpu"}
+    exact, rounded = (
+        elman.train("text", io.StringIO("the red fox ran far\n" * 200), precision=precision, **options)
+        for precision in ("float32", "bfloat16")
+    )
+    assert 0 < abs(rounded.training["valid_loss"] - exact.training["valid_loss"]) < 0.02
+    assert rounded.bundle.stack.embedding.dtype == "float32"
