@@ -15,6 +15,7 @@ from typing import NamedTuple
 _MARGIN = 1.05  # by which one thread must win
 _MEMORY = 4  # calls in the running mean; stalls are rare and long, so a median would miss them
 _TRIAL_SECONDS = 0.004  # about one time slice of the scheduler
+_LONG_CALL = 0.05  # seconds; one such call says enough, and a stalled one is too dear to repeat
 _PATIENCE = 10, 640  # least and most running time between trials, as multiples of what the last trial lost
 
 
@@ -55,11 +56,11 @@ class Governor:
 
     def _note(self, seconds: float, work: int) -> None:
         self._calls += 1
-        if self._calls == 1:  # it touches fresh pages
-            return
-        self._mean += (seconds / work - self._mean) / min(self._calls - 1, _MEMORY)
+        # The first call touches fresh pages, so the second replaces it.
+        self._mean += (seconds / work - self._mean) / max(1, min(self._calls - 1, _MEMORY))
         self._wait -= seconds
-        if self._calls > 2 and (self._wait <= 0 or self._beaten_by(self._other)):
+        known = self._calls > 2 or seconds > _LONG_CALL
+        if known and (self._wait <= 0 or self._beaten_by(self._other)):
             self._trial = []
 
     def _beaten_by(self, other: float) -> bool:
