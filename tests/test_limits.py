@@ -21,12 +21,10 @@ from elman.compiler.graph import Graph, Node
 from elman.compiler.trace import Cell
 from elman.data.arriving import whole_lines
 from elman.data.images import read_picture
-from elman.data.rows import BadRow
-from elman.data.table_reader import read_table
+from elman.data.tables import BadRow, read_table
 from elman.data.tokenizers import TOKENIZERS
 from elman.data.ts import read_ts
 from elman.data.vocabulary import whole_blocks
-from elman.data.workbook import as_csv
 from elman.runtime.architectures import TransformerDesign, check_windows
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, RecurrentLayer, Stack
@@ -103,7 +101,7 @@ def workbook(size):
     with zipfile.ZipFile("a.xlsx", "w") as archive:
         archive.writestr("sheet", "")
         archive.filelist[0].file_size = size
-    as_csv("a.xlsx")
+    read_table("a.xlsx")
 
 
 def uneven(missing):
