@@ -36,9 +36,7 @@ class AdamW:
             weight.grad = None
 
     def gradient_norm(self) -> float:
-        # A dot product runs on all threads, and `vector_norm` on one.
-        squares = [flat.dot(flat) for flat in (gradient.reshape(-1) for gradient in self._gradients())]
-        return torch.stack(squares).sum().item() ** 0.5 if squares else 0.0
+        return nn.utils.get_total_norm(self._gradients()).item()
 
     @torch.no_grad()
     def step(self, learning_rate: float, norm: float) -> None:
