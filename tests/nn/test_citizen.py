@@ -227,7 +227,7 @@ def test_without_the_pool_one_thread_runs_and_explain_says_so(monkeypatch, layer
 
 def test_explain_follows_the_backend(layers, x, native_calls):
     assert "gru: compiled for" in layers[0].explain()
-    assert "15 x 5 product" in layers[0].explain()
+    assert "15 x 5 matmul" in layers[0].explain()
     with elman.backend("reference"):
         assert "gru: reference" in layers[0].explain()
         layers[0](x)

@@ -17,6 +17,8 @@ from elman.compiler.trace import Cell
 from elman.errors import ElmanError
 from elman.nn.layers import Layers
 from elman.nn.recurrent import Recurrent
+from elman.nn.scan import Scan
+from elman.nn.scan_graph import to_direction
 from elman.nn.stand_in import recast
 from elman.nn.swap import STAND_INS
 from elman.nn.torch_layers import TorchLayer
@@ -34,7 +36,7 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
         )
 
     if type(module).forward not in (Layers.forward, Recurrent.forward, TorchLayer.forward):
-        raise ElmanError(f"{type(module).__name__} has a forward of its own, which a model file cannot hold.")
+        raise _own_forward(module)
     if stale := [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
         raise ElmanError(
             f"{stale[0]} is set by a hook at each call, and may be out of date. Make it a parameter before saving, "
@@ -51,9 +53,10 @@ def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
         }
         return Direction(cell, graph.widths("input")["x"], module.hidden_size, weights, reverse)
 
-    sides = (False, True)[: module.directions]
+    reverses = (False, True)[: module.directions]
     return tuple(
-        RecurrentLayer(tuple(direction(layer, side) for side in sides)) for layer in range(module.num_layers)
+        RecurrentLayer(tuple(direction(layer, reverse) for reverse in reverses))
+        for layer in range(module.num_layers)
     )
 
 
@@ -73,6 +76,11 @@ def to_stack(chain: Any) -> Stack:
     for module in modules[:-1] if log_softmax else modules:
         if isinstance(module, Layers | nn.RNNBase):
             layers += to_layers(module)
+        elif isinstance(module, Scan):
+            if type(module).forward is not Scan.forward:
+                raise _own_forward(module)
+            given = layers[-1].output_size if layers else None if embedding is None else embedding.shape[1]
+            layers.append(RecurrentLayer((to_direction(module, given),)))
         elif type(module) is nn.Linear:
             bias = (
                 np.zeros(module.out_features, np.float32) if module.bias is None else _array(module, "bias")
@@ -105,6 +113,10 @@ def _with_present_weights(module: Any) -> Any:
     if isinstance(plain, nn.RNNBase):
         plain._init_flat_weights()
     return plain
+
+
+def _own_forward(module: nn.Module) -> ElmanError:
+    return ElmanError(f"{type(module).__name__} has a forward of its own, which a model file cannot hold.")
 
 
 def _flattened(chain: Any) -> Iterator[Any]:
