@@ -91,6 +91,7 @@ OPERATORS = {
     "layer norms": lambda self, x, h: fn.layer_norm(x, (6,), self.w) + fn.rms_norm(x, (6,), self.w),
     "group norm": lambda self, x, h: fn.group_norm(x, 2, self.w, self.w),
     "batch norm": lambda self, x, h: fn.batch_norm(x, torch.ones(6), torch.full((6,), 2.0), self.w, self.w),
+    "cumsum": lambda self, x, h: h.cumsum(1) + x.view(-1, 3, 2).cumsum(1).flatten(1),
     "prelu": lambda self, x, h: fn.prelu(h, self.w),
     "similarity": lambda self, x, h: fn.cosine_similarity(x[:, None], self.W[None], -1),
     "bilinear": lambda self, x, h: fn.bilinear(x, h, self.W[:2, :, None] * self.w),

@@ -150,7 +150,7 @@ class SingleStep:
                 (ENTRY,),
             )
             self._governor = Governor()
-        self._function = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._library.addresses[0])
+            self._function = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self._library.addresses[0])
         guard = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         )

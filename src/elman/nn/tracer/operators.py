@@ -73,6 +73,13 @@ def _min(x: Traced, dim: Any = None, keepdim: bool = False) -> Any:
     return (-found[0], None) if isinstance(found, tuple) else -found
 
 
+def _cumsum(x: Traced, dim: int, dtype: Any = None) -> Traced:
+    """A masked sum. A triangular matmul would let an infinity reach the sums before it."""
+    last = Traced(x.terms, np.moveaxis(x.ids, dim, -1))
+    sums = _sum(x.terms.array(np.tri(last.shape[-1])).where(last[..., None, :], 0), -1)
+    return Traced(x.terms, np.moveaxis(sums.ids, -1, dim))
+
+
 def _var_mean(
     x: Traced, dim: Dims = None, correction: Any = None, keepdim: bool = False
 ) -> tuple[Traced, Traced]:
@@ -337,6 +344,7 @@ RULES: dict[str, Callable[..., Any]] = {
     # Reductions and norms
     "sum": _sum,
     "mean": _mean,
+    "cumsum": _cumsum,
     "amax": _amax,
     "amin": lambda x, dim=None, keepdim=False: -_amax(-x, dim, keepdim),
     "max": _max,
