@@ -141,6 +141,9 @@ def test_a_batch_of_series_with_a_target_for_each_step_or_for_each_series(caplog
     assert model.evaluate((ragged[250:], y[250:]))["rmse"] == pytest.approx(rmse, rel=1e-4)
     assert rmse < 0.4 * y.std()
     assert "empty cell" not in caplog.text
+    assert "channels come first" not in caplog.text
+    elman.train("regress", (X.reshape(60, 2, 30), y[:60]), **QUICK)
+    assert "channels come first" in caplog.text
 
 
 def test_a_short_time_budget_validates_on_fewer_rows():

@@ -168,6 +168,26 @@ def test_rows_without_a_header_are_read_as_predict_reads_them(shop):
     assert_allclose([answer["output"]["sold"] for answer in streamed], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("missing", [None, "-5,off"])
+def test_rows_in_any_form_are_read_with_the_missing_codes_of_training(shop, missing):
+    frame = shop[0][["rain", "price", "sold"]]
+    model = elman.train("regress", frame, target="sold", missing=missing, **QUICK)
+    coded = frame[:6].assign(rain=frame.rain.mask(frame.index == 3, -5 if missing else -999))
+    expected = model.predict(frame[:6].assign(rain=frame.rain.mask(frame.index == 3)))
+    values = coded[["rain", "price"]].to_numpy()
+    written = values.astype(str).tolist()
+    written[3][0] = "off" if missing else "-999"
+    for rows in (coded, coded.to_dict("records"), values, values.tolist(), written):
+        assert_allclose(model.stream().feed(rows), expected, rtol=1e-5)
+        streams = model.streams(2)
+        streams.feed([coded[:2], coded[:3]])
+        assert_allclose(streams.step(rows[2:4]), expected[2:4], rtol=1e-5)
+    assert values[3, 0] < -4  # the caller's array is left alone
+    for bad in ([[1, np.inf]], [[1, [2, 3]]], [[1, 10**400]], np.ones((1, 3))):
+        with pytest.raises(ElmanError, match="Expected a"):
+            model.stream().feed(bad)
+
+
 def test_a_data_frame_without_names_is_read_as_predict_reads_it():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)))
     model = elman.train("regress", frame, target=3, **QUICK)

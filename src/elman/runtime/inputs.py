@@ -12,15 +12,7 @@ import numpy as np
 
 from elman.compiler.sequences import Sequences
 from elman.data.options import ReadOptions
-from elman.data.tables import (
-    LARGEST,
-    MAX_CATEGORIES,
-    MISSING,
-    Schema,
-    list_columns,
-    to_pandas,
-    unseen_notice,
-)
+from elman.data.tables import LARGEST, MAX_CATEGORIES, MISSING, Schema, list_columns, to_pandas, unseen_notice
 from elman.data.text import plain_line_ends
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError

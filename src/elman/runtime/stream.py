@@ -11,9 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from elman.data.tables import (
-    Schema,
-)
+from elman.data.tables import Schema
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each

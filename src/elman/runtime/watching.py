@@ -14,13 +14,7 @@ import numpy as np
 from elman.atomic import replace_file
 from elman.data.arriving import unreadable, whole_items, whole_lines
 from elman.data.options import ReadOptions
-from elman.data.tables import (
-    BadRow,
-    Cells,
-    LineReader,
-    RowReader,
-    list_columns,
-)
+from elman.data.tables import BadRow, Cells, LineReader, RowReader, list_columns
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.json_values import entry

@@ -9,15 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elman.data.options import ReadOptions
-from elman.data.tables import (
-    Rows,
-    Table,
-    Timeline,
-    evenly_spaced,
-    note_gaps,
-    read_series_for,
-    thinned,
-)
+from elman.data.tables import Rows, Table, Timeline, evenly_spaced, note_gaps, read_series_for, thinned
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
 from elman.runtime.stack import Array
@@ -29,7 +21,7 @@ RANKED_BY = "scaled_mae", min
 MAX_HORIZON = 10_000
 RIDGE_WINDOWS = 30_000  # that the baseline is fitted on, at most; each of one target
 _LARGEST_SIZE = 100_000  # rows; above any that training chooses
-_MAX_CELLS = 1 << 28  # in one window, which costs a file next to nothing
+_MAX_CELLS = 1 << 28  # in one window: a small file could otherwise ask for a huge one
 
 
 class Data(NamedTuple):
@@ -109,9 +101,8 @@ class Forecaster(Preprocessor):
 
     def read(self, data: Any, options: ReadOptions) -> Data:
         schema = self.schema
-        table, _, line = read_series_for(
-            data, options, schema, self.frequency, schema.id + schema.time + self.names
-        )
+        needed = schema.id + schema.time + self.names
+        table, _, line = read_series_for(data, options, schema, self.frequency, needed)
         return self.lay_out(table, evenly_spaced(line, table))
 
     def lay_out(self, table: Table, line: Timeline) -> Data:

@@ -13,10 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elman.data.tables import (
-    Rows,
-    SeriesTable,
-)
+from elman.data.tables import Rows, SeriesTable
 from elman.models.backbone import State
 from elman.models.config import spanning
 from elman.models.running import runtime_for

@@ -6,10 +6,7 @@ import logging
 from typing import TYPE_CHECKING, Any, Unpack
 
 from elman.data.options import ReadKeywords, ReadOptions
-from elman.data.tables import (
-    Roles,
-    read_series,
-)
+from elman.data.tables import Roles, read_series
 from elman.outputs import check_output
 from elman.runtime.model_file import setting
 from elman.runtime.stream import checked_count
@@ -46,9 +43,8 @@ class ForecastModel(TableModel):
     def prepare(cls, data: Any, options: ForecastOptions, deadline: float) -> Job:
         from elman.tasks.forecast.job import ForecastJob
 
-        return ForecastJob(
-            read_series(data, options.reading, Roles.of(options), one_target=False), options, deadline
-        )
+        table = read_series(data, options.reading, Roles.of(options), one_target=False)
+        return ForecastJob(table, options, deadline)
 
     @reads_data
     def predict(

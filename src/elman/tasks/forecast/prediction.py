@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elman.data.tables import (
-    list_columns,
-)
+from elman.data.tables import list_columns
 from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.tasks.forecast.forecaster import Data, Forecaster

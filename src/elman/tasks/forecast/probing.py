@@ -11,9 +11,7 @@ from torch import Tensor
 
 from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
-from elman.data.tables import (
-    thinned,
-)
+from elman.data.tables import thinned
 from elman.runtime.model_file import Bundle
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.split import scoring_origins

@@ -8,13 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from elman.data.ragged import places_between
-from elman.data.tables import (
-    Rows,
-    SeriesTable,
-    Timeline,
-    evenly_spaced,
-    thinned,
-)
+from elman.data.tables import Rows, SeriesTable, Timeline, evenly_spaced, thinned
 from elman.errors import ElmanError
 from elman.runtime.stack import Array
 from elman.tasks.forecast.forecaster import Data, Forecaster

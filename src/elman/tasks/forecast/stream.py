@@ -11,12 +11,7 @@ from typing import Any
 import numpy as np
 
 from elman.data.options import ReadOptions
-from elman.data.tables import (
-    BadRow,
-    Cells,
-    Times,
-    list_columns,
-)
+from elman.data.tables import BadRow, Cells, Times, list_columns
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import RowEncoder, one_each, padded

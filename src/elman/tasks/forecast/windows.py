@@ -15,9 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elman.data.tables import (
-    Rows,
-)
+from elman.data.tables import Rows
 from elman.runtime.stack import Array
 
 FUTURE_STEPS = 24  # at most, unless --window is shorter than the segment that this takes

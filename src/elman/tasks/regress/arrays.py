@@ -13,11 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elman.data.sources import is_file
-from elman.data.tables import (
-    Roles,
-    Schema,
-    to_pandas,
-)
+from elman.data.tables import Roles, Schema, to_pandas
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_array
 
@@ -44,10 +40,13 @@ def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
         return None
     import pandas as pd
 
+    from elman.data.examples import note_channels_first
+
     X, y = map(to_pandas, data) if _is_pair(data) else (data, None)
     lengths = None
     if is_batch(X):
         lengths, X = np.array([len(one) for one in X]), _joined(X, "X")
+        note_channels_first(np.split(X, np.cumsum(lengths)[:-1]))
     frame = _frame(X, "X", schema.inputs if schema else None)
     inputs, targets = list(frame.columns), []
     if y is not None:

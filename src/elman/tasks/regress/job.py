@@ -11,14 +11,7 @@ import torch
 from torch import Tensor
 
 from elman.data.ragged import places_between
-from elman.data.tables import (
-    Rows,
-    SeriesTable,
-    Table,
-    Timeline,
-    steps_between,
-    thinned,
-)
+from elman.data.tables import Rows, SeriesTable, Table, Timeline, steps_between, thinned
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.running import runtime_for
@@ -126,10 +119,8 @@ class RegressSplit:
                 "The validation data has no row with a target, other than those of training. "
                 "Give other rows with --valid."
             )
-        rows, which = (
-            (self.valid.line.bounds[1:] - self.firsts).sum(),
-            options.validation_source(len(train.line.ids)),
-        )
+        rows = (self.valid.line.bounds[1:] - self.firsts).sum()
+        which = options.validation_source(len(self.stops))
         if self.whole_series:
             which = f"of the last {np.count_nonzero(self.stops == train.line.starts):,} series"
         self.lines = [f"{counted(len(self.places), 'row')} to train on, and {rows:,} {which} to validate on."]
@@ -165,9 +156,9 @@ class RegressJob(SeriesJob):
 
         self.window = min(window, rows)
         self.batch = options.batch or int(np.clip(rows // (4 * self.window), 4, 32))
-        rows_a_step = self.batch * self.window
-        epochs = options.epochs or max(_EPOCHS, _MIN_STEPS * rows_a_step / rows)
-        steps = options.steps or math.ceil(epochs * rows / rows_a_step)
+        rows_per_step = self.batch * self.window
+        epochs = options.epochs or max(_EPOCHS, _MIN_STEPS * rows_per_step / rows)
+        steps = options.steps or math.ceil(epochs * rows / rows_per_step)
         inputs, outputs = split.train.inputs.shape[1], split.train.actual.shape[1]
         rate = self._build(
             inputs, outputs, widest=0.4 * math.sqrt(rows), dropout=0.1, rate_at_64_units=0.005, steps=steps
@@ -178,13 +169,13 @@ class RegressJob(SeriesJob):
             weight_decay=0.1,
             checks=20,
             unit="rows",
-            units_per_step=rows_a_step,
+            units_per_step=rows_per_step,
             units_per_epoch=rows,
         )
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:
         train, ring = self.split.train, self.split.places
-        # The batch's rows start evenly spaced, and go round the training rows as a ring.
+        # The batch's sequences start evenly spaced in the training rows, and wrap around at their end.
         starts = np.arange(self.batch)[:, None] * len(ring) // self.batch + step * self.window
         places = ring[(starts + np.arange(self.window)) % len(ring)]
         resets = self.opens_series[places]
@@ -202,7 +193,7 @@ class RegressJob(SeriesJob):
         return total.item() / count
 
     def bundle(self) -> Bundle:
-        """The scaling goes into the stack, which so takes and gives the table's own units wherever it runs."""
+        """The scaling goes into the stack, so that streams and exports work in the table's own units."""
         split, regressor = self.split, self.regressor
         mean, scale = regressor.target_mean.astype(np.float32), regressor.target_scale.astype(np.float32)
         layers = self.network.to_layers()
@@ -261,6 +252,5 @@ def _clipped(head: LinearLayer, nonnegative: np.ndarray) -> tuple[LinearLayer, .
     # The others pass through as relu(y) - relu(-y).
     eye = np.eye(len(nonnegative), dtype=np.float32)
     parts = np.vstack([eye, -eye[~nonnegative]])
-    return LinearLayer(parts @ head.weight, parts @ head.bias, "relu"), LinearLayer(
-        parts.T.copy(), 0 * eye[0]
-    )
+    rectified = LinearLayer(parts @ head.weight, parts @ head.bias, "relu")
+    return rectified, LinearLayer(parts.T.copy(), np.zeros_like(head.bias))

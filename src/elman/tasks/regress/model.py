@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from elman.data.options import ReadKeywords, ReadOptions
-from elman.data.tables import (
-    Roles,
-    read_series,
-)
+from elman.data.tables import Roles, read_series
 from elman.runtime.inputs import RowEncoder
 from elman.runtime.model_file import setting
 from elman.runtime.stream import TableStream, checked_count

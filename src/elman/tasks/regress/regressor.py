@@ -10,14 +10,7 @@ import numpy as np
 
 from elman.data.options import ReadOptions
 from elman.data.ragged import places_between
-from elman.data.tables import (
-    Rows,
-    Table,
-    Timeline,
-    note_gaps,
-    read_series_for,
-    thinned,
-)
+from elman.data.tables import Rows, Table, Timeline, note_gaps, read_series_for, thinned
 from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network

@@ -11,11 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from elman.data.ragged import places_between
-from elman.data.tables import (
-    Rows,
-    SeriesTable,
-    Timeline,
-)
+from elman.data.tables import Rows, SeriesTable, Timeline
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.config import find_cell

@@ -12,14 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from elman.data.tables import (
-    Frequency,
-    Rows,
-    Schema,
-    Table,
-    Timeline,
-    mean_and_scale,
-)
+from elman.data.tables import Frequency, Rows, Schema, Table, Timeline, mean_and_scale
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle, array, expect, setting
 from elman.runtime.serialize import Arrays

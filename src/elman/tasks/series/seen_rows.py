@@ -17,10 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from elman.data.ragged import places_between
-from elman.data.tables import (
-    Rows,
-    Timeline,
-)
+from elman.data.tables import Rows, Timeline
 from elman.runtime.model_file import Bundle, array, expect, setting
 from elman.runtime.serialize import Arrays
 from elman.tasks.series.preprocessing import has_target, recorded_until
