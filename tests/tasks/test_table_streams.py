@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def test_many_streams_are_each_their_own(name):
     with pytest.raises(ElmanError, match="'oops'"):
         streams.step([north.iloc[5], dict(south.iloc[2]) | {"price": "oops"}])
     streams.copy().reset()
-    other = model.streams(2)
+    other = pickle.loads(pickle.dumps(model.streams(2)))
     other.state = streams.state
     assert_allclose(other.step(pd.concat([north[5:6], south[2:3]])), [alone[0][5], alone[1][2]], rtol=1e-5)
     assert None not in other.surprise
@@ -128,6 +129,18 @@ def test_many_streams_are_each_their_own(name):
     ):
         with pytest.raises(ElmanError, match=r"Expected .*stream"):
             mistake()
+
+
+def test_each_stream_of_a_batch_has_its_own_known_future(shop):
+    frame, model = shop
+    streams, sizes = model.streams(3), (30, 1, 12)
+    fed = streams.feed([up_to(frame, rows) for rows in sizes])
+    stepped = streams.step(frame.iloc[list(sizes)], ahead=[frame[rows + 1 : rows + 4] for rows in sizes])
+    for at, rows in enumerate(sizes):
+        assert_allclose(fed[at, rows - 1, :, 0], model.predict(up_to(frame, rows)).sold, atol=1e-4)
+        assert_allclose(stepped[at, :, 0], model.predict(up_to(frame, rows + 1)).sold, atol=1e-4)
+    with pytest.raises(ElmanError, match="a table for each of 3 streams"):
+        streams.forecast(ahead=frame[:3])
 
 
 @pytest.mark.parametrize("name", ["forecast", "regress"])
