@@ -184,10 +184,12 @@ def conv(name: str, value: Value, taps: int = 4, *, bias: Initial | bool | None 
         bias: The initial value of `NAME_bias`. `False` or `None` leaves it out.
     """
     filters = weight(f"{check_name(name)}_weight", (*value.shape, taps))
+    by_tap, n = filters.reshape(-1, taps).T.reshape(-1), value.size
+    terms = [by_tap[tap * n : (tap + 1) * n].reshape(value.shape) * value for tap in range(taps)]
     # Delaying sums rather than inputs leaves the backward pass with no state to store.
-    total = filters[..., 0] * value
+    total = terms[0]
     for tap in range(1, taps):
-        total = delay(f"{name}_{taps - tap}", total) + filters[..., tap] * value
+        total = delay(f"{name}_{taps - tap}", total) + terms[tap]
     if bias is None or bias is False:
         return total
     return total + _weight(f"{name}_bias", value.shape, 0.0 if bias is True else bias)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from elman.compiler.graph import Builder, Graph, Value
 from elman.compiler.interpreter import NUMPY, evaluate
 from elman.compiler.rewrite import again
+from elman.compiler.shapes import MAX_WIDTH
 
 
 def split_weights(graph: Graph) -> tuple[Graph, Graph]:
@@ -56,13 +57,31 @@ def split_weights(graph: Graph) -> tuple[Graph, Graph]:
         {name: value(at) for name, at in part.items()} for part in (graph.named, graph.updates, graph.outputs)
     )
 
-    prelude = Builder()
-    copies: dict[int, Value] = {}
-    for at in sorted(graph.sources(computed.values())):
-        copies[at] = again(prelude, graph.nodes[at], copies)
-    return prelude.finish({}, {name: copies[at] for name, at in computed.items()}), step.finish(
-        updates, outputs
-    )
+    return _computing(graph, computed), step.finish(updates, outputs)
+
+
+def share_rows(prelude: Graph) -> tuple[Graph, dict[str, tuple[int, int]]]:
+    """A prelude that leaves out slices along the first axis, which kernels can read in place.
+
+    With it comes, for each of the old outputs, the number of the new one that holds it and its first row there.
+    """
+    wholes: list[tuple[int, list[range]]] = []  # each new output's node, and the rows of it that are taken
+    places = {}
+    for name, at in prelude.outputs.items():
+        node, rows = prelude.nodes[at], range(MAX_WIDTH)
+        if node.op == "slice" and node.attrs[::2] == (0, 1):
+            at, rows = node.args[0], range(node.attrs[1], node.attrs[1] + node.shape[0])
+        # Kernels write gradients rather than add to them, so weights that overlap need separate tensors.
+        free = (
+            number
+            for number, (whole, taken) in enumerate(wholes)
+            if whole == at and all(other.stop <= rows.start or rows.stop <= other.start for other in taken)
+        )
+        if (number := next(free, len(wholes))) == len(wholes):
+            wholes.append((at, []))
+        wholes[number][1].append(rows)
+        places[name] = number, rows.start
+    return _computing(prelude, {f"tensor{number}": at for number, (at, _) in enumerate(wholes)}), places
 
 
 def fold_weights(
@@ -76,3 +95,12 @@ def fold_weights(
             name: np.ascontiguousarray(values[at], np.float32).reshape(prelude.nodes[at].shape)
             for name, at in prelude.outputs.items()
         }
+
+
+def _computing(graph: Graph, outputs: Mapping[str, int]) -> Graph:
+    """The part of a graph that computes these nodes."""
+    builder = Builder()
+    copies: dict[int, Value] = {}
+    for at in sorted(graph.sources(outputs.values())):
+        copies[at] = again(builder, graph.nodes[at], copies)
+    return builder.finish({}, {name: copies[at] for name, at in outputs.items()})

@@ -90,6 +90,7 @@ class Nest:
     shape: Shape
     loads: dict[int, Access]  # nodes that are read; the others are computed from these
     stores: tuple[Store, ...]
+    descending: bool = False  # whether the first of several axes is taken from its end
 
     @property
     def accesses(self) -> list[Access]:

@@ -82,6 +82,14 @@ def worth_storing(graph: Graph, wanted: Iterable[int], stored: Iterable[int]) ->
     return chosen
 
 
+def by_argument(graph: Graph, matmuls: Iterable[int]) -> dict[int, list[int]]:
+    """The matmuls that multiply each value. They run as one."""
+    groups = defaultdict(list)
+    for at in sorted(matmuls):
+        groups[graph.nodes[at].args[0]].append(at)
+    return groups
+
+
 def is_scalar_arithmetic(node: Node) -> bool:
     return node.width == SCALAR and bool(node.args) and node.op not in REDUCTIONS
 
@@ -147,7 +155,7 @@ class _Planner:
     def plan(self, keep: Collection[int] = (), gradient: Gradient | None = None) -> Plan:
         graph = self.graph
         vectors, matrices = (gradient.vectors, gradient.matrices) if gradient else ({}, {})
-        outers = self._by_argument(self.matrix_nodes[name] for name in matrices)
+        outers = by_argument(graph, (self.matrix_nodes[name] for name in matrices))
         roots = [at for part in (graph.updates, graph.outputs, vectors, matrices) for at in part.values()]
         self._schedule(graph.sources([*roots, *keep, *outers], self.homes), keep)
 
@@ -176,7 +184,7 @@ class _Planner:
         """Give every node its earliest moment, and place the matmuls and reductions that set those."""
         nodes = self.graph.nodes
         recurrent = self.graph.sources(self.graph.updates.values())
-        groups = self._by_argument(at for at in live if nodes[at].op == "matmul")
+        groups = by_argument(self.graph, (at for at in live if nodes[at].op == "matmul"))
         # Maps of every width may want a scalar at the same moment, and each would compute it again.
         broadcast = {arg for at in live if self.large and nodes[at].width != SCALAR for arg in nodes[at].args}
         for at in sorted(live):
@@ -265,12 +273,6 @@ class _Planner:
                 ends[space] += padded(slot.width, self.lanes)
         floats = {space: row_pitch(end) for space, end in ends.items()}
         return floats | {"tape": self.forward.row_floats["tape"]} if self.forward else floats
-
-    def _by_argument(self, matmuls: Iterable[int]) -> dict[int, list[int]]:
-        groups = defaultdict(list)
-        for at in sorted(matmuls):
-            groups[self.graph.nodes[at].args[0]].append(at)
-        return groups
 
     def _matrix(self, matmuls: list[int]) -> Matrix:
         nodes = [self.graph.nodes[at] for at in matmuls]

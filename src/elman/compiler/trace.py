@@ -169,8 +169,12 @@ def cell(step: Callable[..., Any] | None = None, *, inputs: int = 1) -> Any:
             "Return one value a state, in that order. The first is the output, unless Output(y) comes before it."
         )
     traced = Cell(name, Record(inputs, states, tuple(calls), updates, output))
-    # This sizes the cell, and so reports now any mistake that does not depend on the sizes.
-    if not (states or output) or not traced.states:
+    stateless = not (states or output)
+    with suppress(
+        ShapeMismatchError
+    ):  # other mistakes do not depend on the sizes, so they can be reported now
+        stateless = stateless or not traced.sized((_TRIAL_SIZE,) * inputs, _TRIAL_SIZE).updates
+    if stateless:
         raise CellError(f"Cell {name} needs an input and at least one state, as in `def {name}(x, h)`.")
     return traced
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -11,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from torch import Tensor
 
 from elman.compiler import rewrite
-from elman.compiler.folding import split_weights
+from elman.compiler.folding import share_rows, split_weights
 from elman.compiler.graph import Graph
 from elman.compiler.kernel import has_one_vector_loop
 from elman.compiler.planner import is_vector_step
@@ -32,7 +31,7 @@ class Step:
         self.sources: dict[str, tuple[int, int]] = {name: (at, row) for name, at, row in data["sources"]}
         self.precision: str = data.get("precision", "ieee")  # of the matmuls
         self.places = tuple((name, *place) for name, place in self.sources.items())
-        self.shapes = self.graph.shapes
+        self.shapes, self.sizes = self.graph.shapes, self.graph.widths("weight")
         self.inputs = tuple(self.graph.find("input"))
         self.states = self.graph.widths("state")
         self.outputs = self.graph.output_widths
@@ -51,9 +50,8 @@ class Step:
     def folded(self) -> tuple[Graph, Step]:
         """What is computed from the weights once a call, and the step that takes the results as its weights."""
         prelude, graph = split_weights(self.graph)
-        return prelude, Step.of(
-            Step.describe(graph, {name: (at, 0) for at, name in enumerate(prelude.outputs)})
-        )
+        prelude, sources = share_rows(prelude)
+        return prelude, Step.of(Step.describe(graph, sources))
 
     @staticmethod
     @lru_cache(maxsize=256)
@@ -68,18 +66,16 @@ class Step:
         """For each tensor, whether the named weights fill all its rows."""
         filled = [0] * len(tensors)
         for name in names:
-            filled[self.sources[name][0]] += math.prod(self.shapes[name])
+            filled[self.sources[name][0]] += self.sizes[name]
         return [count == tensor.numel() for tensor, count in zip(tensors, filled, strict=True)]
 
     def weights(self, tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         """Each of the graph's weights, as a view."""
-        return {
-            name: tensors[at]
-            if tensors[at].numel() == math.prod(shape)
-            else tensors[at].narrow(0, row, shape[0])
-            for name, (at, row) in self.sources.items()
-            for shape in [self.shapes[name]]
-        }
+        views = {}
+        for name, (at, row) in self.sources.items():
+            whole = tensors[at].numel() == self.sizes[name]
+            views[name] = tensors[at] if whole else tensors[at].narrow(0, row, self.shapes[name][0])
+        return views
 
 
 @lru_cache(maxsize=256)

@@ -1,19 +1,25 @@
-"""Emits a whole pass over time from a plan."""
+"""Emits a whole pass over time from a plan.
+
+Sequences are sorted longest first, so the ones still running at a step are always the first few, and no work is
+spent on padding. A reversed sequence starts from its own last step, which keeps that true.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 
 from llvmlite import ir
 
 from elman.compiler.abi import Arg, Offsets, Work
-from elman.compiler.llvm.builder import I32, I64, VOID, Code, Int, Number, Pointer, Variable
+from elman.compiler.llvm.builder import I64, Code, Int, Number, Pointer, Variable
 from elman.compiler.llvm.maps import clear, emit_map_row, read_row, write_row
-from elman.compiler.llvm.nests import emit_nest
+from elman.compiler.llvm.nests import Row, emit_nest
+from elman.compiler.llvm.worker import Worker, emit_clearing, emit_collecting, emit_packing
 from elman.compiler.plan import (
     CHECKPOINT_STEPS,
+    LINE,
     Access,
     Blocks,
     Bulk,
@@ -26,173 +32,6 @@ from elman.compiler.plan import (
     Stage,
     padded,
 )
-
-# What one thread of a compiled pass knows: its arguments, its place in the pool, and its buffers.
-
-
-class Worker:
-    """Threads either take a group of sequences each, or work on every group as one team.
-
-    `index` of `count` says which groups are this thread's; `member` of `members` says which part of each.
-    One of the two counts is 1. A thread that runs alone still rounds as `parts` threads would: it keeps their sums
-    apart, and cuts matmuls where they would.
-    """
-
-    def __init__(self, code: Code, layout: Offsets) -> None:
-        self.code, self.layout = code, layout
-        self.arguments = code.pointers[0]
-        self._header = [self.arguments[arg] for arg in Arg]
-        self.thread, self.threads = self._ask_pool(Arg.THREAD, 0), self._ask_pool(Arg.THREADS, 1)
-        team = self[Arg.TEAM] > 0
-        self.member, self.members = code.choose(team, self.thread, 0), code.choose(team, self.threads, 1)
-        self.index, self.count = code.choose(team, 0, self.thread), code.choose(team, 1, self.threads)
-
-        self.parts = code.choose(self.threads > 1, self.threads, self[Arg.PARTS])
-        self.copies = code.choose(team, 1, self.parts)  # of the matrices' sums
-        self.copy = self.part = self.thread  # whose sums are added to; `take` and `each_part` set them
-
-        self.packed = self[Arg.PACKED].pointer()
-        step_floats, chunk_floats = (self[Arg.GROUP_ROWS] * row for row in layout.scratch_row_floats())
-        self.step_space = self[Arg.SCRATCH].pointer() + self.index * (
-            step_floats + chunk_floats * self[Arg.CHUNK_STEPS]
-        )
-        self.chunk_space = self.step_space + step_floats
-
-    def __getitem__(self, arg: Arg) -> Int:
-        return self._header[arg]
-
-    def field(self, kind: str, name: str, part: int = 0) -> Int:
-        return self.arguments[self.layout.fields[kind, name] + part]
-
-    def thread_sums(self, thread: Int) -> Pointer:
-        return self[Arg.SUMS].pointer() + thread * self.layout.thread_floats
-
-    def own_space(self, name: str) -> Pointer:
-        return self.thread_sums(self.thread) + self.layout.thread_spaces[name]
-
-    def matrix_sums(self, index: Int) -> Pointer:
-        return self.thread_sums(self.parts) + index * self.layout.worker_floats
-
-    def take(self, group: Int) -> None:
-        self.copy = self.part = group % self.copies
-
-    @contextmanager
-    def each_part(self, rounds: object = True) -> Iterator[None]:
-        """A loop over the parts of a team that fall to this thread, for a stage whose rounding depends on them."""
-        if not rounds:
-            yield
-            return
-        before = self.member, self.members, self.part
-        members = self.code.choose(self[Arg.TEAM] > 0, self.parts, 1)
-        with self.code.loop(self.member, members, self.members) as member:
-            self.member, self.members, self.part = member, members, self.part + member
-            yield
-        self.member, self.members, self.part = before
-
-    def share(self, total: int, unit: int = 1) -> tuple[Int, Int]:
-        """This member's part of `total`, cut at multiples of `unit`."""
-        units = -(-total // unit)
-        first, last = ((self.member + end) * units // self.members * unit for end in (0, 1))
-        return first, last.at_most(total)
-
-    def wait(self, among: Int | None = None) -> None:
-        """A barrier, if there is more than one thread in the team (or `among`)."""
-        with self.code.when((among or self.members) > 1):
-            self.code.call(self[Arg.BARRIER])
-
-    @contextmanager
-    def job(self, job: Work) -> Iterator[None]:
-        with self.code.when(((self[Arg.JOB] // int(job)) % 2).equals(1)):
-            yield
-
-    @contextmanager
-    def flushing_denormals(self) -> Iterator[None]:
-        """Fading states and gradients become denormal, which is many times slower. The mode is the thread's own."""
-        code, builder = self.code, self.code.builder
-        if code.module.triple.startswith("x86_64"):
-            saved, wanted = code.reserve(I32), code.reserve(I32)
-            code.intrinsic("llvm.x86.sse.stmxcsr", VOID, saved)
-            builder.store(builder.or_(builder.load(saved, typ=I32), I32(0x8040)), wanted)
-            code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, wanted)
-            yield
-            code.intrinsic("llvm.x86.sse.ldmxcsr", VOID, saved)
-        elif code.module.triple.startswith(("aarch64", "arm64")):
-            mode: ir.Value = code.intrinsic("llvm.aarch64.get.fpcr", I64)
-            code.intrinsic("llvm.aarch64.set.fpcr", VOID, builder.or_(mode, I64(1 << 24)))
-            yield
-            code.intrinsic("llvm.aarch64.set.fpcr", VOID, mode)
-        else:
-            yield
-
-    def _ask_pool(self, function: Arg, alone: int) -> Int:
-        answer = Variable(self.code, I64(alone))
-        with self.code.when(self[function] > 0):
-            answer.set(self.code.builder.sext(self.code.call(self[function], result=I32), I64))
-        return Int(self.code, answer.get())
-
-
-# Emits the work on weights that surrounds the time loop: packing them, and gathering their gradients.
-
-
-def emit_packing(worker: Worker) -> None:
-    code, layout = worker.code, worker.layout
-    widths = layout.plan.graph.widths("weight")
-    with code.when(worker.thread.equals(0)):
-        for name, offset in layout.vectors.items():
-            read_row(code, worker.field("weight", name).pointer(), worker.packed + offset, widths[name])
-    for stage, offset in layout.matrices.items():
-        (depth, panels), matrix, start = layout.extent(stage), stage.matrix, 0
-        for name, height in zip(matrix.names, matrix.heights, strict=True):
-            span = padded(height, code.lanes)
-            # Weights are [out, in], and a packed matrix [K, N]: so it is the forward matmul that transposes.
-            region = (start, span, 0) if stage.transposed else (0, depth, start // code.lanes)
-            shape = (height, matrix.width, int(not stage.transposed), depth, panels)
-            weight, target = worker.field("weight", name).pointer(), worker.packed + offset
-            code.call(worker[Arg.PACK], weight, target, *shape, *region, worker.thread, worker.threads)
-            start += span
-
-
-def emit_clearing(worker: Worker) -> None:
-    code, layout = worker.code, worker.layout
-    with code.loop(worker.thread, worker.parts, worker.threads) as part:
-        clear(code, worker.thread_sums(part), layout.thread_spaces["outer"])
-    first, last = worker.share(layout.worker_floats, code.lanes)
-    with code.loop(worker.index, worker.copies, worker.count) as copy:
-        clear(code, worker.matrix_sums(copy) + first, last - first)
-
-
-def emit_collecting(worker: Worker) -> None:
-    """Add up the threads' sums, in a fixed order, into the caller's gradients."""
-    code, layout = worker.code, worker.layout
-    widths = layout.plan.graph.widths("weight")
-    with code.when(worker.thread.equals(0)):
-        for name, offset in layout.vector_sums.items():
-            source = worker.thread_sums(code.int(0)) + offset
-            total = partial(_total, code, source, worker.parts, layout.thread_floats)
-            write_row(code, total, worker.field("gradient", name).pointer(), widths[name])
-    for matrix, offset in layout.matrix_sums.items():
-        stride = padded(matrix.width, code.lanes)
-        for name, height in zip(matrix.names, matrix.heights, strict=True):
-            first, last = ((worker.thread + end) * height // worker.threads for end in (0, 1))
-            target = worker.field("gradient", name).pointer()
-            with code.loop(first, last) as row:
-                source = worker.matrix_sums(code.int(0)) + offset + row * stride
-                total = partial(_total, code, source, worker.copies, layout.worker_floats)
-                write_row(code, total, target + row * matrix.width, matrix.width)
-            offset += padded(height, code.lanes) * stride
-
-
-def _total(code: Code, source: Pointer, copies: Int, stride: int, column: Int | int) -> ir.Value:
-    total = Variable(code, (source + column).load())
-    with code.loop(1, copies) as copy:
-        total.set(code.builder.fadd(total.get(), (source + copy * stride + column).load()))
-    return total.get()
-
-
-# Emits a whole pass over time from a plan.
-#
-# Sequences are sorted longest first, so the ones still running at a step are always the first few, and no work is
-# spent on padding. A reversed sequence starts from its own last step, which keeps that true.
 
 ENTRY = "run"
 _FEW_ROWS, _PANELS = 4, 8  # a single row's tile is this many panels wide
@@ -297,6 +136,7 @@ class _Group:
         previous: type | None = Map if step else None
         maps = [stage for stage in stages if isinstance(stage, Map)]
         busiest = max(maps, key=lambda stage: stage.width * len(stage.loads), default=None)
+        later = count * (-1 if self.plan.backward else 1) if step else 2  # rows to the one worth prefetching
         for stage in stages:
             kind = Map if isinstance(stage, Nests) else type(stage)
             if not (kind is previous and previous in (Map, Outer)):
@@ -310,7 +150,7 @@ class _Group:
                     self.worker.each_part(stage.sums),
                     self.code.loop(self.worker.member, count, self.worker.members) as row,
                 ):
-                    self._nests(stage, rows, row)
+                    self._nests(stage, rows, row, later)
             else:
                 with self.code.loop(0, stage.repeats) if stage.repeats > 1 else nullcontext(0) as repeat:
                     if isinstance(stage, Matmul):
@@ -381,7 +221,8 @@ class _Group:
     def _operand(self, rows: Rows, slot: Slot, repeats: int, repeat: Number) -> Pointer:
         return self._place(rows, 0, slot) + repeat * (slot.width // repeats)
 
-    def _nests(self, stage: Nests, rows: Rows, row: Int, block: Number = 0) -> None:
+    def _nests(self, stage: Nests, rows: Rows, row: Int, later: Number, block: Number = 0) -> None:
+        """One row of the nests. The row that they will take next is `later` rows on."""
         worker, layout = self.worker, self.layout
         starts = {
             space: start + row * self.plan.row_floats[space] if space in ("step", "chunk", "tape") else start
@@ -401,8 +242,11 @@ class _Group:
                 start + (offset + access.offset) + (block * access.block_stride if access.block_stride else 0)
             )
 
+        ahead: dict[Space, Number] = {
+            space: later * self.plan.row_floats[space] for space in ("chunk", "tape")
+        }
         for nest in stage.nests:
-            emit_nest(self.code, self.plan.graph, nest, place, worker.own_space("lanes"))
+            emit_nest(self.code, self.plan.graph, nest, Row(place, ahead, worker.own_space("lanes")))
 
     def _blocks(self, phase: Blocks, rows: Rows, start: Int, stop: Int) -> None:
         """Each block of each sequence runs through the chunk, from one checkpoint to the next."""
@@ -415,7 +259,9 @@ class _Group:
             def run(stage: Nests, first: Int, step: Int) -> None:
                 moved = self._moved(rows, self._count(start, step))
                 moved["replay"] = worker.own_space("replay") + (step - first) * plan.row_floats["replay"]
-                self._nests(stage, moved | {"next": moved["replay"] + plan.row_floats["replay"]}, row, block)
+                moved["next"] = moved["replay"] + plan.row_floats["replay"]
+                later = self.size * (-1 if plan.backward and stage is phase.step else 1)
+                self._nests(stage, moved, row, later, block)
 
             with code.loop(0, segments) as turn:
                 first = start + (segments - 1 - turn if plan.backward else turn) * CHECKPOINT_STEPS
@@ -434,6 +280,14 @@ class _Group:
                         run(phase.replay, first, step)
                 with code.loop(first, last) as step:
                     run(phase.step, first, first + last - 1 - step if plan.backward else step)
+                    # Each step fetches a part of the next checkpoint from main memory.
+                    following = saved + (-1 if plan.backward else 1) * plan.checkpoint_floats
+                    for _, offset, floats in phase.checkpoints:
+                        part = padded(-(-floats // CHECKPOINT_STEPS), LINE)
+                        with code.loop(0, part, LINE) as line:
+                            (following + offset + block * floats + (step - first) * part + line).prefetch(
+                                level=2
+                            )
 
     def _checkpoint(self, sequence: Int, steps: Number) -> Pointer:
         """Where a sequence's states are kept, this many steps into the call. The tape's rows follow the last's."""

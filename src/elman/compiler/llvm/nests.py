@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -12,7 +14,7 @@ from elman.compiler.graph import Graph
 from elman.compiler.llvm.builder import F32, I32, VOID, Code, Int, Number, Pointer, Variable
 from elman.compiler.llvm.maps import BLOCK_NODES, REDUCE, real_lanes
 from elman.compiler.llvm.maths import Maths
-from elman.compiler.plan import Access, Nest, Store
+from elman.compiler.plan import Access, Nest, Slot, Space, Store
 
 _UNROLLED_FLOATS = 64  # an inner axis up to this long is held in registers
 _UNROLLED_NODES = 48
@@ -23,11 +25,18 @@ def lane_floats(nest: Nest, lanes: int) -> int:
     return lanes * sum(_results(nest, store) for store in nest.stores if _across_lanes(store))
 
 
-def emit_nest(
-    code: Code, graph: Graph, nest: Nest, place: Callable[[Access, bool], Pointer], space: Pointer
-) -> None:
-    """One row of a nest. `place(access, writing)` gives the address of an access's first element in that row."""
-    _Emitter(code, graph, nest, place, space).emit()
+class Row(NamedTuple):
+    """Where the row that a nest works on lies."""
+
+    place: Callable[[Access, bool], Pointer]  # an access's first element, given whether it is written
+    ahead: Mapping[
+        Space, Number
+    ]  # for the spaces that outgrow the caches, the floats to the row that comes next
+    scratch: Pointer  # of `lane_floats`
+
+
+def emit_nest(code: Code, graph: Graph, nest: Nest, row: Row) -> None:
+    _Emitter(code, graph, nest, row).emit()
 
 
 def _across_lanes(store: Store) -> bool:
@@ -45,9 +54,8 @@ class _Emitter:
     innermost loops that it reduces over.
     """
 
-    def __init__(
-        self, code: Code, graph: Graph, nest: Nest, place: Callable[[Access, bool], Pointer], space: Pointer
-    ) -> None:
+    def __init__(self, code: Code, graph: Graph, nest: Nest, row: Row) -> None:
+        place, self.ahead, space = row
         self.code, self.graph, self.nest, self.maths, self.lanes = code, graph, nest, Maths(code), code.lanes
         self.needed = sorted(graph.sources((store.node for store in nest.stores), nest.loads))
         self.width = nest.shape[-1]
@@ -89,7 +97,9 @@ class _Emitter:
         for store, partial in self.partials.items():
             count = _results(self.nest, store)
             with code.loop(0, count // lanes * lanes, lanes) as at:
-                (self.targets[store] + at).store(self._fold(store, partial + at * lanes, lanes))
+                self._prefetched(self.targets[store] + at, store.target).store(
+                    self._fold(store, partial + at * lanes, lanes)
+                )
             if rest := count % lanes:
                 folded = self._fold(store, partial + (count - rest) * lanes, rest)
                 self._write_lanes(self.targets[store] + (count - rest), folded, 0, rest)
@@ -108,7 +118,8 @@ class _Emitter:
             else:
                 step = self.lanes if depth == len(self.nest.shape) - 1 else 1
                 with self.code.loop(0, self.nest.shape[depth], step) as index:
-                    self.indices.append(index)
+                    backwards = self.nest.descending and depth == 0 < len(self.nest.shape) - 1
+                    self.indices.append(self.nest.shape[0] - 1 - index if backwards else index)
                     self._level()
                     self.indices.pop()
 
@@ -127,7 +138,7 @@ class _Emitter:
                 value, target = self.values[store.node, column], self.targets[store]
                 if store.reduction:
                     combine, start = REDUCE[store.reduction]
-                    total = self.totals[store, 0 if store in self.partials else column]
+                    total = self.totals.get((store, column)) or self.totals[store, 0]
                     # The lanes past the end hold anything, NaN included.
                     if store in self.partials and (real := self._real(self._column(column), self.width)):
                         value = self.code.builder.select(real, value, self.code.constant(start))
@@ -143,25 +154,25 @@ class _Emitter:
         stores = [
             store for store in self.nest.stores if store.reduction and self._depth(store.target) == depth
         ]
-        keys = [
-            (store, column)
-            for store in stores
-            for column in ([0] if store in self.partials else self.columns)
-        ]
-        for store, column in keys:
-            if not self._revisited(store):
+        for store in stores:
+            # Columns that end in one register still get one each, if a loop would otherwise wait on one long chain.
+            single = store in self.partials and depth == self.loops
+            for column in self.columns[:1] if single else self.columns:
                 start = self.code.constant(REDUCE[store.reduction or ""][1])
-            elif store in self.partials:
-                start = self._partial(store).load()
-            else:
-                start = self._read(self.targets[store], store.target, column)
-            self.totals[store, column] = Variable(self.code, start)
+                if self._revisited(store) and store not in self.partials:
+                    start = self._read(self.targets[store], store.target, column)
+                elif self._revisited(store) and not column:
+                    start = self._partial(store).load()
+                self.totals[store, column] = Variable(self.code, start)
         yield
-        for store, column in keys:
+        for store in stores:
+            totals = {column: total.get() for (own, column), total in self.totals.items() if own == store}
             if store in self.partials:
-                self._partial(store).store(self.totals[store, column].get())
+                combine = getattr(self.maths, REDUCE[store.reduction or ""][0])
+                self._partial(store).store(reduce(combine, totals.values()))
             else:
-                self._write(self.targets[store], store.target, column, self.totals[store, column].get())
+                for column, total in totals.items():
+                    self._write(self.targets[store], store.target, column, total)
 
     def _fold(self, store: Store, partial: Pointer, count: int) -> ir.Value:
         """Lane i is all the lanes of the i-th register combined. Pairs of registers share each round's work."""
@@ -194,10 +205,17 @@ class _Emitter:
     def _partial(self, store: Store) -> Pointer:
         return self.partials[store] + self._outer_offset(store.target) * self.lanes
 
+    def _prefetched(self, address: Pointer, access: Access) -> Pointer:
+        """Rows lie too far apart for the processor's own prefetcher, so each fetches the same place in the next."""
+        if isinstance(access.memory, Slot) and access.memory.space in self.ahead:
+            (address + self.ahead[access.memory.space]).prefetch(level=2)
+        return address
+
     def _read(self, start: Pointer, access: Access, column: int) -> ir.Value:
         row, stride = start + self._outer_offset(access), access.strides[-1]
         if stride <= 1:
-            return (row + self._column(column)).load() if stride else self.code.splat(row.load(F32))
+            first = self._prefetched(row + self._column(column) if stride else row, access)
+            return first.load() if stride else self.code.splat(first.load(F32))
         vector = self.code.constant(0)
         for lane, element in self._elements(row, stride, column):
             vector = self.code.builder.insert_element(vector, element.load(F32), I32(lane))
@@ -206,7 +224,8 @@ class _Emitter:
     def _write(self, start: Pointer, access: Access, column: int, value: ir.Value) -> None:
         row, stride = start + self._outer_offset(access), access.strides[-1]
         if stride == 1:
-            self._write_lanes(row + self._column(column), value, self._column(column), self.width)
+            first = self._prefetched(row + self._column(column), access)
+            self._write_lanes(first, value, self._column(column), self.width)
         else:
             for lane, element in self._elements(row, stride, column):
                 element.store(self.code.builder.extract_element(value, I32(lane)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import get_args
 
@@ -124,9 +125,7 @@ class Layout:
             loads = {at: split(access) for at, access in nest.loads.items()}
             return vectorised(Nest((length, *nest.shape[1:]), loads, tuple(stores)), self.lanes)
 
-        phase = Blocks(
-            count, Nests(tuple(map(block_of, step))), Nests(tuple(map(block_of, replay))), checkpoints
-        )
+        phase = Blocks(count, *(_back_and_forth(map(block_of, part)) for part in (step, replay)), checkpoints)
         for slot in private:
             slot.width //= count
         return phase, totals
@@ -196,6 +195,15 @@ def vectorised(nest: Nest, lanes: int) -> Nest:
     return Nest(
         tuple(n for n, _ in axes), loads, tuple(store._replace(target=next(moved)) for store in nest.stores)
     )
+
+
+def _back_and_forth(nests: Iterable[Nest]) -> Nests:
+    """Each pass over a matrix starts where the last one ended, with the rows that are still in the L1 cache."""
+    turned, descending = [], False
+    for nest in nests:
+        turned.append(replace(nest, descending=descending))
+        descending ^= len(nest.shape) > 1
+    return Nests(tuple(turned))
 
 
 def _count_blocks(nests: Sequence[Nest], passed: set[Slot]) -> int:

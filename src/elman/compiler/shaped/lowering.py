@@ -10,13 +10,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from elman.compiler.autodiff import MATMUL_BACKWARD
 from elman.compiler.graph import Builder, Graph, Node
 from elman.compiler.plan import Matrix, padded
+from elman.compiler.planner import by_argument
 from elman.compiler.shapes import ELEMENTWISE, REDUCTIONS, VIEWS, Shape, with_rank
 
 FUSED = (*ELEMENTWISE, "copy")  # what is computed inside whichever nest needs it
@@ -47,7 +47,9 @@ class Lowering:
         self.builder = Builder(node for node in graph.nodes if node.op == "weight")
         self._views: dict[int, _View] = {}
         live = sorted(graph.sources(roots, taped))
-        matmuls = self.by_argument(at for at in live if graph.nodes[at].op == "matmul" and at not in taped)
+        matmuls = by_argument(
+            graph, (at for at in live if graph.nodes[at].op == "matmul" and at not in taped)
+        )
         for at in live:
             node = graph.nodes[at]
             if at in taped:
@@ -64,11 +66,9 @@ class Lowering:
         """The same, as a node that can have memory of its own."""
         return self._owned(self._views[at])
 
-    def by_argument(self, matmuls: Iterable[int]) -> dict[int, list[int]]:
-        groups = defaultdict(list)
-        for at in sorted(matmuls):
-            groups[self.graph.nodes[at].args[0]].append(at)
-        return groups
+    def base(self, at: int) -> int:
+        """The node whose memory holds it: for a matmul, the whole stack's result."""
+        return self._views[at].base
 
     def matrix(self, weights: Iterable[int]) -> Matrix:
         nodes = [self.graph.nodes[at] for at in weights]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from elman.compiler.autodiff import MATMULS, Gradient, differentiate
 from elman.compiler.graph import Graph, Value
 from elman.compiler.plan import Access, Matmul, Nest, Outer, Plan, Slot, Store, padded, row_pitch
-from elman.compiler.planner import CHEAP
+from elman.compiler.planner import CHEAP, by_argument
 from elman.compiler.rewrite import again
 from elman.compiler.shaped.layout import Layout
 from elman.compiler.shaped.lowering import FUSED, Lowering, contiguous
@@ -49,7 +49,7 @@ def plan_training(graph: Graph, lanes: int, inputs: Collection[str], weights: bo
     def plans(replayed: set[int]) -> tuple[Plan, Plan]:
         kept, states = choose_tape(graph, gradient, replayed)
         tape, end = {}, 0
-        for at in kept:
+        for at in _with_stacks(graph, kept):
             tape[at] = Slot(graph.nodes[at].size, "tape", end)
             end += padded(tape[at].width, lanes)
         names = [graph.nodes[at].name for at in states]
@@ -62,6 +62,17 @@ def plan_training(graph: Graph, lanes: int, inputs: Collection[str], weights: bo
         return plans(graph.large.intersection(graph.find("state").values()))
     except _NoReplayError:
         return plans(set())
+
+
+def _with_stacks(graph: Graph, kept: list[int]) -> list[int]:
+    """Where most of a stacked matmul is kept, all of it is, side by side, so that it can write to the tape itself."""
+    nodes, stacks = graph.nodes, []
+    for members in by_argument(graph, graph.matrices.values()).values():
+        if 4 * sum(nodes[at].size for at in members if at in kept) >= 3 * sum(
+            nodes[at].size for at in members
+        ):
+            stacks += members
+    return list(dict.fromkeys(stacks + kept))
 
 
 class _Planner:
@@ -132,11 +143,20 @@ class _Planner:
 
         updates = {name: lowering.value(at) for name, at in source.updates.items()}
         outputs = {name: lowering.stored(at) for name, at in source.outputs.items()}
-        self.kept = {} if gradient else {slot: lowering.stored(at) for at, slot in self.tape.items()}
+        self.kept: dict[Slot, int] = {}
+        if not gradient:
+            tape = dict(self.tape)
+            for members in by_argument(step, step.matrices.values()).values():
+                first = tape.get(members[0])
+                if first and len(step.nodes[members[0]].shape) == 1 and all(at in tape for at in members):
+                    stacked = lowering.base(members[0])
+                    self.kept[Slot(builder.nodes[stacked].size, "tape", first.offset)] = stacked
+                    tape = {at: slot for at, slot in tape.items() if at not in members}
+            self.kept |= {slot: lowering.stored(at) for at, slot in tape.items()}
         self.sums = {name: lowering.stored(at) for name, at in gradient.vectors.items()} if gradient else {}
         self.outers = []  # a matrix, its argument, the gradient of its results, and their repeats
         matrices = gradient.matrices if gradient else {}
-        for argument, members in lowering.by_argument(step.matrices[name] for name in matrices).items():
+        for argument, members in by_argument(step, (step.matrices[name] for name in matrices)).items():
             matrix = lowering.matrix(step.nodes[at].args[1] for at in members)
             operands = (
                 lowering.operand([argument]),
