@@ -45,7 +45,9 @@ def is_vector_step(graph: Graph) -> bool:
             fits = bool(node.shape) or (node.op, node.name) == ("input", RESET)
         else:
             fits = node.op in ("const", "matmul") or (node.op in REDUCTIONS and node.args[0] in others)
-        if not fits or len(node.shape) > 1:
+        # The maps compute cheap values again, which may then round otherwise and no longer equal their maximum.
+        finds_maximum = node.op == "eq" and any(nodes[arg].op == "max" for arg in node.args)
+        if not fits or finds_maximum or len(node.shape) > 1:
             return False
     return all(len(nodes[at].shape) == 1 for at in graph.outputs.values())
 

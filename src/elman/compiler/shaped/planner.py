@@ -198,7 +198,8 @@ class _Planner:
         nodes, self.taped = self.graph.nodes, {at: slot for slot, at in self.kept.items()}
         for at in self.live:
             node, start = nodes[at], _Moment(self.phases[at])
-            if node.op == "view" or node.op in MATMULS:
+            # A maximum is compared with its argument, which must not be computed twice and round in two ways.
+            if node.op in ("view", "max", *MATMULS) and nodes[node.args[0]].op != "view":
                 moment = max(start, self._in_memory(node.args[0]))
             else:
                 moment = max([start, *(self.ready[arg] for arg in node.args)])

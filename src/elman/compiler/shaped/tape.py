@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from elman.compiler.autodiff import Gradient
 from elman.compiler.graph import Graph
+from elman.compiler.shapes import VIEWS
 
 _Vertex = tuple[int, bool]  # a node, and whether this is its way out rather than its way in
 _SOURCE, _SINK = (-1, True), (-1, False)
@@ -24,10 +25,17 @@ def choose_tape(graph: Graph, gradient: Gradient, replayed: Collection[int]) -> 
     for at in sorted(graph.large):
         if not matrices.isdisjoint(nodes[at].args):
             matrices.add(at)
+    # A maximum's gradient finds the elements that equal it. Those may round otherwise when they are computed again,
+    # so the maximum is computed again with them.
+    maxima: set[int] = set()
+    for at, node in enumerate(nodes):
+        if node.op == "max" or (node.op in VIEWS and node.args[0] in maxima):
+            maxima.add(at)
+    unkept = matrices | maxima
     costly = {
         at
         for at, node in enumerate(nodes)
-        if at not in matrices and (node.op in ("matmul", "state") or not matrices.isdisjoint(node.args))
+        if at not in unkept and (node.op in ("matmul", "state") or not matrices.isdisjoint(node.args))
     }
     wanted = {at for at in gradient.graph.sources(gradient.roots(), stops=range(first)) if at < first}
     states: list[int] = []
@@ -37,7 +45,7 @@ def choose_tape(graph: Graph, gradient: Gradient, replayed: Collection[int]) -> 
 
     capacity: dict[_Vertex, dict[_Vertex, float]] = defaultdict(lambda: defaultdict(float))
     for at in sorted(graph.sources(wanted, costly) & graph.varying):
-        capacity[at, False][at, True] = math.inf if at in matrices else nodes[at].size
+        capacity[at, False][at, True] = math.inf if at in unkept else nodes[at].size
         for before in [_SOURCE] if at in costly else [(arg, True) for arg in nodes[at].args]:
             capacity[before][at, False] = math.inf
         if at in wanted:
