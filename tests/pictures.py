@@ -1,4 +1,4 @@
-"""Drawn pictures, and tiny encoders with random weights, for the tests of captioning."""
+"""Drawn images, and tiny encoders with random weights, for the tests of captioning."""
 
 import json
 
@@ -13,10 +13,10 @@ MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.25, 0.3]
 def draw(path, colour, seed=0):
     """A ball somewhere on grey."""
     x, y = np.random.default_rng(seed).integers(0, 20, 2).tolist()
-    picture = Image.new("RGB", (48, 48), (128 + seed % 16,) * 3)
-    ImageDraw.Draw(picture).ellipse((x, y, x + 28, y + 28), COLOURS[colour])
+    image = Image.new("RGB", (48, 48), (128 + seed % 16,) * 3)
+    ImageDraw.Draw(image).ellipse((x, y, x + 28, y + 28), COLOURS[colour])
     path.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(path)
+    image.save(path)
     return path
 
 

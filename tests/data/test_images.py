@@ -11,13 +11,13 @@ from elman.errors import ElmanError
 GREYS = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
 
-def read(picture, path, **options):
-    picture.save(path, **options)
+def read(image, path, **options):
+    image.save(path, **options)
     return np.asarray(read_picture(path, 224))
 
 
 @pytest.mark.parametrize(
-    ("picture", "name"),
+    ("image", "name"),
     [
         (Image.fromarray(GREYS), "grey.png"),
         (Image.fromarray(GREYS).convert("LA"), "opaque.png"),
@@ -30,8 +30,8 @@ def read(picture, path, **options):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_every_kind_of_grey_gives_the_same_pixels(picture, name, tmp_path):
-    np.testing.assert_array_equal(read(picture, tmp_path / name), np.dstack([GREYS] * 3))
+def test_every_kind_of_grey_gives_the_same_pixels(image, name, tmp_path):
+    np.testing.assert_array_equal(read(image, tmp_path / name), np.dstack([GREYS] * 3))
 
 
 def test_what_is_transparent_shows_white(tmp_path):
@@ -53,7 +53,7 @@ def test_a_photograph_is_turned_upright(orientation, turns, suffix, tmp_path):
     np.testing.assert_allclose(pixels[..., 0].astype(int), GREYS, atol=2)
 
 
-def test_a_wide_picture_keeps_its_edges(tmp_path):
+def test_a_wide_image_keeps_its_edges(tmp_path):
     pixels = np.zeros((200, 2000, 3), np.uint8)
     pixels[:, :250] = 255
     Image.fromarray(pixels).save(tmp_path / "wide.jpg")
@@ -63,12 +63,12 @@ def test_a_wide_picture_keeps_its_edges(tmp_path):
     assert square[:, 6:].max() < 5
 
 
-@pytest.mark.parametrize("side", [13_000, 60_000])  # below and above Pillow's own limit
-def test_an_enormous_picture_is_refused_by_its_header(side, tmp_path):
+@pytest.mark.parametrize("size", [13_000, 60_000])  # below and above Pillow's own limit
+def test_an_enormous_image_is_refused_by_its_header(size, tmp_path):
     path = tmp_path / "huge.png"
     Image.new("L", (1, 1)).save(path)
     data = path.read_bytes()
-    header = b"IHDR" + struct.pack(">II", side, side) + data[24:29]
+    header = b"IHDR" + struct.pack(">II", size, size) + data[24:29]
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     with pytest.raises(ElmanError, match=r"huge\.png has more than 150,000,000 pixels"):
         read_picture(path, 224)

@@ -25,7 +25,7 @@ SMALL = {"hidden": 24, "dropout": 0, "learning_rate": 0.01, "tokens": "word", "p
 
 
 def album(folder, seeds):
-    """A table of two captions for each picture, and a ball of each colour for each seed."""
+    """A table of two captions for each image, and a ball of each colour for each seed."""
     rows = []
     for seed in seeds:
         for colour in COLOURS:
@@ -151,7 +151,7 @@ def test_predict_takes_images_and_folders_and_names_what_it_cannot_read(
     name = "=1+<script>alert(1)<&>.png"
     draw(tmp_path / name, "blue", 20)
     draw(tmp_path / "more/a.png", "red", 20)
-    (tmp_path / "more/b.jpg").write_text("no picture")
+    (tmp_path / "more/b.jpg").write_text("no image")
     printed = command(capsys, "predict", model.path, name, "more", "--report", "page.html")
     assert list(csv.reader(io.StringIO(printed.out))) == [
         ["image", "caption"],
@@ -219,9 +219,9 @@ def test_captions_are_learned_as_written_and_scored_by_their_words(given, learne
 
 
 def test_a_model_file_of_version_1_writes_what_it_did(root):
-    pictures = [root / f"test/{colour}20.png" for colour in COLOURS]
+    images = [root / f"test/{colour}20.png" for colour in COLOURS]
     frame = elman.load(VERSION1 / "caption.elman").predict(
-        pictures, encoder=VERSION1 / "caption_encoder", n_best=1
+        images, encoder=VERSION1 / "caption_encoder", n_best=1
     )
     assert frame["caption"].tolist() == WANTED[:4]
     np.testing.assert_allclose(frame["score"], [-0.16493, -0.15980, -0.16286, -0.16023], atol=2e-4)
@@ -233,6 +233,7 @@ def test_the_real_encoder_tells_a_few_photographs_apart(data_dir, tmp_path, caps
     data, path = [table, data_dir / "flickr8k"], tmp_path / "few.elman"
     model = elman.train("caption", data, valid=table, steps=80, output=path, **SMALL | {"hidden": 32})
     assert model.info()["encoder"] == "microsoft/resnet-50"
+    assert len(model.bundle.settings["encoder"]["revision"]) == 40
     figures = json.loads(command(capsys, "eval", path, *data, "--json").out)
     assert (figures["count"], figures["exact_match"]) == (4, 1)
     assert figures["other_baselines"][0]["exact_match"] == 0

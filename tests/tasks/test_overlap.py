@@ -122,6 +122,8 @@ def test_a_text_model_knows_its_passages(tmp_path):
     assert fresh.evaluate(text(300, 400))["trained_on"] == fresh.training["trained_on"] == 0
     whole = loaded.evaluate(text(0, 300))
     assert (whole["trained_on"], whole["baseline"]["name"]) == (whole["count"], "uniform")
+    tuned = elman.train("text", text(300, 400), init=fresh.path, steps=1, progress=False)
+    assert tuned.evaluate(text(0, 300))["trained_on"] == whole["count"]
 
 
 def test_a_text_that_is_all_copies_is_kept_and_its_validation_is_marked():

@@ -86,7 +86,7 @@ class DataRecord:
         """The examples of `train=` that were trained on and validated on. Where that is not known, all and none."""
         if self.is_of(fingerprint(hashes)) and self.held_out:
             train, valid = stratified_split(classes, self.valid_fraction, self.seed, hashes.tolist(), limit)
-            if fingerprint(hashes[valid]) in self.fingerprints:
+            if fingerprint(hashes[train]) in self.fingerprints:
                 return train, valid
         return np.arange(len(hashes)), np.arange(0)
 
@@ -150,7 +150,11 @@ class ExampleSplit:
         return figures | {"trained_on": round(trained * figures["count"])}
 
     def added_to(self, bundle: Bundle, options: Options, baseline: object) -> Bundle:
-        parts = slice(len(self.train)), slice(len(self.train), None), slice(None)
+        parts = [slice(len(self.train)), slice(None)]
+        if (
+            options.valid is not None
+        ):  # a held-out part may be one example, which its fingerprint would confirm
+            parts.append(slice(len(self.train), None))
         known = {
             fingerprint(self.both[at]): self.seen.shares(self.both[at], self._weights[at]) for at in parts
         }

@@ -18,7 +18,6 @@ from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
 from elman.runtime.stack import Array, Stack
 from elman.tasks.classify.baseline import Logistic
-from elman.tasks.schema import saved_schema
 
 _SERIES_LAYOUTS = ("long", "wide", "lists", "file")
 
@@ -34,7 +33,7 @@ class SavedClassifier:
 
     @classmethod
     def of(cls, bundle: Bundle) -> SavedClassifier:
-        classes, schema = setting(bundle, "classes", list[str]), saved_schema(bundle)
+        classes, schema = setting(bundle, "classes", list[str]), setting(bundle, "columns", Schema | None)
         features: TextFeatures | SeriesFeatures
         if "pieces" in bundle.settings:
             features, embedding = _pieces(bundle)
@@ -48,6 +47,7 @@ class SavedClassifier:
             schema is None
             or (
                 schema.layout in (_SERIES_LAYOUTS if embedding is None else ("text",))
+                and schema.is_sound()
                 and schema.inputs
                 and (schema.id or schema.layout != "long")
             ),

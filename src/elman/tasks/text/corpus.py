@@ -8,6 +8,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import IO, Any
 
@@ -66,6 +67,7 @@ class Corpus:
 
     By default a few short passages from across the text are held out. Its end, which is most like the text that
     will come next, is trained on. A `fraction` is taken from the end instead, and `valid` is a text of its own.
+    A run that a `format_1` checkpoint began keeps its last tenth for validation.
     """
 
     def __init__(
@@ -91,14 +93,20 @@ class Corpus:
     def train(self) -> Iterator[str]:
         return self.text.select(self._left_out, self.tokenizer, inside=False)
 
+    @cached_property
+    def overlap(self) -> float:
+        """The share of the validation text that is in the training part too."""
+        return text_overlap(self.valid, self.seen)[0]
+
     def fingerprints(self) -> dict[str, Shares]:
         """Of the whole text and of the validation text, each with the shares of it that the run saw."""
         validated = _size(self._left_out) / self.text.length
-        trained = text_overlap(self.valid, self.seen)[0]
-        return {
-            self.valid.fingerprint: [trained, 1 - trained],
-            self.text.fingerprint: [1 - validated, validated],
-        }
+        known = {self.text.fingerprint: [1 - validated, validated]}
+        if (
+            validated and self.valid.length < _PASSAGE
+        ):  # so short a passage could be guessed from its fingerprint
+            return known
+        return {self.valid.fingerprint: [self.overlap, 1 - self.overlap]} | known
 
     def _hold_out(self, fraction: float | None, format_1: bool) -> tuple[Places, Places]:
         """The spans to validate on, and their copies elsewhere. A text that is mostly such copies keeps them."""

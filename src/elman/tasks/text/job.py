@@ -53,7 +53,7 @@ class Pretrained:
             raise ElmanError(
                 f"--init needs a model that ends in a plain linear layer, and {self.path} does not."
             )
-        self.head = head
+        self.head, self.fingerprints = head, DataRecord.of(bundle).fingerprints
         _, self.cell, self.shape = rebuilt(self.layers)
         self._check(options)
 
@@ -147,8 +147,7 @@ class TextJob:
         counts = self.train.counts.copy()
         counts[UNKNOWN] += self.rare.sum() // 2
         self.baseline = NGram.of_text(self.train, options.seed)
-        self.fingerprints = self.corpus.fingerprints()
-        self.overlap = self.fingerprints[self.corpus.valid.fingerprint][0]
+        self.fingerprints = (pretrained.fingerprints if pretrained else {}) | self.corpus.fingerprints()
 
         self.models: LanguageModels
         if pretrained:
@@ -197,9 +196,9 @@ class TextJob:
             lines.append(
                 f"{self.corpus.copied:,} characters repeat the validation text, and are left out too."
             )
-        if self.overlap > 0.01:
+        if self.corpus.overlap > 0.01:
             lines.append(
-                f"{self.overlap:.0%} of the validation text is in the training text too, which flatters its scores."
+                f"{self.corpus.overlap:.0%} of the validation text is in the training text too, which flatters its scores."
             )
         if self.train.unseen:
             lines.append(
@@ -266,7 +265,7 @@ class TextJob:
         record = {
             "train_tokens": len(self.train),
             "valid_tokens": self.scored,
-            "trained_on": round(self.overlap * self.scored),  # of those
+            "trained_on": round(self.corpus.overlap * self.scored),  # of those
             "batch": self.batch,
             "window": self.window,
             "dropout": self.shape.dropout,

@@ -19,7 +19,6 @@ from elman.data.tables import Schema
 from elman.models.encoder import TokenEncoder
 from elman.runtime.model_file import Bundle, expect, network, setting
 from elman.runtime.search import Beam, Hypothesis
-from elman.tasks.schema import saved_schema
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples
 from elman.tasks.seq2seq.network import Seq2Seq
 from elman.tasks.translate.baseline import TokenForToken
@@ -59,8 +58,8 @@ class Translator:
         reader = TokenEncoder.restore(network(bundle, "encoder", tokens=len(source)))
         seq2seq = Seq2Seq.restore(bundle, reader, reader.output_size)
         expect(bundle, 1 <= longest <= MAX_TOKENS, "its longest source is out of range")
-        schema = saved_schema(bundle)
-        is_pair = schema is None or len(schema.inputs) == len(schema.targets) == 1
+        schema = setting(bundle, "columns", Schema | None)
+        is_pair = schema is None or (schema.is_sound() and len(schema.inputs) == len(schema.targets) == 1)
         expect(bundle, is_pair, "its columns must be one source and one target")
         return cls(seq2seq, source, longest, schema)
 
