@@ -68,9 +68,10 @@ def test_train_info_eval_and_generate_with_a_user_s_cell(run, tmp_path):
 
     scores = json.loads(run("eval", "fox.elman", "fox.txt", "--train", "fox.txt", "--json").out)
     assert scores == elman.load("fox.elman").evaluate("fox.txt", train="fox.txt")
-    table = [
+    heading, *table = [
         line.split() for line in run("eval", "fox.elman", "fox.txt", "--train", "fox.txt").out.splitlines()
     ]
+    assert heading[:3] == ["Not", "a", "test:"]
     assert table[0] == ["479", "characters", "loss", "bits", "perplexity"]
     assert [row[:2] for row in table[1:]] == [
         ["model", f"{scores['loss']:.4f}"],

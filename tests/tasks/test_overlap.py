@@ -77,7 +77,7 @@ def test_a_captioner_knows_its_images(tmp_path, monkeypatch):
     assert (figures["trained_on"], figures["baseline"]["name"]) == (2, "similar images")
     assert loaded.evaluate("some.csv", train=data) == figures
     figures = loaded.evaluate(data)
-    assert (figures["trained_on"], figures["baseline"]["name"]) == (10, "wrong images")
+    assert (figures["trained_on"], figures["baseline"]["name"]) == (10, "typical caption")
 
 
 def test_validation_data_that_is_in_the_training_data_is_counted():

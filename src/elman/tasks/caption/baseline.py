@@ -24,8 +24,7 @@ _CANDIDATES = 300  # captions of one group
 class SimilarImages:
     centres: np.ndarray  # [groups, D], each of length 1
     captions: list[str]
-
-    name = "similar images"
+    name: str = "similar images"
 
     @classmethod
     def fit(cls, images: Captioned, centre: np.ndarray) -> SimilarImages:
@@ -51,6 +50,12 @@ class SimilarImages:
             return in_memory(bundle, "baseline", cls)
         captions = setting(bundle, "private.baseline.captions", list[str], any_text=True)
         return cls(array(bundle, "private.baseline.centres", len(captions), features), captions)
+
+    @classmethod
+    def constant(cls, references: list[list[str]], features: int) -> SimilarImages:
+        """The one that needs no training data: every image gets the most typical of these captions."""
+        lines = [line for row in evenly(len(references), _CANDIDATES) for line in references[row]]
+        return cls(np.zeros((1, features)), [_most_typical(lines)], "typical caption")
 
     def predict(self, vectors: np.ndarray) -> list[str]:
         return [self.captions[best] for best in (vectors @ self.centres.T.astype(np.float32)).argmax(1)]

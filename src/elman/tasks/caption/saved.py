@@ -66,21 +66,20 @@ class Captioner:
         outputs = [bare(line) for line in self.seq2seq.generate(grids, beam)]
         references = [[bare(line) for line in lines] for lines in examples.references]
         examples = replace(examples, references=references)
+        baseline = baseline or SimilarImages.constant(references, len(self.centre))
+        copied = list(map(bare, baseline.predict(grids.means() - self.centre)))
         figures = self.seq2seq.evaluate(examples, outputs).figures() | {
             "unit": "images",
             "captions": len(examples.targets),
             "different_outputs": len(set(outputs)),
+            "baseline": {"name": baseline.name, **self.seq2seq.scores(copied, references)},
         }
-        baselines: list[dict[str, Any]] = []
-        if baseline:
-            copied = list(map(bare, baseline.predict(grids.means() - self.centre)))
-            baselines.append({"name": baseline.name, **self.seq2seq.scores(copied, references)})
         if len(examples) > 1:
             others = deranged(len(examples))
             swapped = replace(examples, inputs=grids.take(others))
             wrong = self.seq2seq.evaluate(swapped, [outputs[row] for row in others]).figures()
-            baselines.append({"name": "wrong images", **wrong})
-        return figures | ({"baseline": baselines[0], "other_baselines": baselines[1:]} if baselines else {})
+            figures["other_baselines"] = [{"name": "wrong images", **wrong}]
+        return figures
 
 
 def deranged(count: int) -> np.ndarray:

@@ -198,7 +198,7 @@ class TextJob:
             )
         if self.corpus.overlap > 0.01:
             lines.append(
-                f"{self.corpus.overlap:.0%} of the validation text is in the training text too, which flatters its scores."
+                f"{self.corpus.overlap:.0%} of the validation text is trained on too, which flatters its scores."
             )
         if self.train.unseen:
             lines.append(
