@@ -149,7 +149,7 @@ def test_resuming_another_run_is_refused_and_loses_nothing(tmp_path, crash, caps
     assert "has finished" in command(capsys, *line, "--steps=12", status=2).err
 
 
-def test_resuming_with_another_picture_under_the_same_name_is_refused(tmp_path, crash):
+def test_resuming_with_another_image_under_the_same_name_is_refused(tmp_path, crash):
     data, options = tiny("caption", tmp_path)
     options |= {"steps": 4, "output": tmp_path / "model.elman"}
     crash(2, "caption", data, **options)
@@ -308,6 +308,21 @@ def test_a_checkpoint_of_format_1_resumes(broken_again, tmp_path, crash, updates
     )
     assert updates == list(range(7, 12))
     assert model.training["valid_loss"] == pytest.approx(2.53817, abs=1e-4)  # that of the unbroken run
+
+
+@pytest.mark.parametrize(
+    ("task", "more", "valid_loss"),
+    [("regress", "--window 8 --folds 2", 0.945398), ("forecast", "--horizon 3", 0.695770)],
+)
+def test_a_series_checkpoint_of_format_1_ends_as_the_unbroken_run_did(
+    task, more, valid_loss, tmp_path, capsys
+):
+    shutil.copy(VERSION1 / f"{task}.elman.checkpoint", tmp_path)
+    data, output = VERSION1.parents[1] / "tasks" / "version1" / "series.csv", tmp_path / f"{task}.elman"
+    flags = f"--target sold --hidden 8 --batch 4 --steps 12 --device cpu --resume --json {more}"
+    said = command(capsys, "train", task, data, "-o", output, *flags.split())
+    assert "Resuming after step 7," in said.err
+    assert json.loads(said.out)["valid_loss"] == pytest.approx(valid_loss, abs=1e-4)
 
 
 def test_what_was_read_is_said_once_and_before_the_folds(tmp_path, capsys):

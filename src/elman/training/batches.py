@@ -12,12 +12,12 @@ from elman.data.ragged import Places
 from elman.training.job import Budget, TrainingPlan
 from elman.training.options import Options
 
-# Separate examples as shuffled batches, and a plan for training on them.
-
-MIN_STEPS = 400  # a tiny set goes round until it has had this many updates
+MIN_STEPS = 400  # a tiny set is repeated until it has had this many updates
 _POOL = 8  # batches sorted by length together: less padding, and still a mix that changes every epoch
 _PAIR_POOL = 100  # attention, unlike the time loop, pays for padding
-_FEW_TO_CHOOSE_BY = 200  # with fewer answers to validate on, the best check is luck and the last is better
+_FEW_TO_CHOOSE_BY = (
+    200  # with fewer answers to validate on, the best score is luck and the last weights are better
+)
 
 
 class Batches:
@@ -25,7 +25,7 @@ class Batches:
 
     def __init__(self, lengths: Places, size: int, seed: int) -> None:
         self.lengths, self.seed = lengths, seed
-        self.count = math.ceil(len(lengths) / size)  # an epoch
+        self.count = math.ceil(len(lengths) / size)  # in an epoch
         self._epoch = -1
         self._batches: list[Places] = []
 
@@ -40,7 +40,7 @@ class Batches:
     def plan(
         self, options: Options, deadline: float, unit: str, epochs: float, rate: float, answers: int
     ) -> TrainingPlan:
-        """`epochs` and `rate` are the task's defaults. `answers` is how many a check can choose weights by."""
+        """`epochs` and `rate` are the task's defaults. `answers` is how many validation scores."""
         steps = options.steps or math.ceil((options.epochs or epochs) * self.count)
         if not (options.steps or options.epochs):
             steps = max(steps, MIN_STEPS)
@@ -58,7 +58,7 @@ class Batches:
 
 
 class EvenBatches(Batches):
-    """For pairs: bucketed by the lengths read and then by those `written`, and cut to equal numbers of tokens.
+    """For pairs: bucketed by source length and then by target length (`written`), and cut to equal numbers of tokens.
 
     So a batch has `size` examples on average, and fewer where they are long.
     """
@@ -95,7 +95,7 @@ class Sliced(Protocol):
 
 
 def training_window(tokens: Sliced, batch: int, window: int, step: int) -> Tokens:
-    """[B, T + 1] tokens, of more than T. Each row goes on from where it stopped at the step before.
+    """[B, T + 1] tokens, of more than T. Each row continues from where it stopped at the previous step.
 
     The rows start evenly spaced and go round the sequence as a ring, so nothing is dropped at its end and
     the cuts between windows move from one epoch to the next.
@@ -109,9 +109,9 @@ def training_window(tokens: Sliced, batch: int, window: int, step: int) -> Token
 
 
 def scoring_places(length: int, most: int, shortest: int = 2000, rows: int = 32) -> NDArray[np.int64]:
-    """[B, T] places in a sequence, to score side by side; those from `length` on are padding.
+    """[B, T] positions in a sequence, to score as one batch; those from `length` on are padding.
 
-    They cover every place but the first, or about `most` of them in evenly spaced runs. Each row starts
+    They cover every position but the first, or about `most` of them in evenly spaced runs. Each row starts
     from an empty state, so rows are no shorter than `shortest` where there is a choice.
     """
     wanted = min(length - 1, most)

@@ -22,7 +22,7 @@ from typing import Any, TextIO
 
 from elman.atomic import replace_file
 from elman.errors import ElmanError
-from elman.outputs import InUseError, folder_holding, has_lock_file, numbered, reserve, unused_name
+from elman.outputs import InUseError, Kind, folder_holding, has_lock_file, numbered, reserve, unused_name
 from elman.runtime.model_file import Bundle, read, write
 from elman.runtime.serialize import Arrays
 from elman.training.checkpoint import Checkpoint, CheckpointFile, Identity, checkpoints_of, read_checkpoint
@@ -101,7 +101,7 @@ class RunFiles:
         for flag, path in (("--log", self.log), ("--report", self.report)):
             if path is None or (flag == "--log" and (path.is_fifo() or path.is_char_device())):
                 continue
-            kind: Any = "text" if flag == "--log" else None
+            kind: Kind | None = "text" if flag == "--log" else None
             self._stack.enter_context(reserve(path, *self._inputs, self._init, flag=flag, kind=kind))
             if folder := folder_holding(path, self._data):
                 raise ElmanError(
@@ -113,7 +113,7 @@ class RunFiles:
                 raise ElmanError(f"{path} is the name of the run's checkpoint. Give {flag} another name.")
 
     def start(self, identity: Identity, options: Options) -> Recorder:
-        """Settles a default name, and reads the checkpoint of a run that resumes."""
+        """Chooses a default name, and reads the checkpoint of a run that resumes."""
         record, resumed_from = Checkpoint(identity), None
         if self.output is None:
             return self._recorder(record)

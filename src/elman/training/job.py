@@ -16,15 +16,12 @@ if TYPE_CHECKING:
 
     from elman.models.backbone import State
 
-
-# How long a run may last, and the learning rate that fits it.
-
 DEFAULT_MINUTES = 3.0
 _WARM_UP = 0.03  # of the run
 
 
 def deadline_for(options: Options) -> float:
-    """When a run that starts now must stop computing, by `time.monotonic`. Steps and epochs have no clock."""
+    """When a run that starts now must stop computing, by `time.monotonic`. --steps and --epochs set none."""
     if options.steps or options.epochs:
         return math.inf
     seconds = 60 * (options.minutes or DEFAULT_MINUTES)
@@ -55,9 +52,6 @@ def rate_scale(before: float, after: float) -> float:
     return min(1.0, after / _WARM_UP, (1 - before) / (1 - _WARM_UP))
 
 
-# What a task hands to the training loop.
-
-
 @dataclass(frozen=True)
 class TrainingPlan:
     budget: Budget
@@ -68,8 +62,8 @@ class TrainingPlan:
     units_per_step: int
     units_per_epoch: int
     score: str = "loss"  # what `validate` gives, such as "loss" or "token error rate"
-    average: float = 0.0  # the share of the run over which weights are averaged, for each check and the model
-    good_enough: float = -math.inf  # a check that scores this or lower ends the run
+    average: float = 0.0  # the share of the run over which weights are averaged, for validation and the model
+    good_enough: float = -math.inf  # a validation that scores this or lower ends the run
 
 
 class Trainable(Protocol):

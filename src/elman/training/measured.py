@@ -1,6 +1,7 @@
-"""What a run learns from its machine and the clock, and bases choices on.
+"""What a run measures of its machine and the clock, and bases choices such as the network's size on.
 
-Every process of a run, and any resumption of it, must make the same choices, and so get the same answers.
+Every process of a run, and any resumption of it, must make the same choices, so rank 0's measurements are
+broadcast to the others, and recorded in the checkpoint to be replayed.
 """
 
 from __future__ import annotations

@@ -12,8 +12,6 @@ from elman.errors import ElmanError
 from elman.models.config import BaselineBackbone, Core, configured
 from elman.options import as_flag, check_keywords, check_whole, option
 
-# The options that every task takes, checked before anything slow happens.
-
 MAX_HIDDEN = 16_384
 MAX_SEED = 2**63 - 1
 MAX_VOCAB = 1_000_000
@@ -21,7 +19,7 @@ MAX_VOCAB = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """None leaves a choice to the task, which makes it from the data and the budget."""
+    """The options of every task. None leaves a choice to the task, which makes it from the data and the budget."""
 
     trains_well_in_bfloat16: ClassVar[bool] = False  # on a CPU; it keeps three digits of a measured input
 
@@ -31,7 +29,7 @@ class Options:
         "lstm, gru, rnn, another built-in cell, yours as FILE.py:NAME, transformer or feedforward. Default: by task.",
         "lstm",
     )
-    hidden: int | None = option("Model", "N", "Units a layer. Default: fits data and budget.")
+    hidden: int | None = option("Model", "N", "Hidden size. Default: fits data and budget.")
     layers: int | None = option("Model", "N", "Layers. Default: likewise.")
     minutes: float | None = option("Budget", "M", "Time for the whole run. Default: 3.")
     epochs: float | None = option("Budget", "N", "Or: passes over the data.")
@@ -42,7 +40,7 @@ class Options:
     )
     batch: int | None = option("Tuning", "N", "Rows in a batch, over all processes.")
     dropout: float | None = option("Tuning", "P", "Share of each layer's outputs to drop.")
-    learning_rate: float | None = option("Tuning", "R", "AdamW's rate at its peak.")
+    learning_rate: float | None = option("Tuning", "R", "AdamW's highest learning rate.")
     seed: int = option("Machine", "N", "For the weights and dropout. Default: 0.", 0)
     threads: int | None = option("Machine", "N", "CPU threads. Default: torch's choice.")
     device: str = option("Machine", "NAME", "auto (default), cpu, cuda or mps.", "auto")
@@ -92,7 +90,7 @@ class Options:
             if len(given) > 1:
                 raise ElmanError(f"Give only one of {' and '.join(given)}.")
         self.check_whole("window", 1, 1_000_000)
-        # A rival carries its own options, so that tasks need only pass `cell` on.
+        # A baseline backbone carries its own options, so that tasks need only pass `cell` on.
         object.__setattr__(self, "cell", configured(self.cell, self.positions, self.window))
         if self.window and not (self.has_window() or isinstance(self.cell, BaselineBackbone)):
             raise ElmanError(
@@ -121,9 +119,6 @@ class Options:
         object.__setattr__(self, name, float(value))
 
 
-# The option of the tasks that can cross-validate.
-
-
 @dataclass(frozen=True, kw_only=True)
 class FoldOptions(Options):
     """A task whose options include these prepares a `Foldable` job."""
@@ -139,14 +134,15 @@ class FoldOptions(Options):
             raise ElmanError("Give only one of --folds and --valid.")
 
 
-# The options of every task that reads a table.
-
 Names = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(Options, ReadOptions):
-    """Columns are given as "a,b" or as a list, each by name or by number from 1. They are held as tuples."""
+    """The options of every task that reads a table.
+
+    Columns are given as "a,b" or as a list, each by name or by number from 1. They are held as tuples.
+    """
 
     target: Names = option("Columns", "A,B", "What to predict, by name or number from 1.", ())
     inputs: Names = option("Columns", "A,B", "What to predict it from. Default: the rest.", ())

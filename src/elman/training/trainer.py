@@ -102,10 +102,8 @@ class Trainer:
             if score < counters.best_loss and not self._has_blown_up(score):
                 counters.best_loss, counters.best_step = score, counters.steps
                 self.best_weights = {name: one.clone() for name, one in self.job.network.state_dict().items()}
-        counters.checks, counters.check_seconds = (
-            int(counters.spent * self.job.plan.checks),
-            time.monotonic() - began,
-        )
+        counters.checks = int(counters.spent * self.job.plan.checks)
+        counters.check_seconds = time.monotonic() - began
         return score
 
     def sample(self) -> str:
