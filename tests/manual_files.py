@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
+from images import draw, save_encoder, tiny_resnet
 from onnx_models import one_node
-from pictures import draw, save_encoder, tiny_resnet
 
 import elman
 

@@ -6,7 +6,7 @@ The checkpoints in tasks/version1/text_tasks were made from it, so it must not c
 import shutil
 from pathlib import Path
 
-from pictures import COLOURS, draw
+from images import COLOURS, draw
 
 WORDS = ["the", "red", "fox", "ran", "over", "a", "hill"]
 LINES = [

@@ -20,7 +20,7 @@ import elman
 from elman.compiler.graph import Graph, Node
 from elman.compiler.trace import Cell
 from elman.data.arriving import whole_lines
-from elman.data.images import read_picture
+from elman.data.images import read_image
 from elman.data.tables import BadRow, read_table
 from elman.data.tokenizers import TOKENIZERS
 from elman.data.ts import read_ts
@@ -28,7 +28,7 @@ from elman.data.vocabulary import whole_blocks
 from elman.runtime.architectures import TransformerDesign, check_windows
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import Direction, RecurrentLayer, Stack
-from elman.tasks import find_task
+from elman.tasks import as_model, find_task
 
 PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
 STATED = {
@@ -63,7 +63,7 @@ def networks(count):
 def forecast_window(cells):
     bundle = elman.load(TASKS / "forecast.elman").bundle
     geometry = bundle.settings["geometry"] | {"segment": 1, "lookback": cells // 10_000, "horizon": 10_000}
-    elman.Model(replace(bundle, settings=bundle.settings | {"geometry": geometry})).info()
+    as_model(replace(bundle, settings=bundle.settings | {"geometry": geometry})).info()
 
 
 def onnx_bytes(size):
@@ -85,7 +85,7 @@ def onnx_numbers(count):
 
 def onnx_weights(count):
     pair = dense(1000, 2000), dense(2000, 1000)
-    elman.Model(Bundle("layer", Stack(pair * (count // 4_000_000 + 1)))).export("a.onnx")
+    as_model(Bundle("layer", Stack(pair * (count // 4_000_000 + 1)))).export("a.onnx")
 
 
 def picture(pixels):
@@ -94,7 +94,7 @@ def picture(pixels):
 
     header = chunk(b"IHDR" + struct.pack(">II5B", pixels, 1, 1, 0, 0, 0, 0))
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT"))
-    read_picture(Path("a.png"), 8)
+    read_image(Path("a.png"), 8)
 
 
 def workbook(size):
@@ -134,9 +134,9 @@ PAST = {
     "Layers in a saved network": lambda n: Stack((dense(1, 1),) * n),
     "Networks in a model file": networks,
     "Layers in a module of `elman.nn`": lambda n: elman.nn.GRU(1, 1, n),
-    "Layers in a saved rival": lambda n: transformer(layers=n),
-    "Steps in a rival's window": lambda n: transformer(window=n),
-    "Numbers that one stream keeps in rivals' windows": lambda n: check_windows(
+    "Layers in a saved baseline backbone": lambda n: transformer(layers=n),
+    "Steps in a baseline backbone's window": lambda n: transformer(window=n),
+    "Numbers that one stream keeps in such windows": lambda n: check_windows(
         transformer(window=2**16, heads=n // 2**26 + 1, head_size=512)
     ),
     "Numbers in one window of a forecast": forecast_window,
@@ -169,10 +169,10 @@ PAST = {
     "Columns in a table": lambda n: read_table(io.StringIO(",".join("1" * n))),
     "Classes": lambda n: train("classify", [("a b", str(at)) for at in range(n)] * 2),
     "Tags": lambda n: train("tag", [[("a", str(at))] for at in range(n)], valid=[[("a", "0")]]),
-    "Pixels in a picture": picture,
+    "Pixels in an image": picture,
     "Bytes that a workbook unpacks to": workbook,
     "Values left out of a `.ts` file's shorter channels, or of JSON objects": uneven,
-    "Streams in one batch": lambda n: elman.Model(Bundle("layer", bare(CELLS["gru"]))).streams(n),
+    "Streams in one batch": lambda n: as_model(Bundle("layer", bare(CELLS["gru"]))).streams(n),
     "Series in `elman stream`": watch("regress", [HEADER, "a,2024-01-01,1,2,sun\n"]),
     "Planned rows of one series in `elman stream`": watch(
         "forecast_known", [HEADER, "a,2024-01-01,,2,sun\n"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from pictures import COLOURS, draw, save_encoder, tiny_resnet
+from images import COLOURS, draw, save_encoder, tiny_resnet
 
 WORDS = ["red", "fox", "ran", "over", "the", "hill", "and", "slept"]
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from elman.data.images import read_picture, square_pixels
+from elman.data.images import read_image, square_pixels
 from elman.errors import ElmanError
 
 GREYS = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
@@ -13,7 +13,7 @@ GREYS = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 
 def read(image, path, **options):
     image.save(path, **options)
-    return np.asarray(read_picture(path, 224))
+    return np.asarray(read_image(path, 224))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_an_enormous_image_is_refused_by_its_header(size, tmp_path):
     header = b"IHDR" + struct.pack(">II", size, size) + data[24:29]
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     with pytest.raises(ElmanError, match=r"huge\.png has more than 150,000,000 pixels"):
-        read_picture(path, 224)
+        read_image(path, 224)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "gif", "bmp", "tiff"])
@@ -82,10 +82,10 @@ def test_a_file_cut_short_is_named(suffix, tmp_path):
     for size in (0, 10, 40, len(whole) // 2):
         path.write_bytes(whole[:size])
         with pytest.raises(ElmanError, match=f"cut.{suffix}"):
-            read_picture(path, 224)
+            read_image(path, 224)
 
 
 def test_postscript_is_not_handed_to_another_program(tmp_path):
     Image.new("L", (4, 4)).save(tmp_path / "a.jpg", "EPS")
     with pytest.raises(ElmanError, match=r"a\.jpg is not an image"):
-        read_picture(tmp_path / "a.jpg", 224)
+        read_image(tmp_path / "a.jpg", 224)

@@ -105,7 +105,7 @@ def uses(name, model, folder):
     (data := folder / file).write_text(text, "utf-8")
     more = []
     if name == "caption":
-        from pictures import draw
+        from images import draw
 
         more = ["--encoder", TASKS / "caption_encoder"]
         for at, colour in enumerate(("red", "blue")):

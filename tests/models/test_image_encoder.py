@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from pictures import MEAN, STD, save_encoder, tiny_resnet
+from images import MEAN, STD, save_encoder, tiny_resnet
 from PIL import Image
 
 from elman.data.encoder_files import find_encoder

@@ -12,7 +12,7 @@ import sacrebleu
 import torch
 from browser import open_page
 from commands import command
-from pictures import COLOURS, draw, save_encoder, tiny_resnet
+from images import COLOURS, draw, save_encoder, tiny_resnet
 
 import elman
 from elman.errors import ElmanError

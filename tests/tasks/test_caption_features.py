@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from pictures import COLOURS, draw, save_encoder, tiny_resnet
+from images import COLOURS, draw, save_encoder, tiny_resnet
 
 from elman.data.captions import read_images
 from elman.data.encoder_files import EncoderRecord, find_encoder

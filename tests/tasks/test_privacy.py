@@ -8,7 +8,7 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
-from pictures import COLOURS, draw, save_encoder, tiny_resnet
+from images import COLOURS, draw, save_encoder, tiny_resnet
 from safetensors import safe_open
 
 import elman

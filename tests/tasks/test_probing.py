@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from pictures import COLOURS, draw, save_encoder, tiny_resnet
+from images import COLOURS, draw, save_encoder, tiny_resnet
 
 import elman
 

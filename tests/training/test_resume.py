@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from browser import open_page
 from commands import command
-from pictures import COLOURS, draw
+from images import COLOURS, draw
 from tiny_tasks import tiny
 
 import elman

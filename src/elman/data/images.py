@@ -19,7 +19,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM")
 MAX_PIXELS = 150_000_000
 
 
-def read_picture(path: Path, size: int) -> Image.Image:
+def read_image(path: Path, size: int) -> Image.Image:
     """The image as a viewer shows it, on white. A large JPEG is decoded no finer than `size` pixels need."""
     try:
         # Pillow warns of odd metadata, and of a size that is checked here.
@@ -56,4 +56,4 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 def square_pixels(path: Path, size: int, resample: int = Image.Resampling.BICUBIC) -> np.ndarray:
     """[size, size, 3]. Squashed, not cropped: a caption may speak of what is at the edge."""
-    return np.asarray(read_picture(path, size).resize((size, size), resample))
+    return np.asarray(read_image(path, size).resize((size, size), resample))

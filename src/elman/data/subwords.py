@@ -99,7 +99,7 @@ class Subwords:
         word = _WORD.match(text, place)
         return word.end() if word else place
 
-    def settled(self, text: str) -> int:
+    def complete_length(self, text: str) -> int:
         last_line = self.words(text[text.rfind("\n") + 1 :])
         return len(text) - (len(last_line[-1]) if last_line else 0)
 

@@ -46,7 +46,7 @@ class Tokenizer(Protocol):
     def boundary(self, text: str, place: int) -> int:
         """The first place from `place` on where the text can be cut without cutting a token."""
 
-    def settled(self, text: str) -> int:
+    def complete_length(self, text: str) -> int:
         """How much of the text keeps its tokens whatever follows it."""
 
 
@@ -69,7 +69,7 @@ class Characters:
     def boundary(self, text: str, place: int) -> int:
         return place
 
-    def settled(self, text: str) -> int:
+    def complete_length(self, text: str) -> int:
         return len(text)
 
 
@@ -103,7 +103,7 @@ class Words:
         blank = re.compile(r"\s").search(text, place)
         return blank.start() if blank else len(text)
 
-    def settled(self, text: str) -> int:
+    def complete_length(self, text: str) -> int:
         return len(text) - (len(text.rsplit(None, 1)[-1]) if text[-1:].strip() else 0)
 
 

@@ -115,7 +115,7 @@ def whole_blocks(pieces: Iterable[str], tokenizer: Tokenizer) -> Iterator[str]:
     held = ""
     for piece in pieces:
         text = held + piece
-        cut = tokenizer.settled(text)
+        cut = tokenizer.complete_length(text)
         held = text[cut:]
         if len(held) > _MAX_WORD:
             raise ElmanError(

@@ -66,7 +66,9 @@ class TextWatcher:
 
     def items(self, pieces: Iterable[str]) -> Iterator[tuple[int, str]]:
         tokenizer = self.vocabulary.tokenizer
-        words = whole_items(pieces, tokenizer.words, lambda text: tokenizer.settled(text) == len(text))
+        words = whole_items(
+            pieces, tokenizer.words, lambda text: tokenizer.complete_length(text) == len(text)
+        )
         for line, word in words:
             yield from ((line, token) for token in tokenizer.split(word))
 

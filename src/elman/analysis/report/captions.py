@@ -9,7 +9,7 @@ from pathlib import Path
 
 from elman.analysis.report.page import Gallery, Image, Section, check_page, write_page
 from elman.data.captions import ListedImage
-from elman.data.images import read_picture
+from elman.data.images import read_image
 from elman.wording import counted
 
 Captions = Sequence[tuple[ListedImage, str | None]]  # None where an image could not be read
@@ -49,7 +49,7 @@ def _write(path: str | os.PathLike[str], results: Captions) -> None:
 
 def _thumbnail(path: Path) -> bytes:
     """Holds only the pixels: a photograph's metadata can reveal where it was taken."""
-    image = read_picture(path, _THUMBNAIL_SIZE)
+    image = read_image(path, _THUMBNAIL_SIZE)
     image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
     image.info.clear()
     file = io.BytesIO()
