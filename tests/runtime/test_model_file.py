@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from random_stacks import (
     CELLS,
     bare,
+    baseline,
     mixed_stack,
     normal,
     recurrent,
-    rival,
     run_compiled,
     run_float64,
     text_stack,
@@ -107,7 +107,7 @@ def test_a_tied_embedding_is_stored_and_counted_once(path):
     ],
 )
 def test_a_transformer_is_checked_like_the_rest(change, message, path):
-    write(path, Bundle("layer", Stack((rival(BaselineBackbone("transformer"), 3, 8),))))
+    write(path, Bundle("layer", Stack((baseline(BaselineBackbone("transformer"), 3, 8),))))
     description, arrays = opened(path)
     description["stacks"]["main"]["layers"][0] |= change
     seal(path, description, arrays)
@@ -169,7 +169,7 @@ def test_other_files_are_not_models(data, path):
 
 
 def test_a_checkpoint_is_not_called_damaged():
-    (checkpoint,) = Path(__file__).parents[1].glob("*/version1/*.checkpoint")
+    checkpoint = Path(__file__).parents[1] / "training/version1/text.elman.checkpoint"
     with pytest.raises(ElmanError, match=r"checkpoint of a run.*--resume"):
         read(checkpoint)
 
