@@ -8,7 +8,7 @@ from layer_checks import assert_all_close, flat, with_gradients
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 import elman
-from elman.nn import native
+from elman.nn import native, torch_layers
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 KINDS = ["RNN", "LSTM", "GRU"]
@@ -163,7 +163,7 @@ def test_torchs_kernel_takes_the_calls_that_it_does_faster(kind, monkeypatch):
     ours, theirs = pair(kind, 3, 7, batch_first=True)
     calls, real = [], native.forward
     monkeypatch.setattr(native, "forward", lambda *a, **k: calls.append(1) or real(*a, **k))
-    short, long = torch.randn(2, 2, 3), torch.randn(2, 100, 3)
+    short, long = torch.randn(2, 2, 3), torch.randn(2, 200, 3)
     assert "torch's own kernel" in ours.explain(short)
     assert torch.equal(ours(short)[0], theirs(short)[0])
     assert ours(short)[0].is_contiguous()
@@ -184,7 +184,7 @@ def test_one_step_without_gradients_needs_neither_packing_nor_torchs_kernel(kind
     xs, axis = torch.randn(4, 4, 7), int(batch_first)
     expected, outputs, state = theirs(xs), [], None
     monkeypatch.delattr(native, "forward")
-    monkeypatch.delattr(type(theirs), "forward")
+    monkeypatch.delitem(torch_layers._KERNELS, ours.mode)
     for x in xs.split(1, axis):
         y, state = ours(x, state)
         outputs.append(y)

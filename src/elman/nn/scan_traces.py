@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from elman.nn import scan_trees as trees
-from elman.nn.paths import backend, why_no_kernels, why_not_compiled
+from elman.nn.paths import backend, why_not_compiled
 from elman.nn.scan_loop import Loop, check_lengths, first_real
-from elman.nn.step import Step
 from elman.nn.tracer import Program, Snapshot, UntraceableError, same_random_state, trace
 
 Layout: TypeAlias = tuple[tuple[int, ...], torch.dtype]  # of a tensor, without its batch and time axes
@@ -121,8 +120,6 @@ class Traces:
                 if outdated and outdated.text != program.text and not self._free_numbers:
                     self._free_numbers = True  # such as a temperature, which may well change again
                     program = trace(loop.once, *given, snapshot, free_numbers=True)
-                if reason := why_no_kernels(Step.of(program.text), states[0]):
-                    raise UntraceableError(reason)
                 if (key := (program.text, torch.is_grad_enabled())) not in self._checked:
                     with snapshot.without_side_effects():
                         check(program, loop, inputs, states, lengths)

@@ -22,6 +22,10 @@ from elman.nn.stand_in import StandIn
 
 _THREAD_WORK = 60_000  # multiply-adds that are worth waking a thread for
 _MOST_ROWS, _MOST_WORK = 64, 4_000_000  # past both of these, torch's matmuls are as fast
+_FEW_ROWS, _CACHED_WEIGHTS = (
+    8,
+    1_500_000,
+)  # and so they are for a few rows, on weights that outgrow the caches
 
 
 class _Cell(StandIn, torch.nn.RNNCellBase):
@@ -85,11 +89,12 @@ class SingleStep:
         self._key, rows = (mode, int(D), int(H), bool(bias)), GATES[mode] * H
         self._states, self._weights = 2 if mode == "LSTM" else 1, 4 if bias else 2
         self._shapes, self._work = [(rows, D), (rows, H), (rows,), (rows,)], rows * (D + H)
-        self._pack = struct.Struct(f"{4 + 2 * self._states + self._weights}q").pack
+        self._pack = struct.Struct(f"{5 + 2 * self._states + self._weights}q").pack
         self._accepted: tuple[Any, int] | None = (
             None  # a guard on the last tensors taken, and their batch size
         )
         self._function: Any = None
+        self._backwards = False
 
     def run(self, x: Any, states: Any, weights: Sequence[Any]) -> list[Tensor] | None:
         """The new states, or None for a call that is torch's to run, or to refuse."""
@@ -112,19 +117,22 @@ class SingleStep:
         addresses = [*map(Tensor.data_ptr, tensors + results)]
         if not all(addresses):
             return None
+        self._backwards = (
+            not self._backwards
+        )  # so that each call starts on the weights that are still in cache
         threads = (B + 1) * self._work // _THREAD_WORK
         if threads > 1 and (threads := min(threads, pool.threads())) > 1 and (found := pool.pool()):
 
             def launch(parallel: bool) -> None:
                 if parallel:
-                    arguments = self._pack(B, *found.addresses[:2], *addresses)
+                    arguments = self._pack(B, self._backwards, *found.addresses[:2], *addresses)
                     found.parallel(self._library.addresses[0], arguments, threads)
                 else:
-                    self._function(self._pack(B, 0, 0, *addresses))
+                    self._function(self._pack(B, self._backwards, 0, 0, *addresses))
 
             self._governor.run(B + 1, launch)
         else:
-            self._function(self._pack(B, 0, 0, *addresses))
+            self._function(self._pack(B, self._backwards, 0, 0, *addresses))
         return results
 
     def _accept(self, tensors: list[Any]) -> tuple[Any, int] | None:
@@ -138,7 +146,9 @@ class SingleStep:
         shapes = [(*batch, D), *[(*batch, H)] * self._states, *self._shapes[: self._weights]]
         if len(batch) > 1 or [tensor.shape for tensor in tensors] != shapes:
             return None
-        if batch.numel() > max(_MOST_ROWS, _MOST_WORK // self._work):
+        B = batch.numel()
+        many = max(_MOST_ROWS, _MOST_WORK // self._work) < B
+        if many or (1 < B < _FEW_ROWS and self._work > _CACHED_WEIGHTS):
             return None
         tensors[:] = [tensor.resolve_neg().contiguous() for tensor in tensors]
         if self._function is None:
@@ -154,7 +164,7 @@ class SingleStep:
         guard = torch._C._dynamo.guards.TensorGuards(
             *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
         )
-        self._accepted = accepted = guard.check, batch.numel()
+        self._accepted = accepted = guard.check, B
         return accepted
 
 

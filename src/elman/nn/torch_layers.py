@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from elman import cells
 from elman.compiler.graph import Graph
@@ -31,9 +30,16 @@ from elman.nn.torch_names import (
 )
 
 _REGULARISERS = ("recurrent_dropout", "weight_drop", "zoneout")  # those that torch's layers lack
-# The steps that repay a compiled call's fixed cost, without gradients and with them. See benchmarks/layers.py.
-_FEWEST_STEPS = {"RNN": (28, 10), "GRU": (12, 4), "LSTM": (48, 48)}
-_FEW_ROWS, _WIDE = 4, 256
+# The steps that repay a compiled call's fixed cost, without gradients and with them, where torch loops over
+# operators. oneDNN's LSTM is harder to beat. See `python benchmarks/scan.py accelerate`.
+_FEWEST_STEPS = {"RNN_TANH": (28, 10), "RNN_RELU": (28, 10), "GRU": (12, 4), "LSTM": (12, 4)}
+_ONEDNN_STEPS, _ONEDNN_ROWS, _WIDE = 48, 900, 256
+_KERNELS: dict[str, Any] = {
+    "RNN_TANH": torch.rnn_tanh,
+    "RNN_RELU": torch.rnn_relu,
+    "GRU": torch.gru,
+    "LSTM": torch.lstm,
+}
 
 
 class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
@@ -89,14 +95,12 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
             if torch.compiler.is_compiling() or is_watched():
                 if not torch.compiler.is_dynamo_compiling() and is_exporting_onnx():
                     return self.torch_class.forward(self, input, hx)
-            elif current_backend() == "auto" and isinstance(data_of(input), Tensor):
-                if result := self._single_step(input, hx):
-                    return result
-                if self._why_torch(input):
-                    # What torch refuses goes on to our path, which takes more and explains the rest.
-                    with suppress(RuntimeError, ValueError, TypeError, AttributeError, LookupError):
-                        y, state = self.torch_class.forward(self, input, hx)
-                        return y if isinstance(y, PackedSequence) else y.contiguous(), state
+            elif current_backend() == "auto" and self._why_torch(input):
+                try:
+                    y, state = self._uncompiled(input, hx)
+                    return y.contiguous() if type(y) is Tensor else y, state
+                except (RuntimeError, ValueError, TypeError, AttributeError, LookupError):
+                    pass  # our own path takes more than torch's does, and explains the rest
         return super().forward(input, hx, lengths, resets)
 
     def explain(self, x: Steps | None = None) -> str:
@@ -104,7 +108,7 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
         text = super().explain(x)
         if not self._is_plain() or current_backend() != "auto":
             return text
-        if reason := self._why_torch(self._flat_weights[0] if x is None else x, sized=x is not None):
+        if reason := self._why_torch(self._flat_weights[0].flatten() if x is None else x):
             return (
                 f"{self.cell.name}: torch's own kernel, because {reason}.\n  With lengths or resets, {text}"
             )
@@ -135,49 +139,72 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
         """Whether torch's layer would compute the same."""
         return not (self.zoneout or (self.training and (self.recurrent_dropout or self.weight_drop)))
 
-    def _why_torch(self, x: Steps, sized: bool = True) -> str | None:
-        """Why torch's kernel would be the faster one for this input, if it would."""
-        data = data_of(x)
-        if data.is_cuda:
+    def _why_torch(self, x: Any) -> str | None:
+        """Why torch's kernel would be faster than the compiled passes for this input, if it would."""
+        data = x if type(x) is Tensor else data_of(x)
+        if not isinstance(data, Tensor):
             return None
-        if not data.is_cpu or data.dtype != torch.float32:
-            return f"the tensors are {data.dtype} on {data.device}, for which there is no compiled code"
-        if not sized or data is not x or data.dim() not in (2, 3):
+        if not data.is_cpu or data.dtype is not torch.float32:
+            return None if data.is_cuda else f"there is no compiled code for {data.dtype} on {data.device}"
+        shape = data.shape
+        if data is not x or len(shape) not in (2, 3):
             return None
-        T = data.shape[1 if self.batch_first and data.dim() == 3 else 0]
-        trains = torch.is_grad_enabled() and (data.requires_grad or self._flat_weights[0].requires_grad)
-        kernel = self.mode.partition("_")[0]
-        if kernel == "LSTM" and (self.proj_size or not _has_onednn()):
-            kernel = "GRU"  # torch then loops over operators, as it does for a GRU
-        fewest = _FEWEST_STEPS[kernel][trains]
-        if kernel == "LSTM":
-            if data.numel() < _FEW_ROWS * T * self.input_size:
-                fewest *= 2
-            elif self.hidden_size >= _WIDE and not trains:
-                return "a wide LSTM spends its time in matmuls, which oneDNN does as fast"
-        return f"it is the faster one below {fewest} steps" if fewest > T else None
+        T, B = (shape[0], 1) if len(shape) == 2 else shape[1::-1] if self.batch_first else shape[:2]
+        trains = torch.is_grad_enabled() and (x.requires_grad or self._flat_weights[0].requires_grad)
+        if (
+            self.mode != "LSTM"
+            or self.proj_size
+            or not (torch._C._has_mkldnn and torch._C._get_mkldnn_enabled())
+        ):
+            enough = _FEWEST_STEPS[self.mode][trains] <= T
+        elif self.hidden_size >= _WIDE and B > 1 and not trains:
+            return "a wide LSTM spends its time in matmuls, which oneDNN does as fast"
+        else:
+            enough = T >= _ONEDNN_STEPS and T * (B + 3) >= _ONEDNN_ROWS
+        return None if enough else "the sequences are too short to repay packing the weights"
 
-    def _single_step(self, x: Any, hx: Any) -> tuple[Tensor, Any] | None:
-        """A call of one step without gradients runs the cells' kernel, which does not pack the weights."""
-        axis = 1 if self.batch_first else 0
-        if type(x) is not Tensor or x.dim() != 3 or x.shape[axis] != 1:
+    def _uncompiled(self, x: Any, hx: Any) -> tuple[Any, Any]:
+        """torch's forward. The usual call skips its Python, which pays for the time spent on choosing a path."""
+        weights = [*map(self._parameters.get, self._flat_weights_names)]
+        usual = type(x) is Tensor and x.dim() == 3 and x.shape[2] == self.input_size and not self.proj_size
+        if not usual or not all(weight is not None and weight.dtype is x.dtype for weight in weights):
+            return self.torch_class.forward(self, x, hx)
+        lstm, time = self.mode == "LSTM", int(self.batch_first)
+        shape = (len(self._all_weights), x.shape[1 - time], self.hidden_size)
+        states = [x.new_zeros(shape)] * (1 + lstm) if hx is None else hx if lstm else [hx]
+        if [(state.shape, state.dtype) for state in states] != [(shape, x.dtype)] * (1 + lstm):
+            return self.torch_class.forward(self, x, hx)
+        if (
+            x.shape[time] == 1
+            and not torch.is_grad_enabled()
+            and (result := self._one_step(x, states, weights))
+        ):
+            return result
+        options = (
+            self.bias,
+            self.num_layers,
+            self.dropout,
+            self.training,
+            self.bidirectional,
+            self.batch_first,
+        )
+        y, *finals = _KERNELS[self.mode](x, states if lstm else states[0], weights, *options)
+        return y, self._formed(finals)
+
+    def _one_step(self, x: Tensor, states: Sequence[Tensor], weights: list[Any]) -> tuple[Tensor, Any] | None:
+        """Without gradients, the Cells' compiled step does this faster than torch."""
+        if self.bidirectional or (self.training and self.dropout):
             return None
-        if self.bidirectional or self.proj_size or (self.training and self.dropout):
-            return None
-        given = () if hx is None else hx if self.mode == "LSTM" else (hx,)
-        if not all(type(state) is Tensor and state.shape[:1] == (self.num_layers,) for state in given):
-            return None
-        y, finals = x.select(axis, 0), []
-        for layer, names in enumerate(self._all_weights):
-            step = single_step(
-                self.mode, self.hidden_size if layer else self.input_size, self.hidden_size, self.bias
-            )
-            states = None if hx is None else [state[layer] for state in given]
-            if not (new := step.run(y, states, [*map(self._parameters.get, names)])):
+        y, finals, count = x.squeeze(int(self.batch_first)), [], len(weights) // self.num_layers
+        for layer in range(self.num_layers):
+            step = single_step(self.mode, y.shape[1], self.hidden_size, self.bias)
+            if not (new := step.run(y, [state[layer] for state in states], weights[layer * count :])):
                 return None
             finals.append(new)
             y = new[0]
-        return y.unsqueeze(axis), self._formed([torch.stack(state) for state in zip(*finals, strict=True)])
+        return y.unsqueeze(int(self.batch_first)), self._formed(
+            [*map(torch.stack, zip(*finals, strict=True))]
+        )
 
     def _shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
         rows, H = len(self.gates) * self.hidden_size, self.hidden_size
@@ -258,10 +285,6 @@ class GRU(TorchLayer, torch.nn.GRU):
 
     def _cell(self) -> Cell:
         return cells.gru
-
-
-def _has_onednn() -> bool:
-    return torch._C._has_mkldnn and torch._C._get_mkldnn_enabled()
 
 
 @cache

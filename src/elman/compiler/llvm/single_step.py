@@ -15,26 +15,29 @@ from elman.compiler.llvm.maths import Maths
 
 ENTRY = "single_step"
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_SPAN = 4  # rows of a matrix that are read side by side
 _CHUNK = 32  # rows of the batch whose gates are held on the stack
 
 
 def emit_single_step(module: ir.Module, lanes: int, mode: str, D: int, H: int, bias: bool) -> None:
-    """The function takes one array of 64-bit integers: the batch size, the addresses of omp_get_thread_num and
-    omp_get_num_threads (zero on one thread), then those of x, the states, torch's parameters and the new states.
+    """The function takes one array of 64-bit integers: the batch size, whether to walk the weights backwards, the
+    addresses of omp_get_thread_num and omp_get_num_threads (zero on one thread), then
+    those of x, the states, torch's parameters and the new states.
     """
     gates, count = GATES[mode], 2 if mode == "LSTM" else 1
     dots = [_emit_dots(module, lanes, name, width) for name, width in (("input_dots", D), ("state_dots", H))]
     code = Code(module, ENTRY, "p", lanes)
     maths, arguments = Maths(code), code.pointers[0]
-    batch, thread, threads = arguments[0], _ask(code, arguments[1], 0), _ask(code, arguments[2], 1)
-    x, *others = (arguments[at].pointer() for at in range(3, 6 + 2 * count + 2 * bias))
+    batch, thread, threads = arguments[0], _ask(code, arguments[2], 0), _ask(code, arguments[3], 1)
+    x, *others = (arguments[at].pointer() for at in range(4, 7 + 2 * count + 2 * bias))
     states, weights, results = others[:count], others[count:-count], others[-count:]
     space = Pointer(code, code.reserve(ir.ArrayType(code.vector, 2 * gates * _CHUNK)))
     sums = [[space + (half * gates + gate) * _CHUNK * lanes for gate in range(gates)] for half in range(2)]
 
     blocks = -(-H // lanes)
-    with code.loop(thread * blocks // threads, (thread + 1) * blocks // threads) as block:
-        unit = block * lanes
+    start, stop = thread * blocks // threads, (thread + 1) * blocks // threads
+    with code.loop(start, stop) as block:
+        unit = code.choose(arguments[1] > 0, start + stop - 1 - block, block) * lanes
         units = (H - unit).at_most(lanes)
         mask = _first_lanes(code, units)
         with code.loop(0, batch, _CHUNK) as first:
@@ -81,40 +84,43 @@ def _emit_dots(module: ir.Module, lanes: int, name: str, width: int) -> ir.Funct
     maths, whole = Maths(code), width // lanes * lanes
 
     def tile(unit: Int, row: Int, height: int) -> None:
-        """One vector of sums: `height` rows of the source, each with `lanes // height` rows of the matrix."""
-        span = lanes // height
+        """Four rows of the matrix with `height` rows of the source. Their sums fill one vector, or part of one."""
         left = [source + (row + i).at_most(rows - 1) * width for i in range(height)]
-        right = [matrix + (unit + j).at_most(units - 1) * width for j in range(span)]
-        totals = [Variable(code, code.constant(0)) for _ in range(lanes)]
+        right = [matrix + (unit + j).at_most(units - 1) * width for j in range(_SPAN)]
+        totals = [Variable(code, code.constant(0)) for _ in range(height * _SPAN)]
 
         def accumulate(k: Int | int, mask: ir.Value | None) -> None:
             values, weights = ([_load(pointer + k, mask) for pointer in part] for part in (left, right))
             for at, total in enumerate(totals):
-                total.set(maths.fma(values[at // span], weights[at % span], total.get()))
+                total.set(maths.fma(values[at // _SPAN], weights[at % _SPAN], total.get()))
 
         with code.loop(0, whole, lanes) as k:
             accumulate(k, None)
+            for j in range(_SPAN):  # the next tile's rows, in the order in which they lie
+                (right[0] + _SPAN * width + k * _SPAN + j * lanes).prefetch(level=2)
         if whole < width:
             accumulate(whole, _first_lanes(code, code.int(width - whole)))
         summed = _sum_each(maths, [total.get() for total in totals])
         for i in range(height):
-            part = code.shuffle(summed, summed, range(i * span, (i + 1) * span))
+            part = code.shuffle(summed, summed, range(i * _SPAN, (i + 1) * _SPAN))
             (result + (row + i) * lanes + unit).store(part)
 
-    height = lanes // 4
+    height = lanes // _SPAN
     # A part of a tile repeats its last row, which beats reading the matrix again. One row has a tile of its own.
     tiled = rows - code.choose((rows % height).equals(1), 1, 0)
-    with code.loop(0, lanes, 4) as unit, code.loop(0, tiled, height) as row:
-        tile(unit, row, height)
-    with code.loop(tiled, rows) as row:
-        tile(code.int(0), row, 1)
+    with code.loop(0, lanes, _SPAN) as unit:
+        with code.loop(0, tiled, height) as row:
+            tile(unit, row, height)
+        with code.loop(tiled, rows) as row:
+            tile(unit, row, 1)
     return code.finish()
 
 
 def _sum_each(maths: Maths, vectors: list[ir.Value]) -> ir.Value:
     """The vector whose lane i is the sum of all the lanes of vectors[i]."""
     code = maths.code
-    while len(vectors) > 1:
+    for _ in range(code.lanes.bit_length() - 1):
+        vectors = vectors * 2 if len(vectors) == 1 else vectors
         vectors = [
             maths.add(*(code.shuffle(a, b, range(parity, 2 * code.lanes, 2)) for parity in (0, 1)))
             for a, b in zip(vectors[::2], vectors[1::2], strict=True)
