@@ -112,7 +112,7 @@ def test_a_folder_of_tables_is_not_taken_for_classes(tmp_path):
         ("text,a,b\nu v,1,x\nw x,2,y\ny z,1,y\nq r,2,x\n", {}, "Name it with --target, out of 'a', 'b'"),
         ("run,ax,ay,label\n1,0.5,2,a\n1,0.7,3,a\n", {}, "with --id"),
         ("run,ax,label\n1,0.5,a\n1,0.7,b\n", {"id": "run"}, "line 3: a series has one label"),
-        ("run,ax,label\n1,0.5,a\n,0.7,a\n", {"id": "run"}, "line 3: the --id column is empty"),
+        ("run,ax,label\n1,0.5,a\n,0.7,a\n", {"id": "run"}, "line 3: the --id column 'run' is empty"),
         ("text,label\na,x\n", {"target": "kind"}, "--target needs the column 'kind'"),
         ("text,label\na,x\n", {"inputs": "label", "target": "label"}, "cannot be both"),
         ("text,label\na,x\nb,x\nc,x\n", {}, "two classes or more"),

@@ -55,7 +55,7 @@ def test_an_undecodable_byte_is_placed_and_never_dropped(tmp_path):
     [
         (b"", "is empty"),
         (b"\xef\xbb\xbf", "is empty"),
-        (b" \n\n", "empty but for blanks"),
+        (b" \n\n", "empty but for white space"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (b"valid\0utf-8", "binary"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),

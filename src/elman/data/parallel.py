@@ -111,7 +111,7 @@ def _read_aligned(files: list[Source], encoding: str) -> Pairs:
     if all(_tabbed([line.strip() for line in lines]) for lines in (sources, targets)):
         raise ElmanError(
             "Expected a file of sources and one of targets, but every line of both has a tab, as a table's "
-            "has. To train on two tables, end their names in .tsv; or put blanks in place of the tabs."
+            "has. To train on two tables, end their names in .tsv; or put spaces in place of the tabs."
         )
     return _aligned(sources, targets, name_of(files[0]), name_of(files[1]))
 

@@ -185,7 +185,7 @@ def _pieces(file: TextIO, name: str) -> Iterator[str]:
             f"Cannot read {name} as {error.encoding}: {error.reason}. Check its encoding."
         ) from error
     if blank:
-        raise _NoText(f"Expected text, but {name} is empty{'' if empty else ' but for blanks'}.")
+        raise _NoText(f"Expected text, but {name} is empty{'' if empty else ' but for white space'}.")
 
 
 def _wholly_decoded(pieces: Iterable[str], path: Path, encoding: str) -> Iterator[str]:

@@ -24,7 +24,7 @@ _CHANNEL = re.compile(r":((?:\([^()]*\)|[^:])*+)")  # a time of day has colons t
 
 
 def read_ts(path: Source, encoding: str = "utf-8") -> tuple[list[Series], list[str] | None]:
-    """The series, and their labels if the file has any. A channel shorter than its fellows ends in NaN."""
+    """The series, and their labels if the file has any. A channel shorter than the others ends in NaN."""
     header: Header = {}
     series: list[Series] = []
     labels: list[str] = []

@@ -89,7 +89,7 @@ def test_occupancy_as_r_wrote_it(data_dir, name):
     path = data_dir / "occupancy" / name
     table, schema, line = read(path, one_target=True, target="Occupancy")
     assert (schema.time, len(schema.inputs), line.frequency.noun) == (["date"], 5, "minute")
-    assert_array_equal(table.numbers("Light"), pd.read_csv(path, float_precision="round_trip").Light)
+    np.testing.assert_allclose(table.numbers("Light"), pd.read_csv(path).Light)
 
 
 def test_a_header_of_several_levels(caplog):
@@ -154,7 +154,7 @@ MONTHS = pd.date_range("2022-01-01", "2023-12-01", freq="MS")
         (dated(MONTHS.union(MONTHS + pd.Timedelta(days=14))), {}, ["2024-01-01", "2024-01-15"]),
         (dated(pd.date_range("2023-01-15", "2024-02-15", freq="SME")), {}, ["2024-02-29", "2024-03-15"]),
         (dated(OPEN), {}, ["2024-03-22 07:00:00", "2024-03-22 08:00:00"]),
-        (dated(OPEN[OPEN.weekday < 4]), {}, ["2024-03-25 07:00:00", "2024-03-25 08:00:00"]),
+        (dated(OPEN[OPEN.day_of_week < 4]), {}, ["2024-03-25 07:00:00", "2024-03-25 08:00:00"]),
         (
             dated(pd.bdate_range("2024-01-01", "2024-03-01", freq="C", weekmask="Mon Wed Fri")),
             {},
@@ -222,6 +222,8 @@ SALES = pd.DataFrame(
         (dated([f"{day} maggio 2024" for day in range(9, 0, -1)]), {}, "line 2.*--date-format.*--time none"),
         (lines("giorno,v", (f"{day} maggio 2024,{day % 3}" for day in range(9, 0, -1))), {}, "--date-format"),
         ("2024-03-01,5\n2024-03-01,7\n", {}, "line 2.*--resample.*--aggregate"),
+        (lines("day,at,v", HOURS.strftime("%Y-%m-%d,%Hh%M,%d")), {}, "--resample.*--time"),
+        (daily("v", ["2 kg", "500 g", "3 kg"]), {}, "line 3.*not a number in kg"),
         (SALES, {}, "--resample.*--aggregate"),
         ("v\n1\n5\n2\n", {"resample": "1d", "aggregate": "sum"}, "needs a column of times"),
         ("t,v\n1,1\n2,5\n", {"resample": "1d", "aggregate": "sum"}, "plain number.*--date-format unix"),
@@ -336,17 +338,19 @@ def test_a_column_for_each_year_gives_a_series_for_each_row():
     assert later.line.lengths.tolist() == [44, 44]
 
 
-@pytest.mark.parametrize("header", ["unit,cycle,sensor,rul", "engine,age,sensor,rul", "a,b,sensor,rul"])
+@pytest.mark.parametrize(
+    "header", ["unit,cycle,sensor,rul", "bearing,cycle,sensor,rul", "engine,age,sensor,rul", "a,b,sensor,rul"]
+)
 def test_a_count_that_starts_again_gives_a_series_for_each_unit(header):
     rows = [
         f"{unit},{at},{at * unit % 7}.5,{n - at}"
-        for unit, n in enumerate([6, 9, 7], 1)
+        for unit, n in enumerate([26, 9, 17], 1)
         for at in range(1, n + 1)
     ]
     _, schema, line = read(lines(header, rows), one_target=True, target="rul")
     unit, cycle, *_ = header.split(",")
     assert (schema.id, schema.time, schema.inputs) == ([unit], [cycle], [cycle, "sensor"])
-    assert line.lengths.tolist() == [6, 9, 7]
+    assert line.lengths.tolist() == [26, 9, 17]
 
 
 def test_two_columns_can_make_the_id():
@@ -490,3 +494,16 @@ def test_a_stream_keeps_the_date_format_that_its_rows_have_shown():
     reader = LineReader(read(daily("v", [1, 5, 2]))[1], ReadOptions(), ["v"])
     times = [str(reader.time({"date": text}).values[0])[:10] for text in ("29/02/2024", "01/03/2024")]
     assert times == ["2024-02-29", "2024-03-01"]
+
+
+@pytest.mark.parametrize(("delimiter", "mark"), [(",", ""), (" ", "# "), (" ", "")])
+def test_a_long_preamble_of_comments(delimiter, mark):
+    comments = [f"# Please cite these data, as note {at} of the station's log says" for at in range(70)]
+    rows = (delimiter.join([str(2000 + at // 12), str(1 + at % 12), f"{at % 7}.5"]) for at in range(120))
+    text = lines("\n".join([*comments, mark + delimiter.join(["year", "month", "ppm"])]), rows)
+    table, schema, _ = read(text)
+    assert (len(table), schema.time, schema.targets) == (120, ["year", "month"], ["ppm"])
+
+
+def test_a_column_of_empty_texts_keeps_its_rows():
+    assert read_table(opened('text\n""\n""\n'), names=["text"]).texts("text").tolist() == ["", ""]

@@ -140,7 +140,7 @@ class Frequency:
         if self.slots:
             return (
                 "open "
-                + replace(self, unit="clock", step=min(np.diff(self.slots), default=DAY), slots=[]).noun
+                + replace(self, unit="clock", step=np.diff(self.slots).min(initial=int(DAY)), slots=[]).noun
             )
         if self.unit == "clock":
             name, size = next(unit for unit in _CLOCK_UNITS if self.step % unit[1] == 0)

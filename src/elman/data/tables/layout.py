@@ -17,7 +17,7 @@ Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 HeaderTest = Callable[[list[str]], bool]
 SAMPLE_ROWS = 300
 NO_DELIMITER = "\0"  # no text holds a NUL, so this gives one column
-_MAX_TITLES = 50
+_MAX_TITLES = 100
 _LONGEST_NAME = 60
 _LINE = re.compile(r".*\n|.+")  # not splitlines(), which also cuts at characters that texts may hold
 _TABBED_QUOTES = re.compile(r'(?<![^\t\n])"(?:[^"]|"")*+"(?![^\t\n])')
@@ -64,10 +64,12 @@ def records(text: str, dialect: Dialect, source: str, strict: bool = True) -> It
 
 
 def first_rows(text: str, dialect: Dialect) -> list[Record]:
-    """Of those that hold anything."""
-    return list(
-        islice((row for row in records(text, dialect, "", strict=False) if filled(row[1])), SAMPLE_ROWS)
+    """Of those that hold anything. In a table of one column, "" is an empty cell."""
+    rows = records(text, dialect, "", strict=False)
+    kept = (
+        row for row in rows if count_filled(row[1]) or (row[1] == [""] and dialect.delimiter == NO_DELIMITER)
     )
+    return list(islice(kept, SAMPLE_ROWS))
 
 
 def find_dialect(text: str) -> Dialect:
@@ -105,34 +107,39 @@ def _plain_numbers(rows: list[list[str]]) -> bool:
 def _one_column_of_decimals(rows: list[list[str]]) -> bool:
     """One name over cells such as 4,25."""
     return len(rows[0]) == 1 and all(
-        _DECIMAL_COMMA.fullmatch(",".join(cells)) or filled(cells) == len(cells) == 1 for cells in rows[1:]
+        _DECIMAL_COMMA.fullmatch(",".join(cells)) or count_filled(cells) == len(cells) == 1
+        for cells in rows[1:]
     )
 
 
-class Layout:
+class TableLayout:
     """The header, and the first row of data, as a table's first rows show them.
 
-    `header` is the user's word on whether there is one. `names` are columns that the caller expects, which give
-    the header away, and `codes` the user's words for a missing value. A table of texts, in which any row can look
-    like a header or a footer, gives `is_header` to test its first full row.
+    `spaced` says that spaces divide the cells. `header` is the user's word on whether there is one. `names` are
+    columns that the caller expects, which give the header away, and `codes` the user's words for a missing value.
+    A table of texts, in which any row can look like a header or a footer gives `is_header` to test its first row.
     """
 
     def __init__(
         self,
         top: list[Record],
         source: str,
+        spaced: bool,
         header: bool | None,
         names: Sequence[str],
         codes: Collection[str],
         is_header: HeaderTest | None,
     ) -> None:
         self.top, self.source, self.codes = top, source, codes
-        rows = self.rows = [cells for _, cells in top]
+        # Between spaces, the mark before a header such as "# year month" is no cell.
+        rows = self.rows = [
+            cells[1:] if spaced and cells[0] == "#" and cells[1:] else cells for _, cells in top
+        ]
         self.width = usual_width([cells for cells in rows if len(cells) > 1 or not is_header])
         body = rows[min(len(rows) // 2, _MAX_TITLES) :]
         # The columns of numbers or dates.
         self.typed = [] if is_header else [at for at in range(self.width) if self._mostly_digits(body, at)]
-        full = [at for at, cells in enumerate(rows[:_MAX_TITLES]) if self._is_full(cells)] or [0]
+        full = [*filter(self._is_full, range(min(len(rows), _MAX_TITLES)))] or [0]
         if header is False:
             self.header = None
         elif is_header:
@@ -159,7 +166,7 @@ class Layout:
     def is_another_header(self, cells: list[str]) -> bool:
         """Whether a row further down has names over the numbers, and no numbers of its own."""
         named = any(self._is_word(cells[at]) for at in self.typed if at < len(cells))
-        return named and filled(cells) > 1 and not any(map(has_digits, cells))
+        return named and count_filled(cells) > 1 and not any(map(has_digits, cells))
 
     def second_table(self, line: int) -> ElmanError:
         return ElmanError(
@@ -174,7 +181,9 @@ class Layout:
             return found[0]
         if self.typed:
             # A date that stands alone on its row may be a title.
-            data = [at for at in full if self._is_data(rows[at]) and filled(rows[at]) >= min(self.width, 2)]
+            data = [
+                at for at in full if self._is_data(rows[at]) and count_filled(rows[at]) >= min(self.width, 2)
+            ]
             first = min(data, default=len(rows))
             if data and periods_in(rows[first]) and not any(map(periods_in, rows[first + 1 : first + 3])):
                 return first
@@ -184,7 +193,10 @@ class Layout:
         else:
             wordy = [at for at in full[:1] if _reads_as_names(rows[at:])]
         if wordy:
-            return max(wordy, key=lambda at: _merit(rows[at]))
+            plain = [at for at in wordy if not self.top[at][1][0].startswith("#")]
+            return max(
+                plain or wordy[-2:], key=lambda at: _merit(rows[at])
+            )  # the last comment may be of units
         # pandas numbers the columns from 0 where they have no names.
         numbered = [cell.strip() for cell in rows[full[0]]] == [*map(str, range(max(self.width, 3)))]
         return full[0] if insist or numbered else None
@@ -209,7 +221,7 @@ class Layout:
             words = any(map(self._is_word, rows[start]))
             if any(map(has_digits, rows[start])) or (words and self._is_data(rows[start])):
                 break
-            if start > self.header + 1 and filled(rows[start]) == 1 and rows[start][0].strip():
+            if start > self.header + 1 and count_filled(rows[start]) == 1 and rows[start][0].strip():
                 self.names[0] = rows[start][0].strip()  # pandas gives the name of the index a row of its own
             start += 1
         return start
@@ -230,12 +242,13 @@ class Layout:
             return False
         firsts = [cells[0].strip() for cells in data]
         # "date,flow" over "2024-03-01,4,25" has decimal commas, and no row names.
-        dated = folded(self.names[0]) in _TIME_NAMES and all(is_number(cells[1]) for cells in data)
+        split = all(
+            is_number(cells[1]) and cells[-1].strip().isdecimal() and "." not in "".join(cells[1:])
+            for cells in data
+        )
         measured = any(is_number(first) and not first.isdecimal() for first in firsts)
-        if (
-            len(set(firsts)) == len(firsts)
-            and not measured
-            and not (dated and not self._commas_unlikely(data))
+        if len(set(firsts)) == len(firsts) and not (
+            measured or (split and folded(self.names[0]) in _TIME_NAMES)
         ):
             return True
         raise ElmanError(
@@ -244,16 +257,13 @@ class Layout:
             "delimiter."
         )
 
-    @staticmethod
-    def _commas_unlikely(data: list[list[str]]) -> bool:
-        return not all(cells[-1].strip().isdecimal() and "." not in "".join(cells[1:]) for cells in data)
-
-    def _is_full(self, cells: list[str]) -> bool:
-        """Not a title, which a spreadsheet pads with empty cells, nor a line such as "Exported:,2024-05-01"."""
-        first = cells[0].strip()
-        alone = self.width > 1 and filled(cells) == 1 and self._is_word(first)
+    def _is_full(self, at: int) -> bool:
+        """Not a title padded with empty cells, a comment, or a line such as "Exported:,2024-05-01"."""
+        cells, first = self.rows[at], self.top[at][1][0].strip()
+        comment = bool(self.typed) and first.startswith("#") and count_filled(cells) != self.width
+        alone = self.width > 1 and count_filled(cells) == 1 and self._is_word(first)
         labelled = bool(self.typed) and first.endswith(":") and first.count(" ") < 2
-        return len(cells) >= self.width and not (alone or labelled)
+        return len(cells) >= self.width and not (alone or labelled or comment)
 
     def _is_data(self, cells: list[str]) -> bool:
         return not any(self._is_word(cells[at]) for at in self.typed if at < len(cells))
@@ -270,7 +280,7 @@ class Layout:
 
 def _merit(cells: list[str]) -> tuple[bool, int, bool]:
     """As a header, among rows with words. One that groups the columns comes before it, and their units after."""
-    return not has_digits(cells[0]), filled(cells), any(folded(cell) in _USUAL_NAMES for cell in cells)
+    return not has_digits(cells[0]), count_filled(cells), any(folded(cell) in _USUAL_NAMES for cell in cells)
 
 
 def _reads_as_names(rows: list[list[str]]) -> bool:
@@ -294,7 +304,7 @@ def periods_in(cells: Sequence[str]) -> list[str]:
     return found if len(set(found)) == len(found) > 2 and len(found) > len(texts) / 2 else []
 
 
-def filled(cells: list[str]) -> int:
+def count_filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 _DASHES = ("-", "--", "\N{EN DASH}", "\N{EM DASH}")
 MISSING = frozenset(
-    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", *_DASHES]
+    ["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "?", ".", "..", *_DASHES]
 )
 BOOLEANS = {"true": 1.0, "false": 0.0}
 LARGEST = 1e30  # so that float32 can still compute with it
@@ -32,9 +32,9 @@ _SPELLINGS = {  # of a number, by its decimal mark
     )
     for mark, group in (".,", ",.")
 }
-_WITH_UNIT = re.compile(
-    r"[-+\u2212]?[0-9.,]*[0-9]\s?([^-+\s0-9.,:/]([^\s0-9]{0,9}|[a-z][23](/\w+)?|[a-z]?[23]/\w+|(?<=m)[23]))"
-)
+# A unit has no digits but an exponent, as in m3/s, so that 2024Q2 has none.
+_UNIT = r"[^-+\s0-9.,:/](?:[^\s0-9]{0,9}(?: [a-z]{1,3})?|[^\s0-9]{0,9}(?<=[mt])[23](?:/\w+)?)"
+_WITH_UNIT = re.compile(rf"[-+\u2212]?[0-9.,]*[0-9]\s?({_UNIT})")
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")  # most cells, which need no closer look
 _BOUND = re.compile(r"[<>\u2264\u2265~]=?\s?[0-9.,]+")
 _NINES = re.compile(r"-?99+(\.(9+0*|0+))?")

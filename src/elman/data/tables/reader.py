@@ -20,12 +20,13 @@ from elman.data.tables.layout import (
     NO_DELIMITER,
     Dialect,
     HeaderTest,
-    Layout,
     Record,
+    TableLayout,
     UnevenRows,
-    filled,
+    count_filled,
     find_dialect,
     first_rows,
+    is_summary,
     records,
 )
 from elman.data.tables.numbers import MAX_UNWRITTEN
@@ -66,7 +67,7 @@ def read_table(
     """One table, from a path, an open file, a DataFrame, a list of rows, or a list of paths or DataFrames.
 
     `names` are columns that it should have. `trained` is the schema of the model that it is for, and `is_header`
-    is as in `Layout`.
+    is as in `TableLayout`.
     """
     options, tables = options or ReadOptions(), []
     for source in each_source(data):
@@ -146,7 +147,9 @@ def _from_delimited(
     if not (top := first_rows(text, dialect)):
         raise _no_rows(source)
     _check_width(max(len(cells) for _, cells in top), source)
-    layout = Layout(top, source, options.header, names, options.missing or (), is_header)
+    layout = TableLayout(
+        top, source, dialect.delimiter == " ", options.header, names, options.missing or (), is_header
+    )
     if layout.start == len(top):
         raise _no_rows(source)
     _note_skipped(
@@ -175,13 +178,14 @@ def _from_delimited(
     return Table(named, lines, source, layout.header is not None, dialect.delimiter, empty_rows=gaps)
 
 
-def _body(rows: Iterator[Record], layout: Layout, empty: list[int]) -> Iterator[Record]:
+def _body(rows: Iterator[Record], layout: TableLayout, empty: list[int]) -> Iterator[Record]:
     """The rows of data. Those that look like a footer are held back until more data shows that they were not.
 
     `empty` receives the lines of the empty rows among them.
     """
     heading = None if layout.header is None else layout.rows[layout.header]
-    start, first = layout.top[layout.start][0], layout.typed[0] if layout.typed else 0
+    start, width = layout.top[layout.start][0], layout.width
+    first, last = (layout.typed[0], layout.typed[-1]) if layout.typed else (0, 0)
     held: list[Record] = []
     blank = False  # whether an empty line has come since the last row of data
     for row in rows:
@@ -189,14 +193,13 @@ def _body(rows: Iterator[Record], layout: Layout, empty: list[int]) -> Iterator[
         if line < start or cells == heading:  # joined files have a header each
             continue
         # Most rows show at a glance that they are data.
-        if not (len(cells) >= layout.width and cells[first][-1:].isdigit() and cells[0][:1].isdigit()):
-            if not filled(cells) and not (
-                cells == [""] and layout.width == 1
-            ):  # that is an empty cell, quoted
-                empty += [line] * (len(cells) > 1 or layout.width == 1)
+        plain = len(cells) >= width and cells[first][:1] in "-+.0123456789" and cells[last][-1:].isdigit()
+        if not plain or (first and any(map(is_summary, cells[:first]))):
+            if not count_filled(cells) and (cells, width) != ([""], 1):  # that is an empty cell, in quotes
+                empty += [line] * (len(cells) > 1 or width == 1)
                 blank = True
                 continue
-            alone = bool(layout.typed) and filled(cells) == 1 < layout.width
+            alone = bool(layout.typed) and count_filled(cells) == 1 < width
             if len(held) < _MAX_FOOTERS and (
                 alone or layout.is_footer(cells) or layout.is_another_header(cells)
             ):
@@ -226,7 +229,7 @@ def _gather(
                 if not titles or any(titles[len(cells) :]):
                     short.append(line)
                 cells += [""] * (width - len(cells))
-            elif len(cells) > width and filled(cells[width:]):
+            elif len(cells) > width and count_filled(cells[width:]):
                 raise UnevenRows(
                     f"{source}, line {line}: expected {counted(width, 'cell')}, but got {len(cells)}. "
                     "Put quotation marks around a cell that holds the delimiter."

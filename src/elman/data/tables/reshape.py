@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from elman.data.ragged import places_between
-from elman.data.tables.layout import periods_in
+from elman.data.tables.layout import is_summary, periods_in
 from elman.data.tables.schema import Roles
 from elman.data.tables.table import TEXT, Rows, Table, group_rows
 from elman.data.tables.times import DAY, Times, looks_like_times
@@ -34,7 +34,9 @@ def unpivoted(table: Table, roles: Roles) -> tuple[Table, Roles] | None:
         or any(name in steps for name in roles.target)
     ):
         return None
-    others = {name: cells for name, cells in table.columns.items() if name not in steps}
+    others = {
+        name: cells for name, cells in table.columns.items() if name not in steps and not is_summary(name)
+    }
     if any(looks_like_times(table, name) for name in others):
         return None
     distinct = (name for name in others if len(group_rows(table, [name])[1]) == len(table))
@@ -117,8 +119,8 @@ def _periods(table: Table, times: Times) -> tuple[Rows, Callable[[Rows], Times]]
         ("M8[M]", 0) if monthly else ("M8[us]", int(4 * DAY) * (unit == "w"))
     )  # weeks start on Monday
     # Hours are counted in UTC, and days on the wall clock.
-    in_utc = offset is not None and not monthly and size < DAY
-    ticks = (times.instants + 60e6 * offset if in_utc else times.values.astype(kind)).astype(np.int64)
+    in_utc = not monthly and size < DAY
+    ticks = (times.instants + 60e6 * (offset or 0) if in_utc else times.values.astype(kind)).astype(np.int64)
 
     def starts(periods: Rows) -> Times:
         values = (periods * size + origin).astype(kind).astype("M8[us]")

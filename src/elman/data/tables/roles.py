@@ -23,6 +23,7 @@ _ID_NAMES = re.compile(
     r"(?i:(^|[ _])(id|no|nr|nbr|number|code)$|^(unit|store|shop|series|station|site|meter|device|engine|machine"
     r"|item|sku|dept|patient|subject)$)|[a-z]I[Dd]$"
 )
+_CLOCK_LIKE = re.compile(r"([01]?[0-9]|2[0-4])([-:h][0-5][0-9](?![0-9])| ?[AaPp][Mm]$)")
 _LONGEST_CYCLE = {"day": 366, "week": 53, "month": 12}  # a count that goes higher does not come round
 _TARGET_NAMES = ("target", "y")
 _MAX_ID_CANDIDATES = 8
@@ -152,15 +153,18 @@ def _find_id(table: Table, time: list[str], free: list[str]) -> list[str]:
     when = np.zeros(len(table), np.int64)
     for name in time:
         when = np.unique(when * len(table) + factorize(table.columns[name])[0], return_inverse=True)[1]
-    if not time or when.max() > 0.6 * len(table):
+    if not time or (repeats := len(table) - when.max() - 1) < 0.1 * len(table):
         return []
-    named = [name for name in free if _ID_NAMES.search(name) or not table.is_numeric(name)]
-    named = sorted(named, key=table.is_numeric)[:_MAX_ID_CANDIDATES]
+    named = [name for name in free if _could_be_id(table, name)]
+    named = sorted(named, key=lambda name: (table.is_numeric(name), not _ID_NAMES.search(name)))[
+        :_MAX_ID_CANDIDATES
+    ]
     for count in (1, 2):
         fitting: dict[bytes, list[str]] = {}  # by the series that they make
         for names in combinations(named, count):
             series, ids = group_rows(table, names)
-            if len(ids) <= len(table) / 2 and len(np.unique(series * len(table) + when)) >= 0.99 * len(table):
+            left = len(table) - len(np.unique(series * len(table) + when))
+            if len(ids) <= len(table) / 2 and left <= 0.02 * repeats:
                 fitting.setdefault(series.tobytes(), list(names))
         found = [names for names in fitting.values() if _ID_NAMES.search(names[0])] or [*fitting.values()]
         if len(found) > 1:
@@ -171,6 +175,16 @@ def _find_id(table: Table, time: list[str], free: list[str]) -> list[str]:
         if found:
             return found[0]
     return []
+
+
+def _could_be_id(table: Table, name: str) -> bool:
+    """Text that is no clock, or numbers that are named like an id or that each have one block of rows."""
+    if part_letter(name) or all(map(_CLOCK_LIKE.match, table.sample(name))):
+        return False
+    if _ID_NAMES.search(name) or not table.is_numeric(name):
+        return True
+    values = table.numbers(name)
+    return not (values % 1).any() and np.count_nonzero(np.diff(values)) + 1 == len(np.unique(values))
 
 
 def _find_targets(table: Table, numbers: list[str], one_target: bool, has_inputs: bool) -> list[str]:

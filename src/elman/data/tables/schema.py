@@ -80,7 +80,10 @@ class Schema:
     def of(cls, table: Table, roles: Roles, layout: str = "long") -> Schema:
         """`roles` are under the table's own names."""
         decimal = None if layout == "text" else table.decimal
-        return cls(*map(list, roles), table.names, {}, table.has_header, decimal, layout=layout)  # type: ignore[call-arg]
+        targets, inputs, known, id_, time = map(list, roles)
+        return cls(
+            targets, inputs, known, id_, time, table.names, {}, table.has_header, decimal, layout=layout
+        )
 
     def fit(
         self,
@@ -207,10 +210,10 @@ def upgrade_schema(saved: Any) -> Any:
     if not isinstance(saved, Mapping) or {"targets", "layout"} <= saved.keys():
         return saved
     if "targets" in saved:  # of a forecast or a regression
-        time = saved.get("time")
+        time: Any = saved.get("time")
         named = isinstance(time, list) and all(isinstance(name, str) for name in time)
         return {**saved, "date_format": saved.get("date_format") or (_format_1_time(time) if named else None)}
-    width, header = saved.get("width"), saved.get("has_header", saved.get("header"))
+    width, header = saved.get("width", 0), saved.get("has_header", saved.get("header"))
     numbered = not header and isinstance(width, int) and width <= 1_000_000
     fields = {
         "targets": [saved["target"]] if saved.get("target") else [],

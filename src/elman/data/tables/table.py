@@ -39,6 +39,7 @@ Rows = NDArray[np.int64]
 TEXT = np.dtypes.StringDType()  # 16 bytes a short cell, where a Python string takes 60
 MAX_CATEGORIES = 24  # of a column; the rarer ones read as unseen ones do
 _SAMPLE = 500
+_MAX_UNITS = 5  # more words than this after a column's numbers are names, as of streets
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,8 +183,9 @@ class Table:
         if (bare := sum(map(is_number, cells))) > len(cells) / 2:
             return ""
         units = units_in(cells)
-        # Few different values such as 1st and 2nd are categories. Many are measurements, in whatever units.
-        if bare + units.total() > len(cells) / 2 and (len(units) == 1 or len(set(cells)) > MAX_CATEGORIES):
+        # Values such as 1st and 2nd are categories, but "2 kg" and "500 g" are measurements.
+        measured = len(set(cells)) > MAX_CATEGORIES or any(" " in cell or "." in cell for cell in cells)
+        if bare + units.total() > len(cells) / 2 and len(units) <= (_MAX_UNITS if measured else 1):
             return units.most_common(1)[0][0]
         return None
 
@@ -205,7 +207,9 @@ class Table:
         doubtful = [row for row in marked[:_SAMPLE] if (read_number(cells[row], ".", unit) or 0) ** 2 > 0]
         some = cells[marked[:_SAMPLE]].tolist()
         mark = shown_mark(some, unit) or (self.decimal if doubtful else ".")
-        mark = mark or usual_mark(sample + some, self.delimiter, self.trained and self.trained.decimal)
+        mark = mark or usual_mark(
+            sample + some, self.delimiter, self.trained.decimal if self.trained else None
+        )
         if mark := mark or shown_mark(cells[marked], unit):
             return mark
         raise BadCell(

@@ -335,7 +335,7 @@ def _candidates(texts: list[str], order: str) -> list[str]:
     text = next((text for text in texts[:100] if ":" in text), texts[0])
     if re.match(r"[0-9]{4}-[0-9]{2}(?![0-9])", text) and not np.isnat(_parse([text], _ISO)[0]):
         return [_ISO]
-    clocks = (*_CLOCKS, " %H%M" if re.search(" [0-9]{4}$", text) else " %H", " %H %M")
+    clocks = (*_CLOCKS, " %H%M" if re.search(" [0-9]{4}$", text) else " %H", " %H %M", " %Hh%M")
     forms = []
     for form in [day + clock for day in _DATES for clock in clocks] + [clock[1:] for clock in _CLOCKS[1:6]]:
         with suppress(ValueError):
