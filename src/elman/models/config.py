@@ -6,11 +6,13 @@ import math
 import runpy
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from elman.cells import BUILT_IN
+from elman.compiler.graph import Graph
 from elman.compiler.trace import Cell
 from elman.errors import CellError, ElmanError
 from elman.runtime.architectures import MAX_WINDOW, POSITIONS, Design, FeedforwardDesign, TransformerDesign
@@ -29,17 +31,19 @@ class BackboneConfig:
 
 
 _HEAD_SIZE = 32
+_TRIAL_SIZE = 64
 
 
 @dataclass(frozen=True)
 class BackboneDefaults:
-    """How a backbone departs from a task's defaults, which were tuned for cells. Users' options come first."""
+    """How a backbone departs from a task's defaults, which were tuned for classic cells. Users' options come first."""
 
     window: int | None = None  # the steps that it sees
     layers: int = 1  # the fewest that it does well with
     rate_scale: float = 1.0  # on the task's usual learning rate
 
 
+_MIXING_LAYERS = BackboneDefaults(layers=2, rate_scale=0.5)
 BASELINE_BACKBONES = {"transformer": BackboneDefaults(64, 2, 0.5), "feedforward": BackboneDefaults(8, 2)}
 
 
@@ -96,7 +100,22 @@ Core = Cell | BaselineBackbone  # what a backbone is built from
 
 
 def backbone_defaults(cell: Core) -> BackboneDefaults:
-    return BASELINE_BACKBONES[cell.name] if isinstance(cell, BaselineBackbone) else BackboneDefaults()
+    if isinstance(cell, BaselineBackbone):
+        return BASELINE_BACKBONES[cell.name]
+    with suppress(CellError):  # the run's own sizes will show what is wrong, if anything is
+        if is_mixing_layer(saved_graph(cell) or cell.sized(_TRIAL_SIZE, _TRIAL_SIZE)):
+            return _MIXING_LAYERS
+    return BackboneDefaults()
+
+
+def is_mixing_layer(graph: Graph) -> bool:
+    """Whether the step's output is none of its states, as in Mamba and unlike in an LSTM."""
+    return graph.outputs["y"] not in graph.updates.values()
+
+
+def saved_graph(cell: Core) -> Graph | None:
+    """The first layer's graph, if the cell came from a model file and so has fixed sizes."""
+    return cell.source[0] if isinstance(cell, Cell) and isinstance(cell.source, tuple) else None
 
 
 def spanning(cell: Core, steps: int) -> Core:
@@ -130,6 +149,8 @@ def find_cell(choice: str | Core) -> Core:
         return choice
     if not isinstance(choice, str):
         raise ElmanError(f"A cell is a name or a function decorated with @elman.cell, not {choice!r}.")
+    from elman.cells import BUILT_IN  # tracing them would slow the start of every command
+
     if choice in BUILT_IN:
         return BUILT_IN[choice]
     if choice in BASELINE_BACKBONES:
@@ -138,13 +159,24 @@ def find_cell(choice: str | Core) -> Core:
     if not file.endswith(".py"):
         names = ", ".join([*BUILT_IN, *BASELINE_BACKBONES])
         raise ElmanError(f"--cell must be one of {names}, or FILE.py:NAME, not {choice!r}.")
-    cells = {key: value for key, value in run_file(file).items() if isinstance(value, Cell)}
+    defined = run_file(file)
+    cells = {key: value for key, value in defined.items() if isinstance(value, Cell)}
+    if name in defined and name not in cells:
+        from elman.nn.scan_graph import module_cell  # imports torch
+
+        if found := module_cell(name, defined[name], partial(_defined_in, str(Path(file).resolve()), name)):
+            return found
     if name not in cells:
         raise ElmanError(
             f"{file} has no cell named {name!r} (it has {', '.join(cells) or 'none'}). "
-            "A cell is a function decorated with @elman.cell."
+            "A cell is a function decorated with @elman.cell, or a torch module's class that takes "
+            "(input_size, hidden_size)."
         )
     return cells[name]
+
+
+def _defined_in(file: str, name: str) -> object:
+    return run_file(file)[name]
 
 
 def run_file(file: str, flag: str = "--cell") -> dict[str, object]:

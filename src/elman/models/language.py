@@ -10,10 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from elman.compiler.trace import Cell
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights, to_layers
-from elman.models.config import BackboneConfig, Core, find_cell
+from elman.models.config import BackboneConfig, Core, find_cell, saved_graph
 from elman.models.head import PADDING, Head, SampledLoss, sample_size
 from elman.nn.dropout import Dropout
 from elman.runtime.stack import Stack
@@ -107,10 +106,8 @@ class LanguageModels:
 
     def _embedding_width(self, shape: BackboneConfig) -> int:
         """Narrow for a small vocabulary: the first layer pays for every column at every step."""
-        if isinstance(self.cell, Cell) and isinstance(
-            self.cell.source, tuple
-        ):  # saved, so its sizes are fixed
-            return self.cell.source[0].widths("input")["x"]
+        if graph := saved_graph(self.cell):
+            return graph.widths("input")["x"]
         if self.tied or not accepts(self.cell, shape.hidden + 1, shape):
             return shape.hidden
         return min(shape.hidden, 16 * max(2, round(math.sqrt(len(self.counts)) / 4)))

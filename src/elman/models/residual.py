@@ -12,17 +12,18 @@ from elman.cells.parts import project
 from elman.compiler.graph import Graph, Value
 from elman.compiler.trace import Cell, Output, cell
 from elman.errors import CellError
+from elman.models.config import is_mixing_layer
 from elman.ops import hidden_size, inline, relu, rms_norm
 
 _MLP_FACTOR = 2
 
 
 def needs_block(graph: Graph) -> bool:
-    """Whether the output is none of the states, and has no skip connection from the input yet."""
-    y = graph.outputs["y"]
-    matmuls = {at for at, node in enumerate(graph.nodes) if node.op == "matmul"}
-    skips = graph.find("input")["x"] in graph.sources([y], stops=matmuls | set(graph.updates.values()))
-    return y not in graph.updates.values() and not skips
+    """Whether it is a mixing layer that has no skip connection from its input yet."""
+    stops = {at for at, node in enumerate(graph.nodes) if node.op == "matmul"} | set(graph.updates.values())
+    return is_mixing_layer(graph) and graph.find("input")["x"] not in graph.sources(
+        [graph.outputs["y"]], stops
+    )
 
 
 def as_layer(mixer: Cell, input_size: int, hidden: int) -> Cell:
