@@ -1,10 +1,11 @@
-"""Every row of the tables in docs/limits.md is refused just past the figure that it states."""
+"""Every row of the tables in docs/limits.md is accepted at the figure that it states, and refused just past it."""
 
 import io
 import re
 import struct
 import zipfile
 import zlib
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from onnx_models import make_model, one_node, saved
 from random_stacks import CELLS, bare, dense
 
 import elman
+from elman.analysis.trip.options import TripOptions
 from elman.compiler.graph import Graph, Node
 from elman.compiler.trace import Cell
 from elman.data.arriving import whole_lines
@@ -128,9 +130,11 @@ HEADER = "shop,day,sold,price,sky\n"
 train = partial(elman.train, steps=1, progress=False)
 PAST = {
     "Operations in a cell": chain,
-    "Operations in one step of a network": lambda n: Stack((chain(4096),) * 7 + (chain(2048), chain(2049))),
+    "Operations in one step of a network": lambda n: Stack(
+        (chain(4096),) * 7 + (chain(2048), chain(n - 30_720))
+    ),
     "Units in a value, and rows or columns in a weight": lambda n: dense(1, n),
-    "Units in all the values of one step": lambda n: Stack((chain(n // 2**20 + 1, 2**20),)),
+    "Units in all the values of one step": lambda n: Stack((chain(-(-n // 2**20), 2**20),)),
     "Layers in a saved network": lambda n: Stack((dense(1, 1),) * n),
     "Networks in a model file": networks,
     "Layers in a module of `elman.nn`": lambda n: elman.nn.GRU(1, 1, n),
@@ -152,12 +156,14 @@ PAST = {
     "`--horizon`": option("forecast", "horizon"),
     "`--folds`": option("classify", "folds"),
     "`--threads`": option("text", "threads"),
-    "`--beam` and `--n-best`": lambda n: elman.load(TASKS / "subwords.elman").generate(beam=n),
+    "`--beam` and `--n-best`": lambda n: elman.load(TASKS / "subwords.elman").generate(length=1, beam=n),
     "`--window` for `elman probe`": lambda n: elman.probe(TASKS / "subwords.elman", "a.txt", window=n),
-    "`--distances` and `--test-distances` for `elman trip`": lambda n: elman.trip(distances=n),
-    "`--items` for `elman trip`": lambda n: elman.trip(items=n),
-    "Runs in one `elman trip`": lambda n: elman.trip(cell="gru", seed=range(n)),
-    "Backbones in one `elman compare`": lambda n: elman.compare("text", "a.txt", cell=["gru"] * n),
+    "`--distances` and `--test-distances` for `elman trip`": lambda n: TripOptions(distances=n).trials(),
+    "`--items` for `elman trip`": lambda n: TripOptions(task="copy", items=n, distances=1000).trials(),
+    "Runs in one `elman trip`": lambda n: TripOptions(cell="gru", distances=5, seed=range(n)).trials(),
+    "Backbones in one `elman compare`": lambda n: elman.compare(
+        "text", "a.txt", cell=[*elman.cells.BUILT_IN][:n]
+    ),
     "`--lengths` for `elman compare`": lambda n: elman.compare("text", "a.txt", lengths=[n]),
     "`--parameters` for `elman compare`": lambda n: elman.compare("text", "a.txt", parameters=n),
     "`--hidden` for `elman size`, which builds nothing": lambda n: elman.size(hidden=n),
@@ -188,10 +194,47 @@ def test_the_page_and_this_file_list_the_same_limits():
     assert list(STATED) == list(PAST)
 
 
+def figure(name):
+    limit = STATED[name]
+    return "2 GiB" if name.startswith("Bytes in an ONNX") else rf"\b({limit:,}|{limit})\b(?!,\d)"
+
+
 @pytest.mark.parametrize("name", PAST)
 def test_a_refusal_names_the_stated_limit(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    limit = STATED[name]
-    figure = "2 GiB" if name.startswith("Bytes in an ONNX") else rf"\b({limit:,}|{limit})\b(?!,\d)"
-    with pytest.raises((elman.ElmanError, BadRow), match=figure):
-        PAST[name](limit + 1)
+    with pytest.raises((elman.ElmanError, BadRow), match=figure(name)):
+        PAST[name](STATED[name] + 1)
+
+
+# At its limit, each of these takes gigabytes or many seconds, or is a product that these inputs cannot hit exactly.
+TOO_LARGE = (
+    "Layers in a module of `elman.nn`",
+    "Numbers that one stream keeps in such windows",
+    "Numbers in one window of a forecast",
+    "Columns in a table",
+    "Classes",
+    "Tags",
+    "Values left out of a `.ts` file's shorter channels, or of JSON objects",
+    "Bytes in an ONNX file, with its weights",
+    "Nodes in an ONNX file, with its functions written out",
+    "Numbers computed in following an ONNX graph",
+    "Weights in a model exported to ONNX",
+)
+# These inputs are only sound as far as the limit's check, and so meet this next.
+NEXT_ERROR = {
+    "Networks in a model file": "main",
+    "`--window` for `elman probe`": "a.txt",
+    "Backbones in one `elman compare`": "a.txt",
+    "`--lengths` for `elman compare`": "a.txt",
+    "`--parameters` for `elman compare`": "a.txt",
+    "Characters in a line that is a row or an example": "expected a header line",
+    "Pixels in an image": "truncated",
+    "Bytes that a workbook unpacks to": "not a workbook",
+}
+
+
+@pytest.mark.parametrize("name", [name for name in PAST if name not in TOO_LARGE])
+def test_the_limit_itself_is_accepted(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(elman.ElmanError, match=NEXT_ERROR[name]) if name in NEXT_ERROR else nullcontext():
+        PAST[name](STATED[name])
