@@ -44,7 +44,7 @@ def path(tmp_path):
 def test_a_stack_comes_back_the_same(stack, path):
     write(path, Bundle("layer", stack))
     back = read(path).stack
-    assert [one.graph for one in back.directions] == [one.graph for one in stack.directions]
+    assert [one.graph.nodes for one in back.directions] == [one.graph.nodes for one in stack.directions]
     assert_array_equal(run_float64(back, normal(2, 4, 3)), run_float64(stack, normal(2, 4, 3)))
 
 

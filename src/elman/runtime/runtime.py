@@ -7,7 +7,6 @@ from numpy.typing import ArrayLike
 
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import ArrayEncoder, Encoder, as_inputs, as_lengths, check_tokens
-from elman.runtime.network import Network
 from elman.runtime.stack import Array, Stack
 from elman.runtime.stream import Stream, checked_count
 
@@ -24,9 +23,11 @@ class Runtime:
         engine: What does its arithmetic: by default, compiled kernels.
     """
 
-    def __init__(self, stack: Stack, engine: type[Engine] = Network) -> None:
+    def __init__(self, stack: Stack, engine: type[Engine] | None = None) -> None:
+        from elman.runtime.network import Network  # here, so that reading a model file imports no LLVM
+
         self.stack = stack
-        self.engine = engine(stack)
+        self.engine = (engine or Network)(stack)
 
     def stream(self, encoder: Encoder | None = None) -> Stream:
         """Return a new stream. With an `encoder` it takes that encoder's inputs, such as text, in place of arrays."""
