@@ -43,6 +43,11 @@ def test_copies_are_held_out_together_in_the_split_and_in_each_fold(task):
     assert not any(set(inputs(task, one.train)) & set(inputs(task, one.valid)) for one in jobs)
 
 
+def test_folds_of_too_few_different_examples_are_refused():
+    with pytest.raises(elman.ElmanError, match="copies of an example stay in one fold"):
+        elman.train("classify", [("good", "a"), ("bad", "b")] * 9, folds=2, progress=False, **QUICK)
+
+
 def test_equal_series_are_copies():
     same = example_hashes([np.array([[0.0], [np.nan]]), np.array([[-0.0], [-np.nan]], np.float32)])
     assert same[0] == same[1] != example_hashes([np.array([[0.0], [0.0]])])[0]
@@ -58,7 +63,7 @@ def test_evaluate_says_what_training_saw(task, tmp_path, caplog):
     assert "trained on" not in caplog.text
     figures = fresh.evaluate(mixed)
     assert figures["trained_on"] == 5 * unit
-    assert "were trained on" in caplog.text
+    assert "was trained on" in caplog.text
     assert loaded.evaluate(mixed, train=data) == figures  # the baseline too
 
     assert loaded.evaluate(mixed)["trained_on"] is None

@@ -100,7 +100,7 @@ class Seen:
 
     @classmethod
     def of(cls, train: Hashes, valid: Hashes) -> Seen:
-        return cls(np.unique(train), np.unique(valid))
+        return cls(np.sort(train), np.sort(valid))
 
     def shares(self, hashes: Hashes, weights: Places | None = None) -> Shares:
         """`weights` are the scored units in each example, such as a sentence's words."""
@@ -175,11 +175,10 @@ def with_overlap(
         return figures | {"trained_on": None, "validated_on": None}
     count, unit = figures["count"], figures["unit"]
     total, validated = round(sum(shares) * count), round(shares[1] * count)
-    found = [
-        f"{n:,} were {verb} on" for n, verb in ((total - validated, "trained"), (validated, "validated")) if n
-    ]
+    parts = {"trained": total - validated, "validated": validated}
+    found = [f"{verb} on {n:,}" for verb, n in parts.items() if n]
     if found:
-        log.warning(f"Of these {count:,} {unit}, {' and '.join(found)}. Scores on those are not test scores.")
+        log.warning(f"The model was {' and '.join(found)} of these {unit}, so these are not test scores.")
     return figures | {"trained_on": total, "validated_on": validated}
 
 

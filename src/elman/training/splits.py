@@ -10,6 +10,7 @@ import numpy as np
 from elman.data.ragged import Places
 from elman.errors import ElmanError
 from elman.training.measured import resuming_format_1
+from elman.wording import counted
 
 log = logging.getLogger("elman")
 MAX_HELD_OUT = 10_000  # by default; a tenth of a large set is more than validation needs
@@ -31,7 +32,7 @@ def stratified_split(
     spare = order[1:][np.diff(group_classes[order]) == 0]
     if len(order) < len(classes) and (not len(spare) or (len(order) < _MIN_DISTINCT and not fraction)):
         log.warning(
-            f"The data is only {len(order):,} different examples, repeated, so none is held out. "
+            f"The data is only {counted(len(order), 'different example')}, repeated, so none is held out. "
             "The validation scores are of the training data, and say nothing of new data."
         )
         return np.arange(len(classes)), np.arange(len(classes))

@@ -103,13 +103,10 @@ class ClassifyJob:
         self.baseline = Logistic.fit(train.inputs, self.targets, self.features)
 
         if isinstance(self.features, TextFeatures):
-            self.defaults, pieces, width = (
-                _DEFAULTS[self.features.tokens],
-                len(self.features.pieces),
-                _EMBEDDING_SIZE,
-            )
+            kind, pieces, width = self.features.tokens, len(self.features.pieces), _EMBEDDING_SIZE
         else:
-            self.defaults, pieces, width = _DEFAULTS["series"], 0, self.features.width
+            kind, pieces, width = "series", 0, self.features.width
+        self.defaults = _DEFAULTS[kind]
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
         sizing = size_run(self.defaults, options, self.cell)
         self.shape, epochs = sizing.config, self.defaults.epochs
@@ -125,6 +122,11 @@ class ClassifyJob:
         keys = self.split.both[self.split.rows].tolist()
         parts = stratified_fold(examples.numbered(), number, folds, self.options.seed, keys)
         train, valid = map(examples.take, parts)
+        if len(set(train.labels)) < 2:
+            raise ElmanError(
+                f"--folds {folds} leaves only one class to train on, since copies of an example stay in one fold. "
+                "Give two different examples of each class, or leave out --folds."
+            )
         job = ClassifyJob(train, valid, self.options, deadline)
         job.plan, job.title = replace(job.plan, checks=1), f"Fold {number + 1} of {folds}."
         return job
@@ -141,7 +143,7 @@ class ClassifyJob:
             *_describe_data(self.train, self.valid),
             self._describe_copies(),
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
-            f"({parameters:,} parameters), reading both ways, {step} a step, on {self.device}.",
+            f"({parameters:,} parameters), bidirectional, {step} a step, on {self.device}.",
         ]
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:

@@ -119,6 +119,7 @@ class Seq2Seq(nn.Module):
     ) -> Bundle:
         """The model file. The arguments are the task's own parts, its encoder's among them."""
         main, others, weights = decoder_parts(self.decoder)
+        # "room" is the length limit's key in files of every format.
         described = {"condition": self.decoder.condition, "room": self.length_limit._asdict()}
         settings = self.tokenizer.settings | {"decoder": described} | settings
         return Bundle(

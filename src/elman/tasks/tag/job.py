@@ -100,7 +100,7 @@ class TagJob:
     def describe(self) -> list[str]:
         if self.title:
             return [self.title]
-        different, overlap = self.split.seen.train, self.split.overlap
+        different, overlap = set(self.split.train.tolist()), self.split.overlap
         untagged = sum(one.tags.count(BLANK) for one in self.train)
         unseen = np.mean(self.valid_words.numbers[self.valid_words.sentences.values] == UNKNOWN)
         parameters = sum(weight.numel() for weight in self.network.parameters())
@@ -112,7 +112,7 @@ class TagJob:
             f"{len(self.train) - len(different):,} training sentences repeat another. Of the validation "
             f"sentences, {overlap:,} are in the training data too, and {unseen:.0%} of their words are not.",
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
-            f"({parameters:,} parameters), reading both ways, on {self.device}.",
+            f"({parameters:,} parameters), bidirectional, on {self.device}.",
         ]
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:

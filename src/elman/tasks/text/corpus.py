@@ -127,7 +127,7 @@ class Corpus:
     def _copies(self, spans: Places) -> Places:
         """The other spans of the text that repeat these, with a chunk to spare at each end."""
         held_out = "".join(self.text.select(spans, self.tokenizer, inside=True))
-        found = contains(np.unique(_window_hashes(held_out)), _chunk_hashes(self.text.blocks()))
+        found = contains(np.sort(_window_hashes(held_out)), _chunk_hashes(self.text.blocks()))
         for start, stop in spans.tolist():
             found[start // _CHUNK : stop // _CHUNK + 1] = False
         around = _CHUNK * (np.flatnonzero(found)[:, None] + [-1, 2])

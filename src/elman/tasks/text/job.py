@@ -141,9 +141,8 @@ class TextJob:
         rule = CHARACTERS if kind == "char" else WORDS
 
         self.rare = self.train.rare
-        self.rare[: len(pretrained.vocabulary) if pretrained else UNKNOWN + 1] = (
-            False  # known, however rare here
-        )
+        already_known = len(pretrained.vocabulary) if pretrained else UNKNOWN + 1
+        self.rare[:already_known] = False
         counts = self.train.counts.copy()
         counts[UNKNOWN] += self.rare.sum() // 2
         self.baseline = NGram.of_text(self.train, options.seed)
