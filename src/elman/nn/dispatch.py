@@ -11,7 +11,7 @@ from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
 from elman.nn.gpu.route import run_on_gpu
 from elman.nn.native import autocast_step, sequences_of
 from elman.nn.parallel_scan import linear_form, run_scan
-from elman.nn.paths import as_first_computed, fall_back, wants_reference, why_no_kernels, why_not_compiled
+from elman.nn.paths import as_first_computed, fall_back, wants_reference, why_not_compiled
 from elman.nn.reference import run_reference, with_folded_weights
 from elman.nn.step import StepCall
 
@@ -33,9 +33,9 @@ def recur(*arguments: Any) -> list[Tensor]:
 
 
 def _run(run: StepCall, traced: bool) -> list[Tensor]:
-    reason = why_not_compiled(run.tensors) or why_no_kernels(run.step, run.inputs[0])
+    reason = why_not_compiled(run.tensors)
     if reason is None:
-        run = with_folded_weights(run) if run.step.needs_folding else run
+        run = with_folded_weights(run) if run.step.is_shaped else run
         if not run.inputs[0].is_cpu:
             return run_on_gpu(run, traced)
         step = autocast_step(run.step)

@@ -14,8 +14,9 @@ from elman.compiler.triton.persistent import MAX_WEIGHTS
 from elman.nn import native, pool
 from elman.nn.gpu.passes import passes
 from elman.nn.gpu.precision import wanted_precision
+from elman.nn.gpu.shaped import ShapedPass
 from elman.nn.parallel_scan import linear_form
-from elman.nn.paths import wants_reference, why_no_kernels, why_not_compiled
+from elman.nn.paths import wants_reference, why_not_compiled
 from elman.nn.step import Step, with_precision
 
 _PRECISIONS = {"ieee": "float32", "tf32": "TF32, as torch.backends.cudnn.allow_tf32 permits"}
@@ -24,6 +25,9 @@ _PRECISIONS = {"ieee": "float32", "tf32": "TF32, as torch.backends.cudnn.allow_t
 def _on_gpu(step: Step, like: Tensor) -> str:
     precision = wanted_precision(like)
     kernels = passes(with_precision(step, precision), None)[0]
+    matmuls = f"  Matmuls: in {_PRECISIONS.get(precision, precision)}."
+    if isinstance(kernels, ShapedPass):
+        return "\n".join([*_phases(kernels.plan), matmuls])
     size = f"{kernels.weights * 4 / 1024:.0f} KiB"
     if kernels.scans:
         loop = "an associative scan"
@@ -39,7 +43,7 @@ def _on_gpu(step: Step, like: Tensor) -> str:
             "torch's matmuls and fused kernels, replayed as a CUDA graph, "
             f"since {size} of weights do not fit on a multiprocessor ({MAX_WEIGHTS // 256} KiB do)"
         )
-    return f"  The time loop: {loop}.\n  Matmuls: in {_PRECISIONS.get(precision, precision)}."
+    return f"  The time loop: {loop}.\n{matmuls}"
 
 
 def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has no such cell") -> str:
@@ -49,7 +53,7 @@ def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has
     else:
         scan = "It can be scanned over time, because each state is linear and diagonal in its last value."
 
-    if reason := why_not_compiled([like]) or why_no_kernels(step, like):
+    if reason := why_not_compiled([like]):
         loops = wants_reference() or isinstance(linear, str)
         path = "reference, a loop of torch operations" if loops else "a scan in torch operations"
         path = f"{path}, because {reason}."
@@ -68,15 +72,19 @@ def explain(name: str, step: Step, like: Tensor, not_cudnn: str | None = "it has
 def _on_cpu(step: Step) -> str:
     target = host()
     plan = planner_for(step.graph).plan_forward(step.graph, target.lanes)
-    lines = [
+    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
+    lines = _phases(plan)
+    if native.autocast_step(step) is not step:
+        lines.append("  Matmuls: in bfloat16, under autocast.")
+    return "\n".join([heading, *lines])
+
+
+def _phases(plan: Plan) -> list[str]:
+    return [
         f"  {_when(phase)}: {_listed([stage for stage in phase.stages if not _fetches_state(plan, stage)])}."
         for phase in plan.phases
         if phase.stages
     ]
-    heading = f"compiled for {target.cpu}, in vectors of {target.lanes} floats, on {pool.describe()}."
-    if native.autocast_step(step) is not step:
-        lines.append("  Matmuls: in bfloat16, under autocast.")
-    return "\n".join([heading, *lines])
 
 
 def _fetches_state(plan: Plan, stage: Stage) -> bool:

@@ -49,13 +49,6 @@ def as_first_computed(step: Step) -> AbstractContextManager[None]:
     return backend(_checkpointed[step])
 
 
-def why_no_kernels(step: Step, x: Tensor) -> str | None:
-    """What keeps this step from native code on this tensor's device, if anything."""
-    if x.is_cpu or step.is_vector:
-        return None
-    return "the step has matrices, slices or scalars among its values, and the GPU kernels are for vectors"
-
-
 def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
     """What sends a call on these tensors to the reference loop, if anything."""
     if reason := why_only_torch(tensors):

@@ -13,7 +13,6 @@ from elman.compiler import rewrite
 from elman.compiler.folding import share_rows, split_weights
 from elman.compiler.graph import Graph
 from elman.compiler.kernel import has_one_vector_loop
-from elman.compiler.planner import is_vector_step
 from elman.compiler.serialize import from_json, to_json
 
 F = TypeVar("F", bound=Callable)
@@ -35,16 +34,12 @@ class Step:
         self.inputs = tuple(self.graph.find("input"))
         self.states = self.graph.widths("state")
         self.outputs = self.graph.output_widths
-        self.needs_folding = not has_one_vector_loop(self.graph)
+        self.is_shaped = not has_one_vector_loop(self.graph)  # if so, it is compiled as `folded`
 
     @property
     def compiled(self) -> Step:
         """The step that the kernels run."""
-        return self.folded[1] if self.needs_folding else self
-
-    @cached_property
-    def is_vector(self) -> bool:
-        return is_vector_step(self.compiled.graph)
+        return self.folded[1] if self.is_shaped else self
 
     @cached_property
     def folded(self) -> tuple[Graph, Step]:

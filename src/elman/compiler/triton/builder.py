@@ -82,24 +82,27 @@ def power_of_two(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
-class Code:
-    """Values are [rows, columns] if `tiled`, else [columns]. Columns past a value's width hold anything.
+class Source:
+    """The text of a kernel as it is written."""
 
-    A program takes a `strip` of the columns, the grid's second axis saying which; or all, if that is None.
-    """
-
-    def __init__(self, schedule: Schedule, strip: int | None, tiled: bool) -> None:
-        self.schedule, self.strip, self.tiled = schedule, strip, tiled
+    def __init__(self) -> None:
         self._setup: dict[str, str] = {}  # what holds for the whole kernel, by expression
         self._lines: list[str] = []
         self._buffers: dict[str, None] = {}
-        self._names, self._depth, self._widest = count(), 1, 1
+        self._names, self._depth = count(), 1
+
+    @property
+    def strips(self) -> int:
+        return 1
 
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
 
+    def name(self) -> str:
+        return f"v{next(self._names)}"
+
     def let(self, expression: str) -> str:
-        name = f"v{next(self._names)}"
+        name = self.name()
         self.line(f"{name} = {expression}")
         return name
 
@@ -119,6 +122,37 @@ class Code:
     def buffer(self, name: str) -> str:
         self._buffers[name] = None
         return name
+
+    def constant(self, number: float) -> str:
+        with np.errstate(over="ignore"):
+            return self.once(f"tl.full([], float('{float(np.float32(number))!r}'), tl.float32)")
+
+    def finish(self, numbers: Sequence[str], warps: int, rows: int = 1, helpers: str = "") -> Kernel:
+        lines = [
+            PRELUDE + helpers,
+            "",
+            f"@triton.jit(do_not_specialize={list(numbers)})",  # so that a new batch shape never recompiles
+            f"def kernel({', '.join([*self._buffers, *numbers])}):",
+            *(f"    {name} = {expression}" for expression, name in self._setup.items()),
+            *self._lines,
+        ]
+        return Kernel("\n".join(lines) + "\n", tuple(self._buffers), tuple(numbers), warps, rows, self.strips)
+
+
+class Code(Source):
+    """Values are [rows, columns] if `tiled`, else [columns]. Columns past a value's width hold anything.
+
+    A program takes a `strip` of the columns, the grid's second axis saying which; or all, if that is None.
+    """
+
+    def __init__(self, schedule: Schedule, strip: int | None, tiled: bool) -> None:
+        super().__init__()
+        self.schedule, self.strip, self.tiled = schedule, strip, tiled
+        self._widest = 1
+
+    @property
+    def strips(self) -> int:
+        return -(-self._widest // self.strip) if self.strip else 1
 
     def lanes(self, width: int) -> int:
         return self.strip or power_of_two(width)
@@ -163,10 +197,7 @@ class Code:
             node = graph.nodes[at]
             args = [values[arg] for arg in node.args]
             if node.op == "const":
-                with np.errstate(over="ignore"):
-                    values[at] = self.once(
-                        f"tl.full([], float('{float(np.float32(node.value))!r}'), tl.float32)"
-                    )
+                values[at] = self.constant(node.value)
             elif node.op == "weight":
                 start = f"{self.buffer(VECTORS)} + {self.schedule.vectors[node.name]:d}"
                 values[at] = self.once(
@@ -184,18 +215,6 @@ class Code:
                 values[at] = held[slot]
         self.compute(self.schedule.graph, stage.roots, values)
         held.update({slot: values[at] for at, slot in stage.stores})
-
-    def finish(self, numbers: Sequence[str], warps: int, rows: int = 1, helpers: str = "") -> Kernel:
-        lines = [
-            PRELUDE + helpers,
-            "",
-            f"@triton.jit(do_not_specialize={list(numbers)})",  # so that a new batch shape never recompiles
-            f"def kernel({', '.join([*self._buffers, *numbers])}):",
-            *(f"    {name} = {expression}" for expression, name in self._setup.items()),
-            *self._lines,
-        ]
-        strips = -(-self._widest // self.strip) if self.strip else 1
-        return Kernel("\n".join(lines) + "\n", tuple(self._buffers), tuple(numbers), warps, rows, strips)
 
     def _reduce(self, op: str, value: str, width: int) -> str:
         axis = "1, keep_dims=True" if self.tiled else "0"

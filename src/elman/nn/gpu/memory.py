@@ -1,4 +1,4 @@
-"""The buffers of one pass, and the matrix products over them."""
+"""The buffers of one pass."""
 
 from __future__ import annotations
 
@@ -35,6 +35,12 @@ class RowOrder(NamedTuple):
         across, along = self.strides
         first = (self.steps - 1) * along if self.descending else 0
         return self.steps, first, across, -along if self.descending else along
+
+
+class Results(NamedTuple):
+    outputs: dict[str, Tensor]
+    finals: dict[str, Tensor]
+    gradients: dict[str, Tensor]  # of the weights
 
 
 class Memory(dict[str, Tensor]):

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from elman.compiler.kernel import planner_for
 from elman.compiler.plan import Matmul, Matrix, Outer, Plan, Slot
-from elman.compiler.planner import plan_forward, plan_training
 from elman.compiler.triton.schedule import REAL, VECTORS, Launch, operands, read, results
 from elman.errors import ShapeError
 from elman.nn.gpu.loops import Pass
-from elman.nn.gpu.memory import Memory, RowOrder
+from elman.nn.gpu.memory import Memory, Results, RowOrder
 from elman.nn.gpu.precision import OPERANDS, multiply
+from elman.nn.gpu.shaped import ShapedCall, ShapedPass
 from elman.nn.native import CHANGED, Needs, sequences_of
 from elman.nn.step import Step, StepCall
 
@@ -24,13 +24,14 @@ _ALIGN = 8  # floats, so that every table on the tape starts where wide loads ca
 
 
 @lru_cache(maxsize=256)
-def passes(step: Step, needs: Needs | None) -> tuple[Pass, ...]:
+def passes(step: Step, needs: Needs | None) -> tuple[Pass | ShapedPass, ...]:
+    planner, kind = planner_for(step.graph), ShapedPass if step.is_shaped else Pass
     plans = (
-        plan_training(step.graph, 1, list(compress(step.inputs, needs)), needs[-1])
+        planner.plan_training(step.graph, 1, list(compress(step.inputs, needs)), needs[-1])
         if needs
-        else (plan_forward(step.graph, 1),)
+        else (planner.plan_forward(step.graph, 1),)
     )
-    return tuple(Pass(plan, step.precision) for plan in plans)
+    return tuple(kind(plan, step.precision) for plan in plans)
 
 
 def forward(run: StepCall, needs: Needs | None, fixed_size: bool = True) -> tuple[list[Tensor], Tensor]:
@@ -41,7 +42,7 @@ def forward(run: StepCall, needs: Needs | None, fixed_size: bool = True) -> tupl
     tape = x.new_empty(tape_floats(run, needs) if needs else 0)
     inputs = dict(zip(step.inputs, run.inputs, strict=True))
     states = dict(zip(step.states, run.states, strict=True))
-    done = _Call(passes(step, needs)[0], run, tape).run(inputs, states)
+    done = _call(passes(step, needs)[0], run, tape).run(inputs, states)
     return [done.outputs[name] for name in step.outputs] + [done.finals[name] for name in step.states], tape
 
 
@@ -59,7 +60,7 @@ def backward(
         f"{name}'": torch.zeros_like(state) if grad is None else grad
         for name, state, grad in zip(step.states, run.states, grads[len(step.outputs) :], strict=True)
     }
-    done = _Call(passes(step, needs)[1], run, tape.contiguous()).run(inputs, states)
+    done = _call(passes(step, needs)[1], run, tape.contiguous()).run(inputs, states)
     return [
         *(done.outputs.get(f"{name}'") for name in step.inputs),
         *(done.finals[name] for name in states),
@@ -68,8 +69,8 @@ def backward(
 
 
 def tape_floats(run: StepCall, needs: Needs) -> int:
-    x = run.inputs[0]
-    return x.shape[0] * x.shape[1] * sum(room for _, room in _taped(passes(run.step, needs)[0].plan))
+    plan, (T, B) = passes(run.step, needs)[0].plan, run.inputs[0].shape[:2][:: 1 if run.time_major else -1]
+    return plan.tape_floats(B * T, B, T) if run.step.is_shaped else B * T * sum(floats for _, floats in _taped(plan))
 
 
 def _taped(plan: Plan) -> Iterator[tuple[Slot, int]]:
@@ -88,10 +89,8 @@ def _weight_gradients(run: StepCall, found: Mapping[str, Tensor]) -> list[Tensor
     return tensors
 
 
-class _Done(NamedTuple):
-    outputs: dict[str, Tensor]
-    finals: dict[str, Tensor]
-    gradients: dict[str, Tensor]  # of the weights
+def _call(kernels: Pass | ShapedPass, run: StepCall, tape: Tensor) -> _Call | ShapedCall:
+    return ShapedCall(kernels, run, tape) if isinstance(kernels, ShapedPass) else _Call(kernels, run, tape)
 
 
 class _Call:
@@ -114,12 +113,12 @@ class _Call:
             real = torch.arange(T, device=tape.device)[:, None] < run.lengths.to(tape.device)
             memory[REAL] = (real if run.time_major else real.T).reshape(-1, 1).to(tape.dtype).contiguous()
         start = tape.storage_offset()
-        for slot, room in _taped(self.plan):
+        for slot, floats in _taped(self.plan):
             width = max(slot.width, 1)
             memory.bind(slot, tape.as_strided((layout.rows, width), (width, 1), start))
-            start += layout.rows * room
+            start += layout.rows * floats
 
-    def run(self, inputs: Mapping[str, Tensor], states: Mapping[str, Tensor]) -> _Done:
+    def run(self, inputs: Mapping[str, Tensor], states: Mapping[str, Tensor]) -> Results:
         schedule, memory, plan = self.schedule, self.memory, self.plan
         # Maps put zeros in the padding. What reaches a product or the caller without one needs them now.
         bare = {*plan.outputs.values(), *read(s for s in schedule.launches if not isinstance(s, tuple))}
@@ -137,7 +136,7 @@ class _Call:
             total = sum(totals[1:], totals[0])
             for name, start in schedule.vectors.items():
                 self.gradients[name] = total[start : start + len(self.weights[name])]
-        return _Done(self._outputs(), finals, self.gradients)
+        return Results(self._outputs(), finals, self.gradients)
 
     def _outside_loop(self, launches: Sequence[Launch]) -> None:
         memory, precision = self.memory, self.kernels.precision
