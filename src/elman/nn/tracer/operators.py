@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from elman.nn.tracer.terms import Operand, Traced, UntraceableError
 
@@ -267,6 +268,27 @@ def _bilinear(a: Traced, weight: Traced, b: Traced, *axes: Any) -> Traced:
     return _sum(by_a.reshape(a.shape[0], *weight.shape[:2]) * a[:, None], -1)
 
 
+def _convolution(x: Traced, weight: Traced, bias: Any, *options: Any) -> Traced:
+    (stride, *_), padding, (dilation, *_), transposed, _, groups = options
+    if x.ndim != 3 or transposed or any(padding):
+        raise UntraceableError("the compiler has no convolution but conv1d without padding")
+    (B, _, _), (outputs, inputs, taps) = x.shape, weight.shape
+    windows = sliding_window_view(x.ids, (taps - 1) * dilation + 1, -1)[:, :, ::stride, ::dilation]
+    if groups == 1:
+        rows = Traced(x.terms, windows.swapaxes(1, 2).reshape(-1, inputs * taps))
+        y = _mm(rows, weight.reshape(outputs, -1).transposed()).reshape(B, -1, outputs).transposed()
+    else:
+        channels = np.arange(outputs)[:, None] // (outputs // groups) * inputs + np.arange(inputs)
+        y = _sum(Traced(x.terms, windows[:, channels]) * weight[:, :, None], (2, 4))
+    return _affine(y, None, bias, channels=True)
+
+
+def _logaddexp(a: Traced, b: Traced) -> Traced:
+    larger = a.map("maximum", b)
+    shift = (larger.map("abs") == math.inf).where(0, larger).map("detach")
+    return ((a - shift).map("exp") + (b - shift).map("exp")).map("log") + shift
+
+
 def _pad(x: Traced, pad: Sequence[int], value: float = 0) -> Traced:
     widths = [(0, 0)] * (x.ndim - len(pad) // 2) + [*zip(pad[-2::-2], pad[::-2], strict=True)]
     kept = x.ids[tuple(slice(max(-a, 0), min(b, 0) or None) for a, b in widths)]
@@ -318,6 +340,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "pow": _pow,
     "expm1": _expm1,
     "log1p": _log1p,
+    "logaddexp": _logaddexp,
     "exp2": lambda x: _pow(2, x),
     "log2": lambda x: x.map("log") * (1 / math.log(2)),
     "log10": lambda x: x.map("log") * (1 / math.log(10)),
@@ -363,6 +386,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "dot": lambda a, b: _sum(a * b),
     "addmm": _accumulating(_mm),
     "baddbmm": _accumulating(lambda a, b: a.terms.matmul(a, b)),
+    "convolution": _convolution,
     "_trilinear": _bilinear,
     # Copies
     "copy": lambda target, source, non_blocking=False: source,
