@@ -127,6 +127,19 @@ def reversal(_):
         print_figures("translate", model.evaluate(pairs[:1000], beam=1))
 
 
+def pairs(_):
+    """Associative recall over 10 steps at equal weights: the pairs double until a run is not solved."""
+    for cell, hidden in (("lstm", 35), ("gru", 40), ("deltanet", 32)):
+        (size,) = elman.size(cell, hidden=hidden)
+        print(f"{cell}: a state of {size['state_bytes'] // 4:,} numbers")
+        for items in (2, 4, 8, 16, 32, 64):
+            options = {"hidden": hidden, "items": items, "distances": 10, "steps": 2000, "threads": 1}
+            (row,) = elman.trip("associative_recall", cell=cell, progress=False, **options)
+            print(f"  {describe(row)}, {row['weights']:,} weights", flush=True)
+            if row["verdict"] != "solved":
+                break
+
+
 def speed(device):
     """Forward plus backward over 1,000 steps, at about equal weights. The layers take turns: medians of seven."""
     layers = {
@@ -155,7 +168,8 @@ def speed(device):
 
 def main():
     parts = {
-        part.__name__: part for part in (parameters, position, anywhere, shift, decay, path, reversal, speed)
+        part.__name__: part
+        for part in (parameters, position, anywhere, shift, decay, path, reversal, pairs, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; default: all")

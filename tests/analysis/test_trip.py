@@ -97,6 +97,26 @@ def test_the_baseline_backbones_see_far_enough_and_only_the_wide_one_grows():
     assert blind["accuracy"] < 0.17
 
 
+def test_a_curriculum_stays_at_a_distance_until_it_is_learned_and_tests_at_the_full_one():
+    def logged(distance, rng):
+        drawn.append(distance)
+        return first_bit(distance, rng)
+
+    drawn = []
+    (row,) = trip(logged, cell=forgetful, distances=6, steps=50, curriculum=True)
+    assert (row["verdict"], set(drawn)) == ("failed", {1, 6})
+    assert drawn[-1024:] == [6] * 1024
+    drawn = []
+    (row,) = trip(logged, distances=6, steps=300, curriculum=True)
+    assert (row["verdict"], set(drawn)) == ("solved", {1, 2, 4, 6, 12})
+    assert "began at shorter distances" in " ".join(verdict([row]))
+    trials = [
+        TripOptions(task="recall,associative_recall", cell="gru", curriculum=given).trials()
+        for given in (None, False)
+    ]
+    assert [[one.curriculum for one in some] for some in trials] == [[False, True], [False, False]]
+
+
 def test_numbers_are_learned_too():
     (row,) = trip("adding", distances=3, steps=600)
     assert (row["verdict"], row["chance"]) == ("solved", pytest.approx(0.16, abs=0.04))

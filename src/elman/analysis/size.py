@@ -126,7 +126,15 @@ class _Models:
             except CellError:  # a size that the cell cannot have
                 return False
 
-        found = bisect_left(range(1, MAX_WIDTH + 1), True, key=lambda hidden: not fits(hidden))
+        # From below, since a cell that is traced from a module builds that module at each size tried.
+        limit = 1
+        while limit < MAX_WIDTH and fits(limit):
+            limit *= 2
+        found = (
+            bisect_left(range(limit + 1), True, lo=limit // 2 + 1, key=lambda hidden: not fits(hidden)) - 1
+        )
+        if not found or not self.cell.sized(self.width or found, found).large:
+            return found
         # The number of heads follows the size's divisors, so a slightly larger size can have fewer weights.
         return max(filter(fits, range(found + 1, found + _UNEVEN_SIZES)), default=found)
 

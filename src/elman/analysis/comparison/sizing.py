@@ -128,12 +128,12 @@ def _widest(job: Job) -> tuple[int, BackboneConfig, Core]:
             found = one.input_size, BackboneConfig(one.hidden_size, one.num_layers), one.cell
             parts.setdefault(name.partition(".")[0], []).append(found)
         elif isinstance(one, Windowed):
-            rival = (
+            baseline = (
                 one.input_size,
                 BackboneConfig(one.hidden_size, one.design.layers),
                 BaselineBackbone.of(one.design),
             )
-            parts.setdefault(name.partition(".")[0], []).append(rival)
+            parts.setdefault(name.partition(".")[0], []).append(baseline)
     layers = max(reversed(parts.values()), key=lambda layers: layers[0][1].hidden)  # of equals, the last
     input_size, shape, cell = layers[0]
     return input_size, BackboneConfig(shape.hidden, sum(layer[1].layers for layer in layers)), cell

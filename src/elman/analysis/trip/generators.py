@@ -119,3 +119,5 @@ BUILT_IN: dict[str, tuple[Callable[..., Sample], int | None]] = {
     "parity": (parity, 2),
     "brackets": (brackets, KINDS),
 }
+# A lookup gives almost no gradient until keys, values and queries all work, and noise drowns the little there is.
+WITH_CURRICULUM = ("associative_recall",)

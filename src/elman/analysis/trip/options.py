@@ -40,11 +40,13 @@ class Trial:
     items: int | None
     distance: int
     test_distances: tuple[int, ...]
+    curriculum: bool
     options: Options
 
     @property
     def unseen_distances(self) -> list[int]:
-        wanted = self.test_distances or (self.distance // 2, 2 * self.distance)
+        shorter = () if self.curriculum else (self.distance // 2,)  # a curriculum trains on shorter ones
+        wanted = self.test_distances or (*shorter, 2 * self.distance)
         return [distance for distance in wanted if distance not in (0, self.distance)]
 
 
@@ -82,6 +84,11 @@ class TripOptions:
     batch: int | None = option("Tuning", "N", f"Samples in a batch. Default: {DEFAULT_BATCH}.")
     window: int | None = option(
         "Tuning", "N", "Steps that a transformer or feedforward sees. Default: a whole sample."
+    )
+    curriculum: bool | None = option(
+        "Tuning",
+        "",
+        "Train at distance 1 first, and double it as each is learned. Default: for associative_recall.",
     )
     # These share the flags of `elman train`.
     positions: str | None = None
@@ -133,7 +140,14 @@ class TripOptions:
             )
         return [
             Trial(
-                task, cell, scheme, items, distance, tuple(tests), replace(shared, hidden=hidden, seed=seed)
+                task,
+                cell,
+                scheme,
+                items,
+                distance,
+                tuple(tests),
+                task.curriculum if self.curriculum is None else bool(self.curriculum),
+                replace(shared, hidden=hidden, seed=seed),
             )
             for distance, (task, items), cell, scheme, hidden, seed in product(*axes)
         ]

@@ -54,6 +54,11 @@ def verdict(rows: list[Row]) -> list[str]:
     ]
     if varies(rows, "initialize") and not varies(rows, "initialize", "cell"):  # or their names would say it
         lines.append(_initializations(rows))
+    if staged := list(dict.fromkeys(row["task"] for row in rows if row["curriculum"])):
+        lines.append(
+            f"Training on {joined(staged)} began at shorter distances, and the tests are at the full one. "
+            "--no-curriculum trains at that alone."
+        )
     if any(row["verdict"] == "out of time" for row in rows):
         lines.append("A run that is out of time shows nothing about its cell. Give more --minutes.")
     if any(row["verdict"] == "failed" and row["per_answer"] > row["per_answer_chance"] + 0.1 for row in rows):

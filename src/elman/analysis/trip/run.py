@@ -33,6 +33,7 @@ GOOD_ENOUGH = 0.01  # the validation error that ends a run
 LATER = 500  # a solved run is also tested with this many idle steps first
 _VALID_SAMPLES, _TEST_SAMPLES, _UNSEEN_SAMPLES = 256, 1024, 256
 _VALIDATE_EVERY = 50
+_STAGE_SAMPLES, _STAGE_ERROR = 128, 0.3  # a curriculum's stage is learned at this validation error
 _LEARNING_RATE = 0.01
 _TEST_BATCH_FLOATS = 1 << 21  # in the outputs, when testing
 
@@ -71,6 +72,7 @@ class TripJob:
     def __init__(self, trial: Trial, deadline: float) -> None:
         self.trial, options = trial, trial.options
         self.batch, self.steps = options.batch or 1, 0
+        self.stage = 1 if trial.curriculum else trial.distance  # the distance that training is at
         shape = self.shape = BackboneConfig(
             options.hidden or 1, options.layers or backbone_defaults(trial.cell).layers
         )
@@ -114,7 +116,9 @@ class TripJob:
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
         self.steps = step
-        samples = self.scorer.checked(self.draw(f"step {step}", self.batch)).take(ranks().share(self.batch))
+        samples = self.scorer.checked(self.draw(f"step {step}", self.batch, self.stage)).take(
+            ranks().share(self.batch)
+        )
         if not len(samples):
             return torch.zeros(()), None
         scores, scorer = self.network(samples).flatten(0, 1), self.scorer
@@ -126,8 +130,17 @@ class TripJob:
         return total / (self.batch * samples.answers.shape[1]), None
 
     def validate(self) -> float:
+        """The error at the full distance. A curriculum also moves on here, past each stage that is learned."""
+        while self.stage < self.trial.distance:
+            samples = self.scorer.checked(self.draw("stage", _STAGE_SAMPLES, self.stage))
+            if self._error(samples) > _STAGE_ERROR:
+                break
+            self.stage = min(2 * self.stage, self.trial.distance)
+        return self._error(self.valid)
+
+    def _error(self, samples: Samples) -> float:
         """Errors on single answers count too: they rank networks that get no whole sample right."""
-        misses = ~self.scorer.correct(self.predict(self.valid), self.valid.answers)
+        misses = ~self.scorer.correct(self.predict(samples), samples.answers)
         return float(misses.any(1).mean() + misses.mean()) / 2
 
     def sample(self) -> str:
@@ -178,6 +191,7 @@ def run(trial: Trial, deadline: float, show_progress: bool) -> Row:
         "hidden": job.shape.hidden,
         "layers": job.shape.layers,
         "initialize": trial.initialize,
+        "curriculum": trial.curriculum,
         "seed": trial.options.seed,
         "items": trial.items,
         "distance": trial.distance,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from elman.analysis.trip.generators import BUILT_IN, Sample
+from elman.analysis.trip.generators import BUILT_IN, WITH_CURRICULUM, Sample
 from elman.errors import ElmanError
 from elman.models.config import run_file
 
@@ -39,6 +39,7 @@ class SyntheticTask:
     name: str
     generator: Callable[..., Sample]
     choices: int | None = None  # the values of an answer, where they are known to be equally likely
+    curriculum: bool = False  # whether it trains with one by default
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.generator).parameters
@@ -82,7 +83,7 @@ def find_generator(choice: str | Callable[..., Sample]) -> SyntheticTask:
     name = str(choice).replace("-", "_").replace(" ", "_")
     if name not in BUILT_IN:
         raise ElmanError(f"--task must be among {', '.join(BUILT_IN)}, or FILE.py:NAME, not {choice!r}.")
-    return SyntheticTask(name, *BUILT_IN[name])
+    return SyntheticTask(name, *BUILT_IN[name], curriculum=name in WITH_CURRICULUM)
 
 
 def _stacked(drawn: list[Sample]) -> Samples:
