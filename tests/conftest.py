@@ -42,3 +42,27 @@ def _ctrl_c_is_heard():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Where layers run in Triton, with exact float32 matmuls."""
+    pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
+    from elman.nn import bridge, dispatch
+    from elman.nn.gpu import passes, route
+
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(dispatch, "run_compiled", route.run_on_gpu)
+        monkeypatch.setattr(bridge, "native", passes)
+    with torch.backends.cudnn.flags(enabled=False, allow_tf32=False):
+        yield "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture
+def triton_launches(device, monkeypatch):
+    """The Triton kernels that have run."""
+    from elman.nn.gpu import launch
+
+    launched, function = [], launch.function
+    monkeypatch.setattr(launch, "function", lambda source: launched.append(source) or function(source))
+    return launched

@@ -6,11 +6,11 @@ from importlib import import_module
 from pathlib import Path
 
 import typer
+from elman.runtime.text import TextStream, TextStreams
 
 import elman
 from elman.cli import COMMANDS
 from elman.runtime.stream import Stream, Streams
-from elman.runtime.text import TextStream, TextStreams
 from elman.tasks import TASKS, find_task
 
 LISTED = Path(__file__).with_name("public_interface.txt")

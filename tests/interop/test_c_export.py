@@ -1,11 +1,10 @@
 import ctypes
-import os
 import re
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from c_models import Compiled, compile_in, pointer
 from numpy.testing import assert_allclose
 from random_cells import random_cell
 from random_stacks import (
@@ -26,40 +25,11 @@ from elman.interop.c.source import to_c
 from elman.ops import linear, maximum, minimum, relu, tanh, where
 from elman.runtime.model_file import Bundle
 from elman.runtime.stack import ACTIVATIONS, Stack
-
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-O2"]
-
-
-def compile_in(folder, *arguments, compiler="cc", standard="c99"):
-    if not shutil.which(compiler):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs the compiler {compiler}")
-    command = [compiler, f"-std={standard}", *STRICT, *arguments, "-lm"]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-
-
-def pointer(array):
-    return array.ctypes.data_as(ctypes.c_void_p)
-
-
-class Compiled:
-    def __init__(self, bundle, folder):
-        export(bundle, folder / "net.c")
-        compile_in(folder, "-shared", "-fPIC", "net.c", "-o", "net.so")
-        self.library, self.stack = ctypes.CDLL(str(folder / "net.so")), bundle.stack
-        self.state = np.full(10_000, np.nan, np.float32)  # so that a state which reset misses shows
-
-    def run(self, xs):
-        ys = np.zeros((*xs.shape[:2], self.stack.output_size), np.float32)
-        for row, outputs in zip(xs, ys, strict=True):
-            self.library.net_reset(pointer(self.state))
-            for x, y in zip(row, outputs, strict=True):
-                self.library.net_step(pointer(self.state), pointer(x) if x.ndim else int(x), pointer(y))
-        return ys
+from elman.tasks import as_model
 
 
 def assert_agrees(stack, xs, folder):
-    ys = Compiled(Bundle("layer", stack), folder).run(xs)
+    ys = Compiled(as_model(Bundle("layer", stack)), folder).run(xs)
     for oracle in (run_compiled, run_float64):
         assert_allclose(ys, oracle(stack, xs), atol=1e-5, rtol=1e-5)
     return ys
@@ -152,7 +122,7 @@ def test_tokens_stay_text(tmp_path):
         "é" * 3000,
     )
     stack = text_stack(len(vocabulary))
-    compiled = Compiled(Bundle("text", stack, vocabulary), tmp_path)
+    compiled = Compiled(as_model(Bundle("text", stack, vocabulary)), tmp_path)
     library = compiled.library
     library.net_text.restype = ctypes.c_void_p
     for at, token in enumerate(vocabulary):
@@ -208,7 +178,7 @@ def test_the_comment_names_the_file_and_the_columns(tmp_path):
 
 def test_the_source_reads_like_the_cell(tmp_path):
     cell = elman.Cell("*/ gru ??/", CELLS["gru"].source)
-    Compiled(Bundle("layer", bare(cell)), tmp_path)
+    Compiled(as_model(Bundle("layer", bare(cell))), tmp_path)
     source = (tmp_path / "net.c").read_text()
     assert "new_h[j] = (1.0f - v_z) * v_n + v_z * state->layer0_h[j];" in source
     assert re.findall("^#include (.*)", source, re.MULTILINE) == ["<math.h>"]

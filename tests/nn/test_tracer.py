@@ -94,7 +94,9 @@ OPERATORS = {
     "cumsum": lambda self, x, h: h.cumsum(1) + x.view(-1, 3, 2).cumsum(1).flatten(1),
     "convolution": lambda self, x, h: fn.conv1d(x.view(-1, 1, 6), self.W[:, None, :2], self.w, 2, 0, 2),
     "grouped convolution": lambda self, x, h: fn.conv1d(x.view(-1, 2, 3), self.W[:, None, :2], groups=2),
-    "logaddexp": lambda self, x, h: torch.logaddexp(h, torch.zeros(6)) + fn.threshold(x, 0.1, 2) + h.nan_to_num(),
+    "logaddexp": lambda self, x, h: (
+        torch.logaddexp(h, torch.zeros(6)) + fn.threshold(x, 0.1, 2) + h.nan_to_num()
+    ),
     "prelu": lambda self, x, h: fn.prelu(h, self.w),
     "similarity": lambda self, x, h: fn.cosine_similarity(x[:, None], self.W[None], -1),
     "bilinear": lambda self, x, h: fn.bilinear(x, h, self.W[:2, :, None] * self.w),

@@ -1,5 +1,6 @@
 """The generated source. tests/nn/gpu checks what it computes."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -12,11 +13,14 @@ import elman
 from elman.cells import BUILT_IN
 from elman.compiler.planner import plan_training
 from elman.compiler.rewrite import with_resets
+from elman.compiler.serialize import to_json
 from elman.compiler.triton.maps import BULK_TILE, map_kernel
 from elman.compiler.triton.persistent import whole_kernel
 from elman.compiler.triton.scan import scan_kernels
 from elman.compiler.triton.schedule import Schedule
 from elman.compiler.triton.steps import TILE, Steps, copy_kernel
+from elman.nn.gpu.passes import passes
+from elman.nn.step import Step
 from elman.ops import clip, linear, named, vector
 
 # In a process of its own, because this one may have Triton's interpreter switched on.
@@ -27,6 +31,7 @@ from elman.nn.gpu.launch import function
 
 for kernel in pickle.load(sys.stdin.buffer):
     pointers = {name: "*bf16" if name.startswith("low_") else "*fp32" for name in kernel.buffers}
+    pointers |= {name: "*i32" for name in pointers if name == "lengths"}
     aligned = {(at,): [["tt.divisibility", 16]] for at in range(len(pointers))}
     signature = pointers | dict.fromkeys(kernel.numbers, "i32")
     source = triton.compiler.ASTSource(function(kernel.source), signature, attrs=aligned)
@@ -54,6 +59,8 @@ def test_every_kind_of_kernel_compiles_for_an_h100(tmp_path):
     pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
     cells = [(BUILT_IN["gru"], 32), (LINEAR["normalised"], 19), (LINEAR["minlstm"], 5)]
     kernels = [kernel for cell, hidden in cells for kernel in kernels_of(cell, hidden)]
+    step = Step.of(json.dumps(to_json(BUILT_IN["gla"].sized(4, 8)))).compiled
+    kernels += [kernel for one in passes(step, (True, True)) for kernel in one.kernels.values()]
     done = subprocess.run(
         [sys.executable, "-c", COMPILE],
         input=pickle.dumps(kernels),

@@ -5,19 +5,7 @@ from collections import Counter
 import pytest
 import torch
 
-from elman.nn import bridge, dispatch
-from elman.nn.gpu import loops, passes, route
-
-
-@pytest.fixture
-def device(monkeypatch):
-    """Where layers run in Triton, with exact float32 products."""
-    pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
-    if not torch.cuda.is_available():
-        monkeypatch.setattr(dispatch, "run_compiled", route.run_on_gpu)
-        monkeypatch.setattr(bridge, "native", passes)
-    with torch.backends.cudnn.flags(enabled=False, allow_tf32=False):
-        yield "cuda" if torch.cuda.is_available() else "cpu"
+from elman.nn.gpu import loops
 
 
 @pytest.fixture

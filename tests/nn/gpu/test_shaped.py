@@ -8,20 +8,17 @@ from elman.cells import MIXING_LAYERS
 from elman.compiler.plan import CHECKPOINT_STEPS
 from elman.compiler.triton import nests
 from elman.nn import Recurrent
-from elman.nn.gpu import shaped
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on lanes that are masked anyway
 
 
 @pytest.fixture(autouse=True)
-def _kernels_run(monkeypatch):
-    launched, launch = [], shaped.launch
-    monkeypatch.setattr(shaped, "launch", lambda *given, **named: launched.append(launch(*given, **named)))
+def _kernels_run(triton_launches):
     yield
-    assert launched
+    assert triton_launches
 
 
-@pytest.mark.parametrize("name", MIXING_LAYERS)
+@pytest.mark.parametrize("name", sorted(MIXING_LAYERS.keys() - {"lru"}))  # whose states are vectors
 def test_mixing_layers(device, name):
     check(Recurrent(MIXING_LAYERS[name], 3, 4, device=device), torch.randn(1, 2, 3), tolerance=1e-4)
 

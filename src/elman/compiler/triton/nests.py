@@ -16,8 +16,15 @@ from elman.compiler.plan import CHECKPOINT_STEPS, Access, Blocks, Nest, Nests, P
 from elman.compiler.triton.builder import EXPRESSIONS, Kernel, Source, power_of_two
 from elman.compiler.triton.schedule import SUMS, VECTORS
 
-NUMBERS = ("begin", "end", "segments")  # the steps to run, and the checkpoints that each sequence has room for
-LENGTHS, CHECKPOINTS = "lengths", "checkpoints"  # buffers, beside one for each space and those for the weights
+NUMBERS = (
+    "begin",
+    "end",
+    "segments",
+)  # the steps to run, and the checkpoints that each sequence has room for
+LENGTHS, CHECKPOINTS = (
+    "lengths",
+    "checkpoints",
+)  # buffers, beside one for each space and those for the weights
 _TILE = 4096
 _REDUCE = {"sum": ("add", "0.0"), "max": ("maximum", "float('-inf')")}
 
@@ -83,7 +90,9 @@ class _Writer:
         return f"{start} + {offset + access.offset:d} + block * {access.block_stride:d}"
 
 
-def _write_nest(code: Source, graph: Graph, nest: Nest, sources: Sequence[str], targets: Sequence[str]) -> None:
+def _write_nest(
+    code: Source, graph: Graph, nest: Nest, sources: Sequence[str], targets: Sequence[str]
+) -> None:
     """A nest as one tile, with a loop along any axis that does not fit in it."""
     rank, room = len(nest.shape), _TILE
     indices, masks, starts = [""] * rank, [""] * rank, {}

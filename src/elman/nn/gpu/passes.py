@@ -70,7 +70,11 @@ def backward(
 
 def tape_floats(run: StepCall, needs: Needs) -> int:
     plan, (T, B) = passes(run.step, needs)[0].plan, run.inputs[0].shape[:2][:: 1 if run.time_major else -1]
-    return plan.tape_floats(B * T, B, T) if run.step.is_shaped else B * T * sum(floats for _, floats in _taped(plan))
+    return (
+        plan.tape_floats(B * T, B, T)
+        if run.step.is_shaped
+        else B * T * sum(floats for _, floats in _taped(plan))
+    )
 
 
 def _taped(plan: Plan) -> Iterator[tuple[Slot, int]]:

@@ -28,7 +28,9 @@ class ShapedPass:
         nests = [stage for stage in plan.stages if isinstance(stage, Nests)]
         self.summed = [name for stage in nests for _, name in stage.sums]
         read = [name for stage in nests for name in stage.weights(plan.graph)]
-        sizes = {name: size for name, size in plan.graph.widths("weight").items() if name in read + self.summed}
+        sizes = {
+            name: size for name, size in plan.graph.widths("weight").items() if name in read + self.summed
+        }
         self.vectors = dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         self.vector_floats = sum(sizes.values())
         self.kernels: dict[int, Kernel] = {}  # by the identity of a Blocks phase or of any other's nests
@@ -50,10 +52,14 @@ class ShapedCall:
         self.gradients: dict[str, Tensor] = {}
         self.matrices: dict[tuple[str, ...], Tensor] = {}
 
-        lengths = torch.full((B,), T, device=tape.device) if run.lengths is None else run.lengths.to(tape.device)
+        lengths = (
+            torch.full((B,), T, device=tape.device) if run.lengths is None else run.lengths.to(tape.device)
+        )
         times = torch.arange(T, device=tape.device)[:, None]
         self.real = (times < lengths)[..., None]
-        self.order = torch.where(times < lengths, lengths - 1 - times, times)[..., None] if run.reverse else None
+        self.order = (
+            torch.where(times < lengths, lengths - 1 - times, times)[..., None] if run.reverse else None
+        )
         saved = self.plan.tape_floats(0, B, T)
         vectors = [self.weights[name].reshape(-1) for name in kernels.vectors]
         self.memory = {
@@ -86,7 +92,9 @@ class ShapedCall:
                             self._stage(stage, step, step + 1)
         for name in self.kernels.summed:
             weight = self.weights[name]
-            self.gradients[name] = self.sums.narrow(0, self.kernels.vectors[name], weight.numel()).view_as(weight)
+            self.gradients[name] = self.sums.narrow(0, self.kernels.vectors[name], weight.numel()).view_as(
+                weight
+            )
         outputs = {name: self._output(slot) for name, slot in plan.outputs.items()}
         finals = {name: _own(self._columns(slot)) for name, slot in plan.carried.items()}
         return Results(outputs, finals, self.gradients)
@@ -109,7 +117,9 @@ class ShapedCall:
             self.matrices[names] = torch.cat([self.weights[name] for name in names]).to(self.dtype)
         matrix = self.matrices[names] if stage.transposed else self.matrices[names].T
         source, target = (stacked, narrow) if stage.transposed else (narrow, stacked)
-        result = target if stage.repeats == 1 else target.new_empty(len(target) * stage.repeats, matrix.shape[1])
+        result = (
+            target if stage.repeats == 1 else target.new_empty(len(target) * stage.repeats, matrix.shape[1])
+        )
         multiply(self._operand(source, stage.repeats), matrix, result, precision)
         if result is not target:
             target.copy_(result.view(target.shape))
@@ -122,7 +132,9 @@ class ShapedCall:
             own["replay_space"] = self.sums.new_empty(programs * CHECKPOINT_STEPS, floats["replay"])
         if SUMS in kernel.buffers:
             own[SUMS] = self.sums.new_zeros(programs, len(self.sums))
-        launch(kernel, self.memory | own, self.batch, begin, end, -(-self.steps // CHECKPOINT_STEPS), spans=spans)
+        launch(
+            kernel, self.memory | own, self.batch, begin, end, -(-self.steps // CHECKPOINT_STEPS), spans=spans
+        )
         if SUMS in own:
             self.sums += own[SUMS].sum(0)
 
