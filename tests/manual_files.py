@@ -54,7 +54,9 @@ def tables():
     }
     for name, columns in frames.items():
         pd.DataFrame(columns).to_csv(f"{name}.csv", index=False)
-    Path("BasicMotions_TRAIN.ts").write_text("@classLabel true a b\n@data\n" + "1,2,3:a\n3,1,1:b\n" * 5)
+    Path("BasicMotions_TRAIN.ts").write_text(
+        "@classLabel true a b\n@data\n" + "".join(f"{n},2,3:a\n3,1,{n}:b\n" for n in range(5))
+    )
 
 
 def texts():

@@ -87,7 +87,7 @@ PRINTS = {
     "generate": r"(?s)\A.{20}",
     "probe": r"(?m)^- .*\d",
     "trip": r"solved|failed|partly",
-    "size": r"(?i)parameters",
+    "size": r"(?ms)^cell +hidden.* total.*^\w+ +\d",
     "compare": rf"(?s)parameters.*{NUMBER}",
     "info": r"(?ms)^task +\w+$.*^parameters +[\d,]+$",
 }

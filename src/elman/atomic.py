@@ -18,7 +18,7 @@ _CONTAINER = re.compile(rb'(?s).{8}\{"__metadata__":\{"elman(-checkpoint)?":')
 
 
 def replace_file(
-    path: str | os.PathLike[str], contents: bytes | Callable[[Path], None], *, sync: bool = True
+    path: str | os.PathLike[str], contents: bytes | Callable[[Path], object], *, sync: bool = True
 ) -> None:
     """Write a file in a temporary folder beside `path`, and rename it into place.
 

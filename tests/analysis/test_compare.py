@@ -53,7 +53,7 @@ def test_the_command_reports_the_models_that_it_keeps(capsys, text, tmp_path):
     assert (rows[0]["hidden"], rows[0]["parameters"]) == (70, result["parameters"])
     for row in rows:
         model = elman.load(row["model"])
-        figures = model.evaluate(valid)
+        figures = model.evaluate(valid, train=text)
         assert (
             model.info()["parameters"] == row["parameters"] == pytest.approx(result["parameters"], rel=0.06)
         )

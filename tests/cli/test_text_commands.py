@@ -117,7 +117,7 @@ def test_a_run_that_diverges_never_replaces_a_model(run, tmp_path, monkeypatch, 
     from elman.tasks.text.job import TextJob
 
     (tmp_path / "fox.elman").write_bytes(b"earlier")
-    arguments = ["train", "text", "fox.txt", "--steps", 100, *SMALL]
+    arguments = ["train", "text", "fox.txt", "-o", "fox.elman", "--steps", 100, *SMALL]
     assert "diverged" in run(*arguments, "--learning-rate", 1e6, status=2).err
 
     sound = TextJob.loss

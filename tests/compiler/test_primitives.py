@@ -4,12 +4,12 @@ import copy
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from c_models import Compiled
 from comparing import everything, random_state
 from numpy.testing import assert_allclose
+from onnx_models import run
 
 import elman
 from elman import ops
@@ -138,7 +138,7 @@ def test_saved_models(case, form, tmp_path):
         found = np.stack([streams.step(step) for step in x.numpy().swapaxes(0, 1)], 1)
     elif form == "onnx":
         model.export(tmp_path / "net.onnx")
-        found = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(["y"], {"x": x.numpy()})[0]
+        found = run(tmp_path / "net.onnx", x=x.numpy())["y"]
     else:
         found = Compiled(model, tmp_path).run(x.numpy())
     assert_allclose(found, oracle(x.double(), zeros)[0].detach(), atol=2e-5, rtol=2e-5)

@@ -41,5 +41,5 @@ def test_a_task_trains_checkpoints_and_saves_on_another_device(task, more, tmp_p
 
 @pytest.mark.parametrize(("task", "more"), CASES)
 def test_a_task_trains_under_autocast(task, more, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "precision", lambda _: torch.autocast("cpu", torch.bfloat16))
+    monkeypatch.setattr(trainer, "precision", lambda *_, **__: torch.autocast("cpu", torch.bfloat16))
     assert short(task, tmp_path, more | {"device": "cpu"})["ended"] == "finished"

@@ -154,7 +154,7 @@ def test_resuming_with_another_image_under_the_same_name_is_refused(tmp_path, cr
     options |= {"steps": 4, "output": tmp_path / "model.elman"}
     crash(2, "caption", data, **options)
     draw(tmp_path / "0.png", next(iter(COLOURS)), 99)
-    with pytest.raises(ElmanError, match="pictures and the encoder are not those"):
+    with pytest.raises(ElmanError, match="images and the encoder are not those"):
         elman.train("caption", data, resume=True, progress=False, **options)
 
 
@@ -345,5 +345,5 @@ def test_the_curve_is_logged_and_drawn(tmp_path, capsys):
     assert all(part in seen.text for part in ("from step 12 of 12", "accuracy", "tf-idf"))
     assert "overwrite the data" in command(capsys, *line[:-1], data, status=2).err
     assert "part of the data" in command(capsys, "train", "text", tmp_path, "--log", log, status=2).err
-    assert "both name" in command(capsys, *line[:-1], tmp_path / "m.elman", status=2).err
+    assert "overwrite the model" in command(capsys, *line[:-1], tmp_path / "m.elman", status=2).err
     assert ".html" in command(capsys, *line, "--report", tmp_path / "run.png", status=2).err

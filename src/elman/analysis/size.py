@@ -192,7 +192,7 @@ def _count(graph: Graph) -> Counter[str]:
 
 def _in_a_loop(graph: Graph, state: str) -> bool:
     """Whether the state's value reaches its own later values, directly or through other states."""
-    leaves, reached, waiting = graph.find("state"), set(), [state]
+    leaves, reached, waiting = graph.find("state"), set[str](), [state]
     while waiting:
         sources = graph.sources([graph.updates[waiting.pop()]])
         waiting += (new := {name for name, at in leaves.items() if at in sources} - reached)

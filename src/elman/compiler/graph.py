@@ -326,7 +326,9 @@ class Value:
         if b.ndim == 2 and b.at not in varying:
             return self.builder.add("matmul", a, b.T)
         if b.ndim == 1:
-            return b @ a.T if a.ndim == 2 and a.at not in varying else (a * b).sum(-1)
+            return (
+                self.builder.add("matmul", b, a) if a.ndim == 2 and a.at not in varying else (a * b).sum(-1)
+            )
         if a.ndim == 1:
             return (a[None] @ b)[..., 0, :]
         if a.at not in varying and b.at in varying:

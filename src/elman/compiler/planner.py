@@ -178,7 +178,8 @@ class _Planner:
         inputs = {name: self.homes[at] for name, at in graph.find("input").items() if at in self.homes}
         floats = self._lay_out([*inputs.values(), *outputs.values()], phases[BEFORE] + phases[AFTER])
         tape = self.forward.tape if self.forward else tape
-        ordered = tuple(kind(tuple(stages)) for kind, stages in zip((Bulk, Steps, Bulk), phases, strict=True))
+        before, inside, after = map(tuple, phases)
+        ordered = Bulk(before), Steps(inside), Bulk(after)
         backward = self.forward is not None
         return Plan(graph, self.lanes, backward, inputs, carried, outputs, ordered, tape, floats)
 
@@ -326,5 +327,5 @@ def _slots(stage: Stage) -> Iterator[Slot]:
     if isinstance(stage, Map):
         yield from stage.loads.values()
         yield from (slot for _, slot in stage.stores)
-    else:
+    elif isinstance(stage, Matmul | Outer):
         yield from (stage.narrow, *stage.stacked)

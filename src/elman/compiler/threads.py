@@ -22,10 +22,9 @@ _PATIENCE = 10, 640  # least and most running time between trials, as multiples 
 class Pool(NamedTuple):
     """An OpenMP runtime."""
 
-    parallel: Callable[[int, int, int], None]  # calls a function with one pointer on so many threads
-    addresses: tuple[
-        int, int, int
-    ]  # of the functions that give a thread's number and their count, and the barrier
+    parallel: Callable[[int, int | bytes, int], None]  # calls a function with one pointer on so many threads
+    # Of the functions that give a thread's number and their count, and of the barrier.
+    addresses: tuple[int, int, int]
 
 
 class Governor:

@@ -59,7 +59,7 @@ def _msvc_pool() -> Pool:
     set_count = ctypes.CFUNCTYPE(None, c_int)(("_vcomp_set_num_threads", library))
     fork = ctypes.CFUNCTYPE(None, c_int, c_int, c_void_p, c_void_p)(("_vcomp_fork", library))
 
-    def parallel(function: int, data: int, count: int) -> None:
+    def parallel(function: int, data: int | bytes, count: int) -> None:
         set_count(count)  # for the next region alone
         fork(True, 1, function, data)
 

@@ -104,7 +104,7 @@ def _with_present_weights(module: Any) -> Any:
         return module
     # Spectral norm changes its buffers whenever it runs in training mode.
     computed = copy.deepcopy(module.parametrizations).eval()
-    kind = type_before_parametrizations(module)
+    kind: Any = type_before_parametrizations(module)
     plain = kind.__new__(kind)
     vars(plain).update(vars(module), _parameters=dict(module._parameters), _modules=dict(module._modules))
     del plain._modules["parametrizations"]

@@ -187,9 +187,9 @@ def _standalone(
         one for one in (*loop.initial, *layer.parameters()) if one.dtype not in (torch.float32, torch.bool)
     ]:
         raise UntraceableError(f"it holds a tensor of {odd[0].dtype}. Convert it with .float() first")
-    if odd := [dtype for _, dtype in layouts if dtype not in (torch.float32, torch.bool)]:
+    if types := [dtype for _, dtype in layouts if dtype not in (torch.float32, torch.bool)]:
         raise UntraceableError(
-            f"its input is {odd[0]}. Put the Embedding before it, as in [embedding, layer]"
+            f"its input is {types[0]}. Put the Embedding before it, as in [embedding, layer]"
         )
     sizes = [math.prod(shape) for shape, _ in layouts]
     # An initial state other than zeros is put in at the first step, which one more state marks.

@@ -69,7 +69,7 @@ class Traces:
         )
         found = self._recent.pop(key, None)
         if found is None or not found.holds():
-            found = self._trace(layer, loop, inputs, states, lengths, found and found.program)
+            found = self._trace(layer, loop, inputs, states, lengths, found.program if found else None)
         self._recent[key] = found
         if len(self._recent) > _MOST_TRACES:
             self._recent.pop(next(iter(self._recent)), None)

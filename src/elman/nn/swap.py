@@ -16,7 +16,7 @@ from elman.nn.torch_layers import GRU, LSTM, RNN
 
 M = TypeVar("M", bound=torch.nn.Module)
 
-STAND_INS: dict[type, type] = {
+STAND_INS: dict[type[torch.nn.Module], type] = {
     kind.torch_class: kind for kind in (RNN, LSTM, GRU, RNNCell, LSTMCell, GRUCell)
 }
 

@@ -42,10 +42,11 @@ _KERNELS: dict[str, Any] = {
 }
 
 
-class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
+class TorchLayer(StandIn, Layers, torch.nn.RNNBase):
     """What the three layers share. The parameters, their initialisation and their bookkeeping are torch's."""
 
     gates: ClassVar[tuple[str, ...]]  # the cell's names for them, in torch's order
+    weight_ih_l0: Tensor
 
     def __init__(
         self,
@@ -81,10 +82,10 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
             warnings.warn("dropout acts between layers, so it does nothing with num_layers=1.", stacklevel=2)
         sizes = (self.input_size, self.hidden_size, self.num_layers)
         options = (bias, batch_first, 0.0, self.bidirectional, int(proj_size), device, dtype)
-        torch.nn.RNNBase.__init__(self, self.mode, *sizes, *options)
+        torch.nn.RNNBase.__init__(self, self.mode, *sizes, *options)  # type: ignore[arg-type]
         self.dropout = float(dropout)
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, input: Steps, hx: Any = None, lengths: Lengths = None, resets: Any = None
     ) -> tuple[Any, Any]:
         """The output at every step, and the final state, as torch's layer gives them.
@@ -108,7 +109,7 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
         text = super().explain(x)
         if not self._is_plain() or current_backend() != "auto":
             return text
-        if reason := self._why_torch(self._flat_weights[0].flatten() if x is None else x):
+        if reason := self._why_torch(self.weight_ih_l0.flatten() if x is None else x):
             return (
                 f"{self.cell.name}: torch's own kernel, because {reason}.\n  With lengths or resets, {text}"
             )
@@ -120,7 +121,7 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        rates = (self.dropout, *(state.get(name, 0.0) for name in _REGULARISERS))
+        rates: Any = (self.dropout, *(state.get(name, 0.0) for name in _REGULARISERS))
         sizes = (self.input_size, self.hidden_size, self.num_layers)
         self._configure(self._cell(), *sizes, self.bidirectional, self.batch_first, rates)
 
@@ -150,7 +151,7 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):  # type: ignore[misc]
         if data is not x or len(shape) not in (2, 3):
             return None
         T, B = (shape[0], 1) if len(shape) == 2 else shape[1::-1] if self.batch_first else shape[:2]
-        trains = torch.is_grad_enabled() and (x.requires_grad or self._flat_weights[0].requires_grad)
+        trains = torch.is_grad_enabled() and (x.requires_grad or self.weight_ih_l0.requires_grad)
         if (
             self.mode != "LSTM"
             or self.proj_size

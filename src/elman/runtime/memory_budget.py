@@ -71,9 +71,9 @@ def _limits() -> Iterator[_Limit]:
     for kind, used in ((resource.RLIMIT_AS, own.vms), (resource.RLIMIT_DATA, own.data)):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield _Limit(limit, limit - used)
-    for folder, kind in cgroup_folders("memory"):
+    for folder, version in cgroup_folders("memory"):
         with suppress(OSError, ValueError):  # "max" is no limit, and a root has no such file
-            yield _cgroup_limit(folder, *_CGROUP_FILES[kind], own.rss - own.shared)
+            yield _cgroup_limit(folder, *_CGROUP_FILES[version], own.rss - own.shared)
 
 
 def _cgroup_limit(folder: Path, limit_file: str, usage_file: str, prefix: str, own_usage: int) -> _Limit:

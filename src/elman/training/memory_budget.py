@@ -54,7 +54,7 @@ def within_memory(device: torch.device) -> Iterator[None]:
         torch.cuda.mem_get_info()[1] if device.type == "cuda" else memory_limit() // _processes()
     )
     with (
-        register_module_parameter_registration_hook(estimate.on_weight),
+        register_module_parameter_registration_hook(estimate.on_weight),  # type: ignore[arg-type]
         register_module_forward_pre_hook(estimate.on_batch),
     ):
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
@@ -12,7 +14,7 @@ MAX_GRADIENT_NORM = 1.0
 class AdamW:
     """torch's fused AdamW, through its functional form: the class imports Dynamo, which takes seconds."""
 
-    def __init__(self, network: nn.Module, weights: dict[str, Tensor], decay: float) -> None:
+    def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], decay: float) -> None:
         self._weights = weights
         self.state = {
             name: {

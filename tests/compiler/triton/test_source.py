@@ -1,6 +1,5 @@
 """The generated source. tests/nn/gpu checks what it computes."""
 
-import json
 import os
 import pickle
 import subprocess
@@ -13,7 +12,6 @@ import elman
 from elman.cells import BUILT_IN
 from elman.compiler.planner import plan_training
 from elman.compiler.rewrite import with_resets
-from elman.compiler.serialize import to_json
 from elman.compiler.triton.maps import BULK_TILE, map_kernel
 from elman.compiler.triton.persistent import whole_kernel
 from elman.compiler.triton.scan import scan_kernels
@@ -59,7 +57,8 @@ def test_every_kind_of_kernel_compiles_for_an_h100(tmp_path):
     pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
     cells = [(BUILT_IN["gru"], 32), (LINEAR["normalised"], 19), (LINEAR["minlstm"], 5)]
     kernels = [kernel for cell, hidden in cells for kernel in kernels_of(cell, hidden)]
-    step = Step.of(json.dumps(to_json(BUILT_IN["gla"].sized(4, 8)))).compiled
+    graph = BUILT_IN["gla"].sized(4, 8)
+    step = Step.of(Step.describe(graph, {name: (at, 0) for at, name in enumerate(graph.shapes)})).compiled
     kernels += [kernel for one in passes(step, (True, True)) for kernel in one.kernels.values()]
     done = subprocess.run(
         [sys.executable, "-c", COMPILE],

@@ -56,7 +56,8 @@ def test_packed_and_single_inputs_match_torch(calls):
     x, state = torch.randn(5, 3, 3, device=DEVICE), tuple(torch.randn(2, 2, 3, 4, device=DEVICE))
     packed = pack_padded_sequence(x, [2, 5, 3], enforce_sorted=False)
     torch.testing.assert_close(ours(packed, state), theirs(packed, state))
-    torch.testing.assert_close(ours(x[:, 0]), theirs(x[:, 0]))
+    with elman.backend("compiled"):  # or a short sequence on a CPU would go to torch's kernel
+        torch.testing.assert_close(ours(x[:, 0]), theirs(x[:, 0]))
     assert len(calls) == 2
 
 

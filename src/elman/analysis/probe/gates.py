@@ -33,7 +33,7 @@ def measure_gates(sampler: Sampler) -> dict[str, Any]:
         if trace.cell is None:
             continue
         mask = _thinned(sampler, batch.mask, _MAX_STATE_FLOATS // sum(trace.state_sizes.values()))
-        x, states = trace.x[mask], trace.states_before(mask)
+        x, states = trace.x[torch.as_tensor(mask)], trace.states_before(mask)
         for state, share in _retention(trace.cell, x, states).items():
             forget.append({"layer": layer, "state": state, **_half_lives(share.abs())})
         for name, gate in _gates(trace.cell, x, states).items():
@@ -126,7 +126,7 @@ def _gates_at(trace: Trace, steps: np.ndarray) -> dict[str, Tensor]:
     if trace.cell is None:
         return {}
     mask = np.isin(np.arange(trace.x.shape[1]), steps)[None]
-    return _gates(trace.cell, trace.x[mask], trace.states_before(mask))
+    return _gates(trace.cell, trace.x[torch.as_tensor(mask)], trace.states_before(mask))
 
 
 def _gates(cell: CellInterpreter, x: Tensor, states: States) -> dict[str, Tensor]:

@@ -111,7 +111,7 @@ def _output_variance(sampler: Sampler, reach: int) -> float:
     """Over windows from all of the data: the item's own stretch may be too short or too calm to set the scale."""
     subject, batch = sampler.subject, sampler.batch(reach, 16)
     observed = np.arange(batch.indices.shape[1]) <= batch.query[:, None]
-    outputs = subject.outputs(subject.read(batch)[observed]).double()
+    outputs = subject.outputs(subject.read(batch)[torch.as_tensor(observed)]).double()
     finite = outputs[outputs.isfinite().all(1)]
     return (float(finite.var(0, correction=0).sum()) if len(finite) else 0.0) or 1.0
 

@@ -108,7 +108,8 @@ class Trace:
 
         Only the selected values are kept, so a large state takes little memory. Without a cell it is the output.
         """
-        chosen: Mapping[str, Any] = units or dict.fromkeys(self.state_sizes, slice(None))
+        everything = dict.fromkeys(self.state_sizes, slice(None))
+        chosen: Mapping[str, Any] = units or everything
         if self.cell is None:
             return {"output": self.y[mask][:, chosen["output"]]}
         rows, steps = np.nonzero(mask)

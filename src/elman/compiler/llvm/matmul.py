@@ -326,10 +326,9 @@ def _emit_pack(module: ir.Module, words: _Floats) -> None:
                     corner, vectors = place(k, n // lanes), _transpose(code, square) if flip else square
                     for group in range(0, lanes, UNROLL):
                         with code.when(k + group < span):
-                            for i in range(group, group + UNROLL, values):
-                                (corner + i // values * lanes).store(
-                                    words.join(code, vectors[i : i + values])
-                                )
+                            for at in range(group, group + UNROLL, values):
+                                word = words.join(code, vectors[at : at + values])
+                                (corner + at // values * lanes).store(word)
     code.finish()
 
 

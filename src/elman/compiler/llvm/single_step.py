@@ -48,11 +48,11 @@ def emit_single_step(module: ir.Module, lanes: int, mode: str, D: int, H: int, b
                     code.call(dots[half], matrix, source + first * width, sums[half][gate], units, rows)
             with code.loop(0, rows) as row:
                 halves = [[(gate + row * lanes).load() for gate in half] for half in sums]
-                for half, offsets in zip(halves, weights[2:], strict=False):
+                for loaded, offsets in zip(halves, weights[2:], strict=False):
                     for gate in range(gates):
-                        half[gate] = maths.add(half[gate], _load(offsets + (unit + gate * H), mask))
+                        loaded[gate] = maths.add(loaded[gate], _load(offsets + (unit + gate * H), mask))
                 place = (first + row) * H + unit
-                new = _update(maths, mode, *halves, _load(states[-1] + place, mask))
+                new = _update(maths, mode, halves[0], halves[1], _load(states[-1] + place, mask))
                 for result, value in zip(results, new, strict=True):
                     name = f"llvm.masked.store.v{lanes}f32.p0"
                     code.intrinsic(name, VOID, value, (result + place).value, I32(4), mask)

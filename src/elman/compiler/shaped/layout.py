@@ -69,7 +69,8 @@ class Layout:
             waiting = []
             if when.kind == BLOCKS:
                 replay = stages.get(when._replace(replay=-1), ())
-                blocks, waiting = self._blocks(when, replay, stages.get(when, ()))
+                blocks, after = self._blocks(when, replay, stages.get(when, ()))
+                waiting += after
                 phases.append(blocks)
             else:
                 phases.append(Steps(self._fused(stages[when])))
@@ -125,7 +126,8 @@ class Layout:
             loads = {at: split(access) for at, access in nest.loads.items()}
             return vectorised(Nest((length, *nest.shape[1:]), loads, tuple(stores)), self.lanes)
 
-        phase = Blocks(count, *(_back_and_forth(map(block_of, part)) for part in (step, replay)), checkpoints)
+        stepped, replayed = (_back_and_forth(map(block_of, part)) for part in (step, replay))
+        phase = Blocks(count, stepped, replayed, checkpoints)
         for slot in private:
             slot.width //= count
         return phase, totals

@@ -131,7 +131,7 @@ class Lowering:
     def _reshape(self, view: _View, shape: Shape) -> _View:
         """Without a copy, wherever strides can describe the result."""
         runs: list[tuple[int, int]] = []  # the length and stride of each evenly spaced run of axes
-        for n, stride in _squeezed(view.shape, list(zip(view.shape, view.strides, strict=True))):  # type: ignore
+        for n, stride in zip(_squeezed(view.shape), _squeezed(view.shape, view.strides), strict=True):
             runs.append((runs.pop()[0] * n, stride) if runs and runs[-1][1] == n * stride else (n, stride))
         strides = []
         for n in reversed(shape):

@@ -136,7 +136,7 @@ class _Planner:
         roots += [
             *(gradient.roots() if gradient else ()),
             *replayed.values(),
-            *map(step.updates.get, replayed),
+            *(step.updates[name] for name in replayed),
         ]
         lowering = Lowering(source, roots, self.lanes, self.tape if gradient else ())
         builder = lowering.builder
@@ -259,7 +259,7 @@ class _Planner:
 
     def _store_what_nests_share(self) -> None:
         """A node is computed in each nest that needs it, unless that costs much or takes it out of its loop."""
-        nodes, cost = self.graph.nodes, defaultdict(int)
+        nodes, cost = self.graph.nodes, defaultdict[int, int](int)
         for at in self.live:
             if nodes[at].op in FUSED and at not in self.homes:
                 own = 0 if nodes[at].op == "copy" else 1 if nodes[at].op in CHEAP else _MOST_REPEATED + 1

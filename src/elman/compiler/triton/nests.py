@@ -82,7 +82,8 @@ class _Writer:
             timed = f"({step} * batch + sequence)"
             rows = {"step": "sequence", "local": "program", "replay": replayed, "next": f"({replayed} + 1)"}
             space = "replay" if memory.space == "next" else memory.space
-            start = f"{code.buffer(f'{space}_space')} + {rows.get(memory.space, timed)} * {self.plan.row_floats[space]:d}"
+            row = rows.get(memory.space, timed)
+            start = f"{code.buffer(f'{space}_space')} + {row} * {self.plan.row_floats[space]:d}"
             offset = memory.offset
         else:
             start = f"{code.buffer(SUMS)} + program * {self.floats:d}" if writing else code.buffer(VECTORS)

@@ -123,5 +123,5 @@ def _launches(stages: Iterable[Stage]) -> tuple[Launch, ...]:
     for _, run in groupby(stages, lambda stage: isinstance(stage, Map)):
         group = list(run)
         maps = tuple(stage for stage in group if isinstance(stage, Map))
-        launches += [maps] if maps else [stage for stage in group if not isinstance(stage, Map)]
+        launches += [maps] if maps else [stage for stage in group if isinstance(stage, Matmul | Outer)]
     return tuple(launches)

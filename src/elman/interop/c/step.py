@@ -222,9 +222,9 @@ class StepFunction:
             return moved(node.args[0], f"{start} + {index[axis]}" + f" * {step}" * (step != 1))
         choices, end = [], 0
         for arg in node.args:
-            value = moved(arg, f"{index[axis]} - {end}")
+            part = moved(arg, f"{index[axis]} - {end}")
             end += self.nodes[arg].shape[axis]
-            choices.append(f"{index[axis]} < {end} ? {value}" if end < node.shape[axis] else value)
+            choices.append(f"{index[axis]} < {end} ? {part}" if end < node.shape[axis] else part)
         return f"({' : '.join(choices)})"
 
     def _test(self, at: int, index: list[str]) -> str:

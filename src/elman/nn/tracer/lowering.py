@@ -77,7 +77,7 @@ class _Lowering:
             for part in np.unique(self._parts(state)):
                 leaf = self._leaf(state, part)
                 new[leaf.node.name] = pattern.ravel()[self.leaves[leaf.at].elements]
-        results, parts = {}, []
+        results, parts = dict[str, Value](), []
         for at, pattern in enumerate(outputs):
             _, kinds = np.unique(self.labels[pattern.ravel()], return_inverse=True)
             kinds *= not self.whole_ports and kinds.max() < _MOST_PARTS
@@ -112,7 +112,7 @@ class _Lowering:
     def _squeezed(self, pattern: Ids) -> Value:
         if split := self._split(pattern, range(pattern.ndim)):
             return self.builder.concat([*map(self.exact, split[1])], split[0])
-        term = self.terms.terms[self.terms.owners(pattern.flat[0])]
+        term = self.terms.terms[self.terms.owners(pattern.ravel()[:1])[0]]
         index = pattern - term.start
         if term.op == "const" and (term.detail in _PLAIN_NUMBERS or not self.free_numbers):
             return self.builder.lift(term.detail)

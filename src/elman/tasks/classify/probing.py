@@ -51,7 +51,7 @@ class Classify(Subject):
             count = saved.channels
             names = saved.schema.inputs if saved.schema and len(saved.schema.inputs) == count else []
             names = names or [f"channel {at + 1}" for at in range(count)]
-            self.schema = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
+            self.columns = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         logits = self.classifier(pooled(self.head(y), torch.as_tensor(batch.lengths))[None])[0][0]
