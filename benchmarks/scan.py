@@ -192,7 +192,7 @@ def race(label, contenders):
 
 
 def summary(ratios):
-    print(f"mean {statistics.mean(ratios):.2f}x, least {min(ratios):.2f}x\n")
+    print(f"mean {statistics.geometric_mean(ratios):.2f}x, least {min(ratios):.2f}x\n")
 
 
 def against(peers):

@@ -2,7 +2,7 @@
 
 
 class ElmanError(ValueError):
-    """Something the user can mend. The message says what was expected, what arrived and what to do."""
+    """Something the user can fix. The message says what was expected, what arrived and what to do."""
 
 
 class CellError(ElmanError):

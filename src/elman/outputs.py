@@ -20,9 +20,8 @@ from elman.errors import ElmanError
 Kind = Literal["model", "text"]
 _log = logging.getLogger("elman")
 _EXPORT_SUFFIXES = (".onnx", ".c", ".h")
-_reserved: ContextVar[Mapping[Path, str | None]] = ContextVar(
-    "reserved"
-)  # each lock, and the flag that took it
+# Each lock, and the flag that took it.
+_reserved: ContextVar[Mapping[Path, str | None]] = ContextVar("reserved")
 
 
 class InUseError(ElmanError):

@@ -222,9 +222,8 @@ def verdict(rows: list[Row]) -> list[str]:
     )
     if outside := _outside(top):
         whole = f"With its {outside} it has {top['total'] + top['embedding'] + top['blocks']:,}"
-        as_trained = (
-            not top["blocks"] or top["input_size"] == top["hidden"]
-        )  # a block's input is as wide as it is
+        # A block's input is as wide as it is.
+        as_trained = not top["blocks"] or top["input_size"] == top["hidden"]
         lines.append(f"{whole}, which is how elman train counts them." if as_trained else f"{whole}.")
     lines.append(f"For {top['job']}, {low:,} to {high:,} units are usual.")
     if top["vocab"] > 1:

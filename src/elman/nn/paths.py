@@ -17,9 +17,8 @@ from elman.nn.step import Step
 
 BACKENDS = ("auto", "compiled", "reference")
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
-_checkpointed: WeakKeyDictionary[Step, str] = (
-    WeakKeyDictionary()
-)  # the back end of each one's last forward pass
+# The back end of each step's last forward pass.
+_checkpointed: WeakKeyDictionary[Step, str] = WeakKeyDictionary()
 
 
 @contextmanager

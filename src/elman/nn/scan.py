@@ -101,9 +101,8 @@ class Scan(torch.nn.Module):
             return trees.rebuild(found.outputs, outputs), trees.rebuild(self._state, states)
         outputs, states = loop.run(inputs, states, checked)
         if not compiling:
-            self._traces.warn(
-                self.name, found
-            )  # after the loop, so that a mistake in the step raises its error alone
+            # After the loop, so that a mistake in the step raises its error alone.
+            self._traces.warn(self.name, found)
         return trees.rebuild(loop.outputs, outputs), trees.rebuild(self._state, states)
 
     def explain(self, xs: Any = None) -> str:

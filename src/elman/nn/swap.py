@@ -31,7 +31,7 @@ def accelerate(model: M) -> M:
     """
     twins, compared = {}, set(_classes_compared(_checked(model)))
     for name, module in model.named_modules():
-        if isinstance(module, StandIn) or not isinstance(module, tuple(STAND_INS)):
+        if isinstance(module, StandIn) or not any(isinstance(module, kind) for kind in STAND_INS):
             continue
         if type(module) not in STAND_INS:
             _warn_left(name, module, "a subclass may compute something else")

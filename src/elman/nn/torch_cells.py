@@ -22,10 +22,8 @@ from elman.nn.stand_in import StandIn
 
 _THREAD_WORK = 60_000  # multiply-adds that are worth waking a thread for
 _MOST_ROWS, _MOST_WORK = 64, 4_000_000  # past both of these, torch's matmuls are as fast
-_FEW_ROWS, _CACHED_WEIGHTS = (
-    8,
-    1_500_000,
-)  # and so they are for a few rows, on weights that outgrow the caches
+# And so they are for a few rows, on weights that outgrow the caches.
+_FEW_ROWS, _CACHED_WEIGHTS = 8, 1_500_000
 
 
 class _Cell(StandIn, torch.nn.RNNCellBase):
@@ -90,9 +88,8 @@ class SingleStep:
         self._states, self._weights = 2 if mode == "LSTM" else 1, 4 if bias else 2
         self._shapes, self._work = [(rows, D), (rows, H), (rows,), (rows,)], rows * (D + H)
         self._pack = struct.Struct(f"{5 + 2 * self._states + self._weights}q").pack
-        self._accepted: tuple[Any, int] | None = (
-            None  # a guard on the last tensors taken, and their batch size
-        )
+        # A guard on the last tensors taken, and their batch size.
+        self._accepted: tuple[Any, int] | None = None
         self._function: Any = None
         self._backwards = False
 
@@ -117,9 +114,8 @@ class SingleStep:
         addresses = [*map(Tensor.data_ptr, tensors + results)]
         if not all(addresses):
             return None
-        self._backwards = (
-            not self._backwards
-        )  # so that each call starts on the weights that are still in cache
+        # So that each call starts on the weights that are still in cache.
+        self._backwards = not self._backwards
         threads = (B + 1) * self._work // _THREAD_WORK
         if threads > 1 and (threads := min(threads, pool.threads())) > 1 and (found := pool.pool()):
 

@@ -232,9 +232,8 @@ class TableStream(Stream):
         self.inputs, self.outputs = encoder.names, self.schema.targets
         self._mean, self._rmse = mean, np.array([rmse.get(name) or math.nan for name in self.schema.targets])
         super().__init__(engine, encoder, count)
-        self._errors = np.full(
-            (len(self), len(self._rmse)), np.nan
-        )  # at the last row; replaced, never changed
+        # At the last row; replaced, never changed.
+        self._errors = np.full((len(self), len(self._rmse)), np.nan)
 
     @property
     def surprise(self) -> Any:

@@ -81,9 +81,8 @@ class MemoryGuard:
         self._next_poll = 0.0
 
     def __enter__(self) -> Self:
-        torch.zeros(1 << 17).add_(
-            1
-        )  # starts torch's threads, whose unused stacks would count against the cap
+        # Starts torch's threads, whose unused stacks would count against the cap.
+        torch.zeros(1 << 17).add_(1)
         self._poll()
         return self
 

@@ -46,7 +46,7 @@ def kernels_of(cell, hidden):
         for maps in schedule.before + schedule.after:
             if isinstance(maps, tuple):
                 yield map_kernel(schedule, [maps], BULK_TILE)
-        if schedule.products:
+        if schedule.matmuls:
             yield copy_kernel(schedule, schedule.timed, inward=plan.backward)
             ways = [("bfloat16", None)] + [("tf32", TILE)] * (not schedule.reduces(schedule.maps))
             for precision, tile in ways:

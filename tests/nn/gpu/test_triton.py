@@ -15,7 +15,7 @@ from elman.nn.paths import why_only_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, on lanes that are masked anyway
 ON_GPU = torch.cuda.is_available()
-FUSED_SEEDS = (2, 5)  # random cells with several products, and no reduction
+FUSED_SEEDS = (2, 5)  # random cells with several matmuls, and no reduction
 
 
 @pytest.fixture(params=["whole", "stepped"])
@@ -41,7 +41,7 @@ def test_built_in_cells(device, way, name):
 
 
 @pytest.mark.parametrize("name", ["indrnn", *LINEAR])
-def test_cells_without_products_in_the_loop(device, ways, name):
+def test_cells_without_matmuls_in_the_loop(device, ways, name):
     layer = Recurrent((BUILT_IN | LINEAR)[name], 3, 70, device=device)
     check(layer, padded([3], 4, 3), lengths=[3])
     assert ways == {"whole": 2}
@@ -65,7 +65,7 @@ def test_random_cells(device, monkeypatch, triton_launches, seed, stepwise):
     [BUILT_IN["peephole"], projected_lstm(3), *map(random_cell, FUSED_SEEDS)],
     ids=lambda cell: cell.name,
 )
-def test_products_inside_the_kernels(device, monkeypatch, cell):
+def test_matmuls_inside_the_kernels(device, monkeypatch, cell):
     tiles, choose = [], loops.choose_tile
     monkeypatch.setattr(loops.Pass, "most_rows", lambda *_: 0)
     monkeypatch.setattr(loops, "choose_tile", lambda *given: tiles.append(choose(*given)) or tiles[-1])

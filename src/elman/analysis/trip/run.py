@@ -50,9 +50,8 @@ class TripNetwork(nn.Module):
 
     def forward(self, samples: Samples) -> Tensor:
         """Logits [B, K, classes], or standardised numbers [B, K, 1], at the steps where answers are due."""
-        y, _ = self.backbone(
-            self.embedding(to_tensor(samples.inputs, self))
-        )  # padding comes after those steps
+        # Padding comes after those steps.
+        y, _ = self.backbone(self.embedding(to_tensor(samples.inputs, self)))
         B, K = samples.answers.shape
         due = samples.lengths[:, None] - K + np.arange(K)
         return self.head(y[to_tensor(np.arange(B)[:, None], self), to_tensor(due, self)]).float()

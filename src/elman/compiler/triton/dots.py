@@ -1,4 +1,4 @@
-"""One step's matrix product on tensor cores, in the kernel that uses its results."""
+"""One step's matmul on tensor cores, in the kernel that uses its results."""
 
 from __future__ import annotations
 
@@ -22,11 +22,11 @@ def to_tf32(x):
 """
 
 
-def multiply(code: Code, product: Matmul, row: str, rows: int, precision: str) -> dict[Slot, str]:
+def multiply(code: Code, matmul: Matmul, row: str, rows: int, precision: str) -> dict[Slot, str]:
     """This program's tile of each result. The matrix is [results, operands], and rounded already."""
-    schedule, strip, outs = code.schedule, code.lanes(1), results(product)
-    buffer, column = schedule.places[operands(product)[0]]
-    terms = sum(slot.width for slot in operands(product))
+    schedule, strip, outs = code.schedule, code.lanes(1), results(matmul)
+    buffer, column = schedule.places[operands(matmul)[0]]
+    terms = sum(slot.width for slot in operands(matmul))
     depth = min(max(power_of_two(terms) // WARPS, 16), DEPTH if precision == "tf32" else 2 * DEPTH)
     floats = WARPS * depth * (rows + len(outs) * strip // (1 if precision == "tf32" else 2))
     stages = 1 + min(_SHARED_FLOATS // floats, 4)
@@ -41,7 +41,7 @@ def multiply(code: Code, product: Matmul, row: str, rows: int, precision: str) -
         a = code.let(f"tl.load({pointers}, there[None, :, :] & ({k} < {terms:d}), 0.0)")
         a = code.let(f"to_tf32({a})" if precision == "tf32" else f"{a}.to(tl.{precision})")
         k = code.let(f"{starts} + tl.arange(0, {depth})[None, :, None]")
-        matrix = code.buffer(matrix_buffer(schedule.products.index(product)))
+        matrix = code.buffer(matrix_buffer(schedule.matmuls.index(matmul)))
         for total, out, top in zip(
             totals, outs, accumulate((s.width for s in outs), initial=0), strict=False
         ):

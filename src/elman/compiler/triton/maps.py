@@ -20,7 +20,7 @@ _STRIP = 256
 
 
 def low(buffer: str) -> str:
-    """The name of a buffer's copy in the products' 16-bit type, with one step's rows."""
+    """The name of a buffer's copy in the matmuls' 16-bit type, with one step's rows."""
     return f"low_{buffer}"
 
 
@@ -38,19 +38,19 @@ def map_kernel(schedule: Schedule, steps: Sequence[Fused], tile: int, copied: Co
     return writer.code.finish(NUMBERS, min(max(rows * (strip or widest) // 256, 4), 16), rows)
 
 
-def product_kernel(
+def matmul_kernel(
     schedule: Schedule,
-    products: Sequence[Matmul],
+    matmuls: Sequence[Matmul],
     steps: Sequence[Fused],
     tile: tuple[int, int],
     precision: str,
 ) -> Kernel:
-    """The products that come just before `steps[0]`, and then the maps, which must not reduce."""
+    """The matmuls that come just before `steps[0]`, and then the maps, which must not reduce."""
     writer = _Tile(schedule, *tile, ())
     held: dict[Slot, str] = {}
-    for product in products:
-        held |= dots.multiply(writer.code, product, writer.now(0), tile[0], precision)
-    writer.run(steps, products, held)
+    for matmul in matmuls:
+        held |= dots.multiply(writer.code, matmul, writer.now(0), tile[0], precision)
+    writer.run(steps, matmuls, held)
     return writer.code.finish(NUMBERS, dots.WARPS, tile[0], dots.HELPERS)
 
 
@@ -69,9 +69,9 @@ class _Tile:
     def now(self, step: int) -> str:
         return self.code.once(f"{self.row} + first + {step} * stride")
 
-    def run(self, steps: Sequence[Fused], products: Sequence[Matmul], held: dict[Slot, str]) -> None:
+    def run(self, steps: Sequence[Fused], matmuls: Sequence[Matmul], held: dict[Slot, str]) -> None:
         for step, fused in enumerate(steps):
-            held = self._step(step, fused, held, self.schedule.leaving([*(() if step else products), fused]))
+            held = self._step(step, fused, held, self.schedule.leaving([*(() if step else matmuls), fused]))
         # A slot may be read and then written, and not by the same threads.
         self.code.line("tl.debug_barrier()")
         for store in self.stores:

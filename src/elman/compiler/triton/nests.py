@@ -16,15 +16,10 @@ from elman.compiler.plan import CHECKPOINT_STEPS, Access, Blocks, Nest, Nests, P
 from elman.compiler.triton.builder import EXPRESSIONS, Kernel, Source, power_of_two
 from elman.compiler.triton.schedule import SUMS, VECTORS
 
-NUMBERS = (
-    "begin",
-    "end",
-    "segments",
-)  # the steps to run, and the checkpoints that each sequence has room for
-LENGTHS, CHECKPOINTS = (
-    "lengths",
-    "checkpoints",
-)  # buffers, beside one for each space and those for the weights
+# The steps to run, and the checkpoints that each sequence has room for.
+NUMBERS = ("begin", "end", "segments")
+# Buffers, beside one for each space and those for the weights.
+LENGTHS, CHECKPOINTS = ("lengths", "checkpoints")
 _TILE = 4096
 _REDUCE = {"sum": ("add", "0.0"), "max": ("maximum", "float('-inf')")}
 

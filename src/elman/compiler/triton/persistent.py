@@ -14,7 +14,7 @@ MAX_WEIGHTS = 80 << 10  # floats
 REGISTER_WEIGHTS = 32 << 10  # half of a multiprocessor's registers
 WARPS = 8
 _STRIP = 64
-_AHEAD = 8  # steps loaded early where no product hides the wait for memory
+_AHEAD = 8  # steps loaded early where no matmul hides the wait for memory
 
 
 def final(buffer: str) -> str:
@@ -25,16 +25,16 @@ def final(buffer: str) -> str:
 def weight_floats(schedule: Schedule) -> int:
     """The room that the loop's matrices take on a multiprocessor."""
     return sum(
-        power_of_two(height) * power_of_two(product.matrix.width)
-        for product in schedule.products
-        for height in product.matrix.heights
+        power_of_two(height) * power_of_two(matmul.matrix.width)
+        for matmul in schedule.matmuls
+        for height in matmul.matrix.heights
     )
 
 
 def whole_kernel(schedule: Schedule) -> Kernel:
     """`kernel(*buffers, *NUMBERS)`: step t of sequence b is row `first + b * sequence_stride + t * step_stride`."""
     widest = power_of_two(max(stage.width for stage in schedule.maps))
-    strip = None if schedule.products or schedule.reduces(schedule.maps) else min(widest, _STRIP)
+    strip = None if schedule.matmuls or schedule.reduces(schedule.maps) else min(widest, _STRIP)
     code, ahead = Code(schedule, strip, tiled=False), 1 if strip is None else _AHEAD
     code.line("sequence = tl.program_id(0).to(tl.int64)")
     code.line("start = first + sequence * sequence_stride")
@@ -96,12 +96,12 @@ class _Loop:
         for state, value in zip(self.states.values(), new, strict=True):
             code.line(f"{state} = {value}")
 
-    def _multiply(self, product: Matmul, held: dict[Slot, str]) -> None:
+    def _multiply(self, matmul: Matmul, held: dict[Slot, str]) -> None:
         """The matrix is [operands, results]."""
-        code, number = self.code, self.schedule.products.index(product)
-        stride, top = sum(slot.width for slot in results(product)), 0
-        terms: dict[Slot, list[str]] = {slot: [] for slot in results(product)}
-        for operand in operands(product):
+        code, number = self.code, self.schedule.matmuls.index(matmul)
+        stride, top = sum(slot.width for slot in results(matmul)), 0
+        terms: dict[Slot, list[str]] = {slot: [] for slot in results(matmul)}
+        for operand in operands(matmul):
             column = code.let(f"tl.where({code.inside(operand.width)}, {held[operand]}, 0.0)[:, None]")
             left = 0
             for result in terms:

@@ -53,7 +53,7 @@ def scan_kernels(schedule: Schedule) -> tuple[Kernel, ...]:
     Each is `kernel(*buffers, *NUMBERS)`, on a grid of sequences, strips and spans.
     """
     linear = as_linear(schedule.graph)
-    if isinstance(linear, str) or schedule.products or schedule.reduces(schedule.maps):
+    if isinstance(linear, str) or schedule.matmuls or schedule.reduces(schedule.maps):
         return ()
     return tuple(_Scan(schedule, linear).kernel(summed) for summed in (*linear.lines, None))
 

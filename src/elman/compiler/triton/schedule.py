@@ -20,7 +20,7 @@ SUMS = "sums"  # rows like that, which add up to the vectors' gradient
 
 
 def matrix_buffer(number: int) -> str:
-    """The name of the buffer for the matrix of `schedule.products[number]`."""
+    """The name of the buffer for the matrix of `schedule.matmuls[number]`."""
     return f"w{number}"
 
 
@@ -40,7 +40,7 @@ class Schedule:
             loop.insert(0, before.pop())
         self.before, self.loop, self.after = map(_launches, (before, loop, after))
         self.launches = (*self.before, *self.loop, *self.after)
-        self.products = [launch for launch in self.loop if isinstance(launch, Matmul)]
+        self.matmuls = [launch for launch in self.loop if isinstance(launch, Matmul)]
         self.maps = [stage for stage in loop if isinstance(stage, Map)]
 
         self.real = Slot(SCALAR)
@@ -54,7 +54,7 @@ class Schedule:
         # These have a row for each step of each sequence; the rest, a row for each sequence.
         self.timed = self.buffers([*ports, *used(self.before + self.after)])
         # A kernel may write the next step's operand while its neighbours still read this step's.
-        self.stepwise = {*self.timed, *self.buffers(read(self.products))}
+        self.stepwise = {*self.timed, *self.buffers(read(self.matmuls))}
         self.loop_sums = any(stage.sums for stage in self.maps)
         self._kept = {*ports, *plan.carried.values()}
 
@@ -102,12 +102,12 @@ def used(launches: Iterable[Launch]) -> Iterator[Slot]:
         yield from _written([launch])
 
 
-def operands(product: Matmul) -> tuple[Slot, ...]:
-    return product.stacked if product.transposed else (product.narrow,)
+def operands(matmul: Matmul) -> tuple[Slot, ...]:
+    return matmul.stacked if matmul.transposed else (matmul.narrow,)
 
 
-def results(product: Matmul) -> tuple[Slot, ...]:
-    return (product.narrow,) if product.transposed else product.stacked
+def results(matmul: Matmul) -> tuple[Slot, ...]:
+    return (matmul.narrow,) if matmul.transposed else matmul.stacked
 
 
 def _written(launches: Iterable[Launch]) -> Iterator[Slot]:

@@ -1,4 +1,4 @@
-"""A time loop that has products, as the launches that make up each step."""
+"""A time loop that has matmuls, as the launches that make up each step."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from elman.compiler.plan import Matmul
 from elman.compiler.triton import dots
 from elman.compiler.triton.builder import Code, Kernel, power_of_two
-from elman.compiler.triton.maps import STEP_TILE, map_kernel, product_kernel
+from elman.compiler.triton.maps import STEP_TILE, map_kernel, matmul_kernel
 from elman.compiler.triton.schedule import Fused, Schedule, operands, read, results, written
 
 # Moves a segment of steps between a pass's buffers and time-major ones, in one launch for them all.
@@ -44,11 +44,11 @@ def copy_kernel(schedule: Schedule, buffers: Sequence[str], inward: bool) -> Ker
 
 Tile = tuple[int, int]  # rows and columns
 TILE = (16, 16)  # on an H100, a batch that needs taller tiles is as fast through cuBLAS
-MAX_TRAFFIC = 8 << 20  # floats that a product's programs may read between them
+MAX_TRAFFIC = 8 << 20  # floats that a matmul's programs may read between them
 
 
 class Steps:
-    """With a tile, each product is part of the kernel after it. Without, it is left to the caller."""
+    """With a tile, each matmul is part of the kernel after it. Without, it is left to the caller."""
 
     def __init__(self, schedule: Schedule, precision: str, tile: Tile | None) -> None:
         self.schedule, self.precision, self.tile = schedule, precision, tile
@@ -56,15 +56,15 @@ class Steps:
         # The buffers whose 16-bit copies the kernels write, to save the caller a launch for converting them.
         self.copied = schedule.buffers(
             slot
-            for product in schedule.products
-            for slot in operands(product)
-            if tile is None and "float16" in precision and mapped.issuperset(operands(product))
+            for matmul in schedule.matmuls
+            for slot in operands(matmul)
+            if tile is None and "float16" in precision and mapped.issuperset(operands(matmul))
         )
-        (_, head), *middle, (products, tail) = _units(schedule)
+        (_, head), *middle, (matmuls, tail) = _units(schedule)
         body = [launch for before, maps in middle for launch in self._launches(before, maps)]
         self._start = self._launches((), head)
-        self._turn = body + self._launches(products, tail, head)
-        self._end = body + self._launches(products, tail)
+        self._turn = body + self._launches(matmuls, tail, head)
+        self._end = body + self._launches(matmuls, tail)
 
     def launches(self, steps: int) -> Iterator[tuple[int, Matmul | Kernel]]:
         """Each launch, after the number of the step that it begins in."""
@@ -72,37 +72,37 @@ class Steps:
         for step in range(steps):
             yield from ((step, launch) for launch in (self._turn if step < steps - 1 else self._end))
 
-    def _launches(self, products: tuple[Matmul, ...], *steps: Fused) -> list[Matmul | Kernel]:
-        if self.tile and products:
-            return [product_kernel(self.schedule, products, steps, self.tile, self.precision)]
-        return [*products, map_kernel(self.schedule, steps, STEP_TILE, self.copied)]
+    def _launches(self, matmuls: tuple[Matmul, ...], *steps: Fused) -> list[Matmul | Kernel]:
+        if self.tile and matmuls:
+            return [matmul_kernel(self.schedule, matmuls, steps, self.tile, self.precision)]
+        return [*matmuls, map_kernel(self.schedule, steps, STEP_TILE, self.copied)]
 
 
 def choose_tile(schedule: Schedule, precision: str, batch: int, processors: int) -> Tile | None:
-    """Small tiles save a launch for each product, but read the same operands many times over."""
+    """Small tiles save a launch for each matmul, but read the same operands many times over."""
     if precision == "ieee" or schedule.reduces(schedule.maps):
         return None
-    for products, _ in _units(schedule):
-        if written(products).intersection(read(products)):
+    for matmuls, _ in _units(schedule):
+        if written(matmuls).intersection(read(matmuls)):
             return None
-    if any(len(results(product)) > dots.MAX_RESULTS for product in schedule.products):
+    if any(len(results(matmul)) > dots.MAX_RESULTS for matmul in schedule.matmuls):
         return None
-    widest = max(slot.width for product in schedule.products for slot in results(product))
+    widest = max(slot.width for matmul in schedule.matmuls for slot in results(matmul))
     rows, columns = TILE
     programs = -(-batch // rows) * -(-widest // columns)
     each = max(
-        (rows + columns * len(results(product))) * sum(slot.width for slot in operands(product))
-        for product in schedule.products
+        (rows + columns * len(results(matmul))) * sum(slot.width for slot in operands(matmul))
+        for matmul in schedule.matmuls
     )
     return TILE if programs <= processors and programs * each <= MAX_TRAFFIC else None
 
 
 def _units(schedule: Schedule) -> Iterator[tuple[tuple[Matmul, ...], Fused]]:
-    """Each run of maps, with the products just before it. The loop starts and ends with maps."""
-    products: list[Matmul] = []
+    """Each run of maps, with the matmuls just before it. The loop starts and ends with maps."""
+    matmuls: list[Matmul] = []
     for launch in schedule.loop:
         if isinstance(launch, Matmul):
-            products.append(launch)
+            matmuls.append(launch)
         elif isinstance(launch, tuple):
-            yield tuple(products), launch
-            products.clear()
+            yield tuple(matmuls), launch
+            matmuls.clear()

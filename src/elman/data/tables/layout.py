@@ -194,9 +194,8 @@ class TableLayout:
             wordy = [at for at in full[:1] if _reads_as_names(rows[at:])]
         if wordy:
             plain = [at for at in wordy if not self.top[at][1][0].startswith("#")]
-            return max(
-                plain or wordy[-2:], key=lambda at: _merit(rows[at])
-            )  # the last comment may be of units
+            # The last comment may be of units.
+            return max(plain or wordy[-2:], key=lambda at: _merit(rows[at]))
         # pandas numbers the columns from 0 where they have no names.
         numbered = [cell.strip() for cell in rows[full[0]]] == [*map(str, range(max(self.width, 3)))]
         return full[0] if insist or numbered else None

@@ -115,9 +115,8 @@ def _periods(table: Table, times: Times) -> tuple[Rows, Callable[[Rows], Times]]
         return np.floor(times.values / count + 1e-9).astype(np.int64), lambda periods: Times(periods * count)
     size, monthly = max(1, round(count * _UNITS[unit])), unit in ("mo", "q", "y")
     offset = None if times.offsets is None else times.offsets[times.instants.argmax()]
-    kind, origin = (
-        ("M8[M]", 0) if monthly else ("M8[us]", int(4 * DAY) * (unit == "w"))
-    )  # weeks start on Monday
+    # Weeks start on Monday.
+    kind, origin = ("M8[M]", 0) if monthly else ("M8[us]", int(4 * DAY) * (unit == "w"))
     # Hours are counted in UTC, and days on the wall clock.
     in_utc = not monthly and size < DAY
     ticks = (times.instants + 60e6 * (offset or 0) if in_utc else times.values.astype(kind)).astype(np.int64)

@@ -72,9 +72,8 @@ class Schema:
     # table for each series, and "text" a text in each row.
     layout: str = "long"
     units: dict[str, str] = field(default_factory=dict)  # written after the numbers, as in "12 kg"
-    code_limits: dict[str, list[float]] = field(
-        default_factory=dict
-    )  # past which -999 and the like are missing
+    # Past which -999 and the like are missing.
+    code_limits: dict[str, list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table, roles: Roles, layout: str = "long") -> Schema:

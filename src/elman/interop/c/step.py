@@ -45,13 +45,8 @@ _INFIX = {
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _LEAVES = ("input", "state", "weight", "const")
 _REDUCTIONS = {"sum": "0.0f", "max": "-INFINITY"}  # with the value that each starts from
-_GATHERS = (
-    "matmul",
-    "reshape",
-    "transpose",
-    "slice",
-    "concat",
-)  # these read their arguments at other indices
+# These read their arguments at other indices.
+_GATHERS = ("matmul", "reshape", "transpose", "slice", "concat")
 _MAX_DEPTH = 8  # of an expression, before a part of it gets a name
 
 Loop = tuple[int, Shape]  # its place in the order, and the shape that it runs over

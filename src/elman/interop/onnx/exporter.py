@@ -71,9 +71,8 @@ def build(bundle: Bundle) -> ModelProto:
         producer_name="elman",
         producer_version=version("elman"),
     )
-    metadata.attach(
-        model, metadata.entries_of(bundle) | {"cells": cells}
-    )  # so that an import can rebuild each Scan
+    # So that an import can rebuild each Scan.
+    metadata.attach(model, metadata.entries_of(bundle) | {"cells": cells})
     return model
 
 

@@ -13,12 +13,8 @@ from elman.runtime.stack import RecurrentLayer
 _ELEMENT_WISE = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")}
 _ELEMENT_WISE |= {"maximum": "Max", "minimum": "Min", "detach": "Identity"}
 _COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "ne": "Equal"}
-_SIZED_BY_INPUTS = (
-    "Expand",
-    "Reshape",
-    "Slice",
-    "ReduceSum",
-)  # all but the first input set the result's shape
+# All but the first input set the result's shape.
+_SIZED_BY_INPUTS = ("Expand", "Reshape", "Slice", "ReduceSum")
 _OPERATORS = {*_ELEMENT_WISE.values(), *_COMPARISONS.values(), *_SIZED_BY_INPUTS}
 _OPERATORS |= {"Gemm", "MatMul", "Transpose", "Concat", "ReduceMax", "ReduceMean"}
 _OPERATORS |= {"Cast", "Not", "Where", "Shape", "Reciprocal"}

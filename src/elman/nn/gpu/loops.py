@@ -54,7 +54,7 @@ class Pass:
         return "whole" if not self.weights or batch <= self.most_rows(device) else "stepped"
 
     def most_rows(self, device: torch.device) -> int:
-        """The largest batch for the whole-loop kernel, if the loop has products."""
+        """The largest batch for the whole-loop kernel, if the loop has matmuls."""
         if self.weights > persistent.MAX_WEIGHTS:
             return 0
         return int(_WAVES * processors(device) / max(self.weights / persistent.REGISTER_WEIGHTS, 0.25))
@@ -89,9 +89,9 @@ class Pass:
             if way == "scan":
                 memory[scan.summary(buffer)] = memory.new(layout.batch, spans, 3, slot.width)
         if way == "whole":
-            for number, product in enumerate(schedule.products):
-                matrix = matrices[product.matrix]
-                memory[matrix_buffer(number)] = (matrix if product.transposed else matrix.T).contiguous()
+            for number, matmul in enumerate(schedule.matmuls):
+                matrix = matrices[matmul.matrix]
+                memory[matrix_buffer(number)] = (matrix if matmul.transposed else matrix.T).contiguous()
             launch(self.whole, memory, layout.batch, *layout.walk)
         else:
             span = -(-layout.steps // (spans * scan.TILE)) * scan.TILE

@@ -124,7 +124,7 @@ class _Call:
 
     def run(self, inputs: Mapping[str, Tensor], states: Mapping[str, Tensor]) -> Results:
         schedule, memory, plan = self.schedule, self.memory, self.plan
-        # Maps put zeros in the padding. What reaches a product or the caller without one needs them now.
+        # Maps put zeros in the padding. What reaches a matmul or the caller without one needs them now.
         bare = {*plan.outputs.values(), *read(s for s in schedule.launches if not isinstance(s, tuple))}
         for name, slot in plan.inputs.items():
             rows = inputs[name].resolve_neg().reshape(memory.layout.rows, -1)
@@ -132,7 +132,7 @@ class _Call:
             memory.bind(slot, rows.contiguous())
         with torch.cuda.device_of(memory[REAL]):
             self._outside_loop(schedule.before)
-            matrices = {product.matrix: self._matrix(product.matrix) for product in schedule.products}
+            matrices = {matmul.matrix: self._matrix(matmul.matrix) for matmul in schedule.matmuls}
             finals, sums = self.kernels.run_loop(memory, matrices, states)
             self.sums.append(sums)
             self._outside_loop(schedule.after)

@@ -1,4 +1,4 @@
-"""How precise the matrix products are. States and element-wise work are always float32."""
+"""How precise the matmuls are. States and element-wise work are always float32."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import threading
 import torch
 from torch import Tensor
 
-# The types in which products take their operands. They accumulate, and give their results, in float32.
+# The types in which matmuls take their operands. They accumulate, and give their results, in float32.
 OPERANDS = {
     "ieee": torch.float32,
     "tf32": torch.float32,

@@ -148,11 +148,11 @@ class Stepper:
     def _fill(
         self, inside: Memory, vectors: Tensor, matrices: Mapping[Matrix, Tensor], states: Mapping[str, Tensor]
     ) -> None:
-        for number, product in enumerate(self.schedule.products):
-            matrix = matrices[product.matrix]
+        for number, matmul in enumerate(self.schedule.matmuls):
+            matrix = matrices[matmul.matrix]
             matrix = to_tf32(matrix) if self.steps.tile and self.precision == "tf32" else matrix
             # As [results, operands], the order that tensor cores read without transposing.
-            inside[matrix_buffer(number)].copy_(matrix.T if product.transposed else matrix)
+            inside[matrix_buffer(number)].copy_(matrix.T if matmul.transposed else matrix)
         for name, slot in self.schedule.plan.carried.items():
             inside.columns([slot]).copy_(states[name])
         inside[VECTORS].copy_(vectors)
@@ -168,13 +168,13 @@ class Stepper:
             else:
                 launch(work, memory, -(-B // work.rows), B, first, -B if descending else B)
 
-    def _multiply(self, product: Matmul, memory: Memory, first: int) -> None:
+    def _multiply(self, matmul: Matmul, memory: Memory, first: int) -> None:
         schedule, now = self.schedule, slice(first, first + memory.layout.batch)
-        (source, column), (target, _) = (schedule.places[side(product)[0]] for side in (operands, results))
-        operand, result = memory.columns(operands(product))[now], memory.columns(results(product))
+        (source, column), (target, _) = (schedule.places[side(matmul)[0]] for side in (operands, results))
+        operand, result = memory.columns(operands(matmul))[now], memory.columns(results(matmul))
         if source in self.steps.copied:
             operand = memory[low(source)].narrow(1, column, operand.shape[1])
-        matrix = memory[matrix_buffer(schedule.products.index(product))]
+        matrix = memory[matrix_buffer(schedule.matmuls.index(matmul))]
         result = result[now] if target in schedule.stepwise else result
         multiply(operand.to(self.dtype), matrix.T, result, self.precision)
 
@@ -185,8 +185,8 @@ class Stepper:
             for name in self.buffers
         }
         shapes |= {low(name): (batch, schedule.widths[name], self.dtype) for name in self.steps.copied}
-        for number, product in enumerate(schedule.products):
-            height, width = (sum(slot.width for slot in side(product)) for side in (results, operands))
+        for number, matmul in enumerate(schedule.matmuls):
+            height, width = (sum(slot.width for slot in side(matmul)) for side in (results, operands))
             shapes[matrix_buffer(number)] = (height, width, self.dtype)
         floats = schedule.vector_floats
         return shapes | {VECTORS: (1, floats, single), SUMS: (batch, floats, single)}

@@ -58,11 +58,8 @@ def lower(
 class _Lowering:
     def __init__(self, terms: Terms, cuts: dict[Term, Ids], whole_ports: bool, free_numbers: bool) -> None:
         self.terms, self.whole_ports, self.free_numbers = terms, whole_ports, free_numbers
-        self.cuts, self.new_cuts, self.is_final = (
-            cuts,
-            dict(cuts),
-            True,
-        )  # each gives the part of every element
+        # Each gives the part of every element.
+        self.cuts, self.new_cuts, self.is_final = (cuts, dict(cuts), True)
         self.labels = _labels(terms, cuts)
         self.builder = Builder()
         self.leaves: dict[int, Part] = {}  # by position in the graph
@@ -222,9 +219,7 @@ class _Lowering:
         return self._declare(term.op, name, Part(term, _box(term.shape, self._parts(term) == part)))
 
     def _parameter(self, term: Term) -> Value:
-        return self._declare(
-            "weight", term.name, Part(term, np.broadcast_to(0, term.shape or (1,)))
-        )  # the whole
+        return self._declare("weight", term.name, Part(term, np.broadcast_to(0, term.shape or (1,))))
 
     def _weight(self, term: Term, index: Ids) -> Value:
         return self._declare("weight", f"weight{len(self.leaves)}", Part(term, index))

@@ -235,9 +235,8 @@ def _gelu(x: Traced, approximate: str = "none") -> Traced:
 def _softplus(x: Traced, beta: float = 1, threshold: float = 20) -> Traced:
     scaled = _scaled(x, beta)
     smooth = _scaled(scaled.map("softplus"), 1 / beta)
-    return (
-        smooth if threshold >= 20 else (scaled > threshold).where(x, smooth)
-    )  # from 20, float32 cannot tell
+    # From 20, float32 cannot tell.
+    return smooth if threshold >= 20 else (scaled > threshold).where(x, smooth)
 
 
 def _glu(x: Traced, dim: int = -1) -> Traced:

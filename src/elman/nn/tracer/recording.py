@@ -95,9 +95,8 @@ class _Memory:
     outlives: bool = False  # whether the caller can see it afterwards
     constant: bool = False  # whether it is static and owes nothing to a tensor from outside
     tracked: bool = True  # whether autograd follows it
-    shadows: dict[bool, Ids] = field(
-        default_factory=dict
-    )  # a static one has a second, for its detached views
+    # A static one has a second, for its detached views.
+    shadows: dict[bool, Ids] = field(default_factory=dict)
     was_read: bool = False
     refusal: UntraceableError | None = None  # raised if it is ever read
 
@@ -378,9 +377,8 @@ class Recorder(TorchDispatchMode):
         memory = target.memory
         window = _window(memory.shadows[False], memory.root, tensor)
         if self._grad and memory.tracked and (target.detached or not torch.is_grad_enabled()):
-            old = Traced(
-                self.terms, window.copy()
-            )  # which the gradient still flows to, as if nothing had changed
+            # The gradient still flows to the old values, as if nothing had changed.
+            old = Traced(self.terms, window.copy())
             value = value.map("detach") + (old - old.map("detach"))
         window[...] = value.ids
 

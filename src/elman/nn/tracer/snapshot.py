@@ -102,10 +102,8 @@ class Snapshot:
         self._sequences: list[Any] = []
         self._sized: list[Any] = []
         self._entries: tuple[list[dict[str, Any]], list[str]] = [], []  # single keys of some dicts
-        self._attributes: tuple[list[Any], list[str]] = (
-            [],
-            [],
-        )  # of classes, closures and objects without a dict
+        # Of classes, closures and objects without a dict.
+        self._attributes: tuple[list[Any], list[str]] = ([], [])
         self._arrays: list[np.ndarray] = []
         self._generators: list[tuple[str, Any]] = [("random", random), ("random", np.random)]
         self._code: list[CodeType] = []

@@ -35,9 +35,8 @@ class NGram:
     def fit(cls, text: Integers, tokens: int) -> NGram:
         keys: list[Integers] = []
         counts: list[Integers] = []
-        indices = np.zeros(
-            len(text) + 1, np.int64
-        )  # in the last level, of the gram that starts at each token
+        # In the last level, of the gram that starts at each token.
+        indices = np.zeros(len(text) + 1, np.int64)
         for order in range(1, min(_MAX_ORDER, len(text)) + 1):
             if order > _MIN_ORDER and sum(map(len, keys)) > _ENOUGH_GRAMS:
                 break
