@@ -134,6 +134,19 @@ class FoldOptions(Options):
             raise ElmanError("Give only one of --folds and --valid.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class EnsembleOptions(Options):
+    """A task whose options include these builds its network with `build_ensemble`."""
+
+    ensemble: int | None = option(
+        "Model", "N", "Networks to train side by side and average, in one model. Default: by task."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_whole("ensemble", 1, 32)
+
+
 Names = tuple[str, ...]
 
 
