@@ -1,4 +1,4 @@
-"""Bidirectional encoders: of vectors, and of a line of tokens for the decoder."""
+"""Encoders: of vectors, and of a line of tokens for the decoder."""
 
 from __future__ import annotations
 
@@ -23,15 +23,16 @@ class Encoder(nn.Module):
     """Maps [B, T, D] to [B, T, output_size].
 
     A cell gives each step's forward output, then its reverse one. A baseline backbone looks both ways at once.
+    A `causal` encoder reads forwards only.
     """
 
-    def __init__(self, cell: Core, input_size: int, shape: BackboneConfig) -> None:
+    def __init__(self, cell: Core, input_size: int, shape: BackboneConfig, causal: bool = False) -> None:
         super().__init__()
         self.layers = nn.ModuleList()
         self.dropout = Dropout(shape.dropout)
         if isinstance(cell, BaselineBackbone):
             self.layers.append(
-                build_baseline(cell.design(input_size, shape, bidirectional=True), shape.dropout)
+                build_baseline(cell.design(input_size, shape, bidirectional=not causal), shape.dropout)
             )
             self.output_size = shape.hidden
             return
@@ -40,13 +41,13 @@ class Encoder(nn.Module):
                 self.layers.append(nn.Linear(input_size, shape.hidden))
                 input_size = shape.hidden
             layer = Recurrent(
-                as_layer(cell, input_size, shape.hidden), input_size, shape.hidden, bidirectional=True
+                as_layer(cell, input_size, shape.hidden), input_size, shape.hidden, bidirectional=not causal
             )
             self.layers.append(layer)
             input_size = layer.output_size
         self.output_size = input_size
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
         for layer in self.layers:
             if isinstance(layer, nn.Linear):
                 x = layer(x)

@@ -147,6 +147,35 @@ class EnsembleOptions(Options):
         self.check_whole("ensemble", 1, 32)
 
 
+@dataclass(frozen=True, kw_only=True)
+class CausalOptions(Options):
+    """Of a task whose network reads both ways unless it is told not to."""
+
+    causal: bool = option(
+        "Model", "", "Read forwards only, so that the model streams and exports to C.", False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.causal not in (True, False):
+            raise ElmanError(f"--causal is True or False, not {self.causal!r:.40}.")
+        object.__setattr__(self, "causal", bool(self.causal))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassWeightOptions(Options):
+    """Of a task that learns classes."""
+
+    class_weight: str | None = option(
+        "Tuning", "balanced", "Make every class count alike, however rare. Default: every example does."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.class_weight not in (None, "balanced"):
+            raise ElmanError(f"--class-weight can only be balanced, not {self.class_weight!r:.40}.")
+
+
 Names = tuple[str, ...]
 
 
