@@ -7,6 +7,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from elman.data.frames import plain_columns
 from elman.data.options import ReadOptions
 from elman.data.sources import Source, each_source, is_file, is_folder, is_path, name_of, suffix
 from elman.data.tables.layout import (
@@ -345,6 +347,14 @@ def to_pandas(data: Any) -> Any:
 
 
 def _from_python(data: Any, source: str = "the DataFrame") -> Table:
+    if plain := plain_columns(data):
+        has_header = list(plain) != list(range(len(plain)))
+        with suppress(UnicodeError):  # which is explained below
+            cells = [one.astype(np.float64 if one.dtype.kind == "f" else TEXT) for one in plain.values()]
+            named = _named(
+                zip([_name(name) if has_header else "" for name in plain], cells, strict=True), source
+            )
+            return Table(named, np.arange(1, len(cells[0]) + 1), source, has_header)
     import pandas as pd
 
     if not isinstance(

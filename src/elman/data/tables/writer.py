@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from elman.data.frames import Columns
+
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
@@ -22,6 +24,8 @@ def to_csv(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def frame_to_csv(frame: Any) -> str:
+    if isinstance(frame, Columns):
+        return to_csv([str(name) for name in frame], zip(*(frame[name] for name in frame), strict=True))
     columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
     # NumPy's float32 keeps its few digits, and pandas leaves out the clock where every time is a midnight.
     cells = [column.to_numpy() if column.dtype.kind == "f" else column.astype(str) for column in columns]
