@@ -8,17 +8,22 @@ import numpy as np
 import pytest
 import torch
 
+from elman.compiler.llvm import amx
 from elman.compiler.llvm.jit import Library, Target, compile_module, host
-from elman.compiler.llvm.matmul import ROUTINES, UNROLL, emit_routines, outer_floats, packed_floats
+from elman.compiler.llvm.matmul import ROUTINES, emit_routines
+from elman.compiler.llvm.packing import UNROLL, outer_floats, packed_floats
 from elman.compiler.plan import padded
 
-KINDS = [(host().lanes, False), (host().lanes, True), (4, False)]
-SHAPES = [(1, 1, 1), (3, 19, 5), (7, 300, 70), (133, 37, 400), (515, 20, 17)]  # m, k, n
+KINDS = [(host().lanes, False), (host().lanes, True), (4, False), (4, True)]
+KINDS += [(16, "without AMX")] * amx.is_in(host())
+SHAPES = [(1, 1, 1), (3, 19, 5), (7, 300, 70), (133, 37, 400), (515, 20, 17), (50, 530, 790)]  # m, k, n
 
 
 @cache
 def routines(lanes, bfloat16):
-    target = replace(host(), lanes=lanes)
+    target = amx.as_permitted(replace(host(), lanes=lanes))
+    if bfloat16 == "without AMX":
+        target = replace(target, features=target.features.replace("+amx", "-amx"))
     return Library(compile_module(lambda module: emit_routines(module, target, bfloat16), target), ROUTINES)
 
 
@@ -90,10 +95,19 @@ def test_rounding_to_bfloat16_keeps_nan():
     assert not c[1:].any()
 
 
+def test_amx_is_left_out_when_the_system_refuses_it(monkeypatch):
+    monkeypatch.setattr(amx, "_permitted", lambda: False)
+    target = amx.as_permitted(Target("x86_64-unknown-linux-gnu", "x86-64", "+avx512bf16,+amx-bf16", 16))
+    code = compile_module(lambda module: emit_routines(module, target, True), target, assembly=True)
+    assert b"vdpbf16ps" in code
+    assert b"tmm" not in code
+
+
 @pytest.mark.parametrize(
     ("target", "instruction"),
     [
         (Target("x86_64-unknown-linux-gnu", "znver4", "+avx512f,+avx512bf16", 16), b"vdpbf16ps"),
+        (Target("x86_64-unknown-linux-gnu", "sapphirerapids", "+avx512bf16,+amx-bf16", 16), b"tdpbf16ps"),
         (Target("aarch64-unknown-linux-gnu", "neoverse-v1", "+neon,+bf16", 4), b"bfdot"),
     ],
 )

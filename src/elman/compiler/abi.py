@@ -7,8 +7,8 @@ from enum import IntEnum, IntFlag, auto
 from itertools import accumulate
 from typing import TypeVar
 
-from elman.compiler.llvm.matmul import UNROLL, outer_floats, packed_floats
 from elman.compiler.llvm.nests import lane_floats
+from elman.compiler.llvm.packing import UNROLL, outer_floats, packed_floats
 from elman.compiler.plan import CHECKPOINT_STEPS, LINE, Map, Matmul, Matrix, Nests, Outer, Plan, padded
 
 K = TypeVar("K")

@@ -15,6 +15,7 @@ from elman.compiler import planner
 from elman.compiler.abi import Offsets
 from elman.compiler.cache import cached
 from elman.compiler.graph import Graph
+from elman.compiler.llvm import amx
 from elman.compiler.llvm.jit import Library, Target, compile_module, host
 from elman.compiler.llvm.loops import ENTRY, emit_pass
 from elman.compiler.llvm.matmul import ROUTINES, emit_routines
@@ -126,6 +127,7 @@ def compile_training(
 
 @cache
 def _routines(target: Target, bfloat16: bool) -> Library:
+    target = amx.as_permitted(target) if bfloat16 else target
     return load_library(
         target, f"routines {bfloat16}", lambda module: emit_routines(module, target, bfloat16), ROUTINES
     )
