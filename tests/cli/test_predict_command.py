@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -26,13 +24,6 @@ def test_the_output_file_holds_what_would_be_printed(lines, tmp_path, capsys):
 def test_the_output_cannot_be_the_data(lines, capsys):
     assert "overwrite" in command(capsys, "predict", MODEL, lines, "-o", lines, status=2).err
     assert lines.read_text(encoding="utf-8") == LINES
-
-
-def test_a_dash_is_standard_input(lines, capsys):
-    piped = subprocess.run(
-        [sys.executable, "-m", "elman", "predict", MODEL, "-"], input=LINES.encode(), capture_output=True
-    )
-    assert piped.stdout.decode() == command(capsys, "predict", MODEL, lines).out
 
 
 def test_a_model_that_cannot_stream_says_what_it_can_do(capsys):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import logging
 import os
@@ -37,7 +38,7 @@ def notice(message: str) -> None:
         if sys.stderr:
             print(spelled(message), file=sys.stderr, flush=True)
     except OSError:
-        _discard(sys.stderr)
+        discard(sys.stderr)
 
 
 @contextmanager
@@ -48,17 +49,24 @@ def reporting_saved_work() -> Iterator[None]:
         if sys.stdout:
             sys.stdout.flush()
     except OSError as error:
-        _discard(sys.stdout)
-        if not isinstance(error, BrokenPipeError):
+        discard(sys.stdout)
+        if not is_closed_pipe(error):
             notice(f"Cannot print the result: {error.strerror}.")
     try:
         if sys.stderr:
             sys.stderr.flush()
     except OSError:
-        _discard(sys.stderr)
+        discard(sys.stderr)
 
 
-def _discard(stream: TextIO) -> None:
+def is_closed_pipe(error: BaseException) -> bool:
+    """Whether a write failed because its reader has left, as `head` does. Windows calls that an invalid argument."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None
+    return isinstance(error, BrokenPipeError)
+
+
+def discard(stream: TextIO) -> None:
     """Points the stream at the null device. Python would flush it again on exit, and make the status 120."""
     with open(os.devnull, "wb") as nothing:
         os.dup2(nothing.fileno(), stream.fileno())

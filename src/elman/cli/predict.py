@@ -1,5 +1,12 @@
 """`elman predict`."""
 
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,9 +69,11 @@ def command(
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
     options = {"plot": plot, "report": report, "beam": beam, "n_best": n_best}
     reading |= options | {"length_penalty": length_penalty, "encoder": encoder}
-    sources = [Path("/dev/stdin") if path == Path("-") and not path.exists() else path for path in data]
     with (
-        reserve(output, model, sources, encoder, flag="-o", kind="text"),
+        _with_standard_input(data) as sources,
+        reserve(
+            output, model, sources, sys.stdin if sources != data else None, encoder, flag="-o", kind="text"
+        ),
         reserve(plot, model, sources, flag="--plot"),
         reserve(report, model, sources, flag="--report"),
     ):
@@ -75,3 +84,21 @@ def command(
             print_result(text)
     for path in filter(None, [output, plot, report]):
         notice(f"Wrote {path}.")
+
+
+@contextmanager
+def _with_standard_input(data: list[Path]) -> Iterator[list[Path]]:
+    """Puts a path that the readers can open in place of `-`."""
+    dash, piped = Path("-"), Path("/dev/stdin")
+    if dash not in data or dash.exists():
+        yield data
+        return
+    if sys.stdin is None:
+        raise ElmanError("- stands for standard input, which is closed.")
+    with ExitStack() as stack:
+        # Windows has no /dev/stdin, and Linux cannot open it where it is a socket, as under Node.js.
+        if sys.platform == "win32" or not piped.exists() or stat.S_ISSOCK(os.stat(piped).st_mode):
+            piped = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="elman-")), "stdin")
+            with piped.open("wb") as copy:
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+        yield [piped if path == dash else path for path in data]

@@ -12,7 +12,7 @@ import typer
 
 from elman.cli import usage
 from elman.cli.flags import ModelFile, with_reading
-from elman.cli.output import notice
+from elman.cli.output import is_closed_pipe, notice
 from elman.data.arriving import read_pieces
 from elman.data.tables import BadRow
 from elman.errors import ElmanError
@@ -88,7 +88,7 @@ def _answer_all(watcher: Watcher, encoding: str, state: str | None, stop: "_Stop
                 skipped += 1
                 notice(f"Line {line} is skipped: {error}.")
     except (OSError, ElmanError) as error:
-        if stop.signal or isinstance(error, BrokenPipeError):
+        if stop.signal or is_closed_pipe(error):
             return 0
         raise
     finally:

@@ -1,5 +1,8 @@
 """What every command adds to Typer's help, and to its usage errors."""
 
+import glob
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +10,8 @@ from typing import Any
 from typer.core import TyperCommand
 
 from elman.errors import ElmanError
+
+_PATHS = ("DATA", "FILE", "FOLDER", "MODEL")  # how the metavar of a path starts
 
 
 class Command(TyperCommand):
@@ -40,6 +45,10 @@ class Command(TyperCommand):
         return super().parse_args(ctx, repeated)
 
     def invoke(self, ctx: Any) -> Any:
+        if sys.platform == "win32":
+            for one in self.params:
+                if one.name and ctx.params.get(one.name) and (one.metavar or "").startswith(_PATHS):
+                    ctx.params[one.name] = _expanded(ctx.params[one.name])
         try:
             return super().invoke(ctx)
         except ElmanError as error:
@@ -48,6 +57,17 @@ class Command(TyperCommand):
                 advice = f"The model comes first: elman {self.name} {data[-1]} {model}"
                 raise ElmanError(f"{error}\n{advice}") from error
             raise
+
+
+def _expanded(given: Any) -> Any:
+    """Does what Windows' shells leave to programs: `~` in any path, and wildcards where several files may stand."""
+    if not isinstance(given, tuple | list):
+        return type(given)(os.path.expanduser(given))
+    paths = []
+    for path in map(_expanded, given):
+        matches = [] if os.path.exists(path) else sorted(glob.glob(str(path)))
+        paths += [type(path)(one) for one in matches] or [path]
+    return paths
 
 
 def _is_model(path: str) -> bool:

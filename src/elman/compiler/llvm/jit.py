@@ -11,6 +11,8 @@ from functools import cache
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from elman.errors import BackendError
+
 _lock = threading.Lock()  # llvmlite's calls share one LLVM context
 if hasattr(os, "register_at_fork"):  # a child would inherit the lock held, and LLVM halfway through a change
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -77,12 +79,25 @@ class Library:
 
     def __init__(self, code: bytes, names: tuple[str, ...]) -> None:
         with _lock:
+            _check_execution()
             self._code = code  # LLVM reads from this buffer without copying it
             # llvmlite's memory manager keeps code and constants together, as the small code model needs.
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(host()), use_lmm=True)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self.addresses: tuple[int, ...] = tuple(self._engine.get_function_address(name) for name in names)
+
+
+def _check_execution() -> None:
+    """Where memory may not be made executable, LLVM loads the code all the same, and the first call crashes."""
+    try:
+        llvm.check_jit_execution()
+    except OSError as error:
+        raise BackendError(
+            "elman runs code that it compiles, but this process may not make memory executable. That is the effect "
+            "of systemd's MemoryDenyWriteExecute, of prctl(PR_SET_MDWE) and of SELinux's deny_execmem. Lift that "
+            "for this program, or export the model as C or ONNX, which need no such right."
+        ) from error
 
 
 def _machine(target: Target, optimise: bool = True) -> llvm.TargetMachine:
