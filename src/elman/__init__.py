@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from elman.optional import naming_missing_packages
+
+__version__ = "0.1.0"  # both distributions take theirs from here
+
 if TYPE_CHECKING:
     from elman import cells as cells
     from elman import errors as errors
@@ -64,12 +68,11 @@ __all__ = [*_HOMES, *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"elman.{name}")
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
-    if name == "__version__":
-        return import_module("importlib.metadata").version("elman")
+    with naming_missing_packages():
+        if name in _MODULES:
+            return import_module(f"elman.{name}")
+        if name in _HOMES:
+            return getattr(import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'elman' has no attribute {name!r}")
 
 

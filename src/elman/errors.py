@@ -23,3 +23,7 @@ class DivergedError(ElmanError):
 
 class OptionError(ElmanError, TypeError):
     """A method was given an option that the model's task does not have."""
+
+
+class MissingPackageError(ElmanError, ModuleNotFoundError):
+    """A feature needs a package that is not installed."""

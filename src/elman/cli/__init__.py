@@ -12,9 +12,11 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from elman.cli.output import notice, spell_record
+from elman import __version__
+from elman.cli.output import discard, is_closed_pipe, notice, spell_record
 from elman.cli.usage import Command, hide_types
 from elman.errors import ElmanError
+from elman.optional import naming_missing_packages
 
 # name: (module, summary). The summary stands here so that `elman --help` imports no command.
 COMMANDS = {
@@ -62,7 +64,7 @@ class _Commands(TyperGroup):
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print("elman", import_module("elman").__version__)
+        print("elman", __version__)
         raise typer.Exit
 
 
@@ -90,7 +92,9 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.getLogger("elman").addFilter(spell_record)
     try:
-        group.main(arguments, prog_name="elman")
+        with naming_missing_packages():
+            # Typer would expand `--prompt "*"` and "$PATH" on Windows. `usage.Command` expands only paths.
+            group.main(arguments, prog_name="elman", windows_expand_args=False)
     except ElmanError as error:
         notice(f"error: {error}")
         sys.exit(2)
@@ -102,5 +106,8 @@ def main(arguments: list[str] | None = None) -> None:
         notice("error: There is not enough memory for this model and data. Give less data at a time.")
         sys.exit(2)
     except OSError as error:
+        if is_closed_pipe(error):  # Typer ends as quietly, but knows only the error that Unix gives
+            discard(sys.stdout)
+            sys.exit(1)
         notice(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(2)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, Unpack
 from elman.data.options import ReadKeywords, ReadOptions
 from elman.data.tables import frame_to_csv
 from elman.errors import ElmanError, OptionError
+from elman.optional import wrap_methods
 from elman.options import as_flag
 from elman.outputs import reserve
 from elman.runtime.model_file import Bundle, setting, write
@@ -68,6 +69,9 @@ class Model:
         self.bundle = bundle
         self.path = path  # where it was last saved or loaded
         self.curve: list[dict[str, Any]] = []  # the rows of `--log`, if it was trained in this process
+
+    def __init_subclass__(cls) -> None:
+        wrap_methods(cls)
 
     @classmethod
     def prepare(cls, data: Any, options: Any, deadline: float) -> Job:
@@ -361,3 +365,6 @@ class Model:
         from elman.analysis.report.summary import backbone_line
 
         return f"{self.task}: {backbone_line(self.info())}"
+
+
+wrap_methods(Model)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from elman.optional import naming_missing_packages
 from elman.tasks import find_task
 from elman.tasks.model import Model, PathLike
 from elman.training.files import open_files
@@ -36,6 +37,7 @@ def train(task: Literal["translate"], data: Any, **options: Any) -> TranslateMod
 def train(task: Literal["caption"], data: Any, **options: Any) -> CaptionModel: ...
 @overload
 def train(task: str, data: Any, **options: Any) -> Model: ...
+@naming_missing_packages()
 def train(
     task: str,
     data: Any,
