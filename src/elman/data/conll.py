@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from sys import intern
 
 from elman.data.sources import Source, name_of, suffix
 from elman.data.tables.reader import is_json
@@ -92,6 +93,8 @@ def read_untagged(source: Source, encoding: str, target: str | None, tags: Colle
 def _fields(line: str) -> list[str]:
     """Tabs separate fields where there are any, so that a word can hold a space."""
     line = line.strip(" \t")
+    if " " not in line:
+        return line.split("\t")
     return [text.strip(" ") for text in line.split("\t")] if "\t" in line else re.split(" +", line)
 
 
@@ -129,16 +132,20 @@ def _read_columns(
     word = next((at for at, one in enumerate(names[:width]) if one in _WORD_NAMES), int(numbered))
     column = _named_column(target, names, word, width, name, trained)
     column = _evident_column(names, word, rows, tags, name) if column is None else column
-    sentences = [Sentence()]
+    sentences = [sentence := Sentence()]
     for number, line in enumerate(lines):
+        if numbered and line[:1] == "#":
+            continue
         fields = _fields(line)
         if not line.strip() or fields[0] == _DOCUMENT_START or line == header:
-            sentences.append(Sentence())
+            sentences.append(sentence := Sentence())
             continue
         # Outside CoNLL-U, "#" and hashtags are words too, but then the line is shaped like the others.
-        if line[0] == "#" and (numbered or len(fields) != width or _SETTING.match(line)):
+        if line[0] == "#" and (len(fields) != width or _SETTING.match(line)):
             continue
-        if len(fields) != width or (conllu and not _CONLLU_ID.fullmatch(fields[0])):
+        if len(fields) != width or (
+            conllu and not (fields[0].isdecimal() or _CONLLU_ID.fullmatch(fields[0]))
+        ):
             wanted = (
                 f"a word's number and {width - 1} more columns"
                 if conllu
@@ -150,11 +157,12 @@ def _read_columns(
             )
         if conllu and not fields[0].isdecimal():  # a token of several words, or an empty node
             continue
-        if conllu and fields[0] == "1":
-            sentences.append(Sentence())
-        sentences[-1].words.append(fields[word])
-        sentences[-1].tags.append((fields[column] if column < width else "") or BLANK)
-        sentences[-1].lines.append(number)
+        if conllu and fields[0] == "1" and sentence.words:
+            sentences.append(sentence := Sentence())
+        # One string for all the copies of a word takes less memory, and is hashed once.
+        sentence.words.append(intern(fields[word]))
+        sentence.tags.append(intern(fields[column] if column < width else "") or BLANK)
+        sentence.lines.append(number)
     return Document([sentence for sentence in sentences if sentence.words], lines, column, width)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.nn.functional import cross_entropy
 from elman.data.conll import BLANK, Sentence
 from elman.data.ragged import Ragged
 from elman.data.sentences import tagged_sentences
-from elman.data.tables import list_columns
+from elman.data.tables import list_columns, thinned
 from elman.data.tokenizers import Selection
 from elman.data.vocabulary import UNKNOWN
 from elman.data.words import EncodedSentences, WordVocabulary
@@ -27,27 +28,29 @@ from elman.runtime.model_file import Bundle
 from elman.tasks.overlap import ExampleSplit
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
-from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
+from elman.tasks.tag.saved import HELD_OUT, SavedTagger, sentence_hashes, tag_counts
 from elman.training.batches import Batches
 from elman.training.device import find_device
 from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
 from elman.training.sizing import Defaults, size_run
-from elman.training.splits import stratified_fold, stratified_split
+from elman.training.splits import MAX_HELD_OUT, stratified_fold, stratified_split
 
 _UNSCORED = -1
 _MAX_TAGS = 5000
 _LONGEST = 200  # words; a file without empty lines is one sentence, and is learned from in pieces
+_CHECKED_WORDS = 40_000  # that each validation scores, at most
 _WORDS_A_SECOND = 10_000  # at the least, when the finished model is scored
 
 
 def read_split(data: Any, options: TagOptions) -> tuple[list[Sentence], list[Sentence]]:
     """The sentences to train on, and those to validate on."""
-    sentences = tagged_sentences(data, options.reading, options.target)
+    sentences = tagged_sentences(data, options.reading, options.column)
     if options.valid is not None:
-        return sentences, tagged_sentences(options.valid, options.reading, options.target)
+        return sentences, tagged_sentences(options.valid, options.reading, options.column)
     classes, keys = np.zeros(len(sentences), np.int64), sentence_hashes(sentences).tolist()
-    train, valid = stratified_split(classes, options.valid_fraction, options.seed, keys)
+    limit = MAX_HELD_OUT if resuming_format_1() else HELD_OUT
+    train, valid = stratified_split(classes, options.valid_fraction, options.seed, keys, limit)
     return [sentences[row] for row in train], [sentences[row] for row in valid]
 
 
@@ -58,7 +61,8 @@ class TagJob:
         self.train, self.valid, self.options = train, valid, options
         self.title = ""
         self.split = ExampleSplit(sentence_hashes(train), sentence_hashes(valid), tag_counts(train + valid))
-        counts = Counter(tag for one in train for tag in one.tags if tag != BLANK)
+        counts = Counter(chain.from_iterable(one.tags for one in train))
+        del counts[BLANK]
         self.tags = Selection(format_1=resuming_format_1()).choose(counts, len(counts))
         if not 2 <= len(self.tags) <= _MAX_TAGS:
             raise ElmanError(
@@ -67,7 +71,9 @@ class TagJob:
             )
         self.vocabulary = WordVocabulary.of((one.words for one in train), resuming_format_1())
         self.words, self.targets = self._encode(train)
-        self.valid_words, self.valid_targets = self._encode(valid)
+        answers = sum(len(one.words) for one in valid)
+        checked = thinned(np.arange(len(valid)), options.affordable(_CHECKED_WORDS) * len(valid) // answers)
+        self.valid_words, self.valid_targets = self._encode([valid[row] for row in checked])
         if (self.valid_targets.values == _UNSCORED).all():
             raise ElmanError("The validation data has none of the training data's tags. See --target.")
         self.counts = np.bincount(self.words.numbers[self.words.sentences.values])
@@ -84,7 +90,6 @@ class TagJob:
             self.targets.lengths, options.batch or (32 if size > 20_000 else 16), options.seed
         )
         self.words_a_batch = size / self.batches.count
-        answers = len(self.valid_targets.values)
         deadline -= answers / _WORDS_A_SECOND
         self.plan = self.batches.plan(options, deadline, "sentences", 30, sizing.learning_rate, answers)
 
@@ -140,7 +145,7 @@ class TagJob:
     def bundle(self) -> Bundle:
         networks = *self.network.to_stacks(), to_array(self.network.words.weight)
         baseline = FrequentTag.fit(self.train)
-        tagger = SavedTagger(*networks, self.vocabulary, self.tags, self.options.target)
+        tagger = SavedTagger(*networks, self.vocabulary, self.tags, self.options.column)
         record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}
         figures = self.split.labelled(tagger.score(self.valid, baseline))
         return self.split.added_to(tagger.bundle(record | {"figures": figures}), self.options, baseline)

@@ -16,7 +16,7 @@ from elman.tasks.model import Figures, Model, reads_data
 from elman.tasks.overlap import DataRecord, Seen, with_example_overlap
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
-from elman.tasks.tag.saved import SavedTagger, sentence_hashes, tag_counts
+from elman.tasks.tag.saved import HELD_OUT, SavedTagger, sentence_hashes, tag_counts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +114,7 @@ class TagModel(Model):
 
     def _fit_baseline(self, sentences: list[Sentence]) -> tuple[FrequentTag, Seen]:
         hashes = sentence_hashes(sentences)
-        train, valid = DataRecord.of(self.bundle).split(np.zeros(len(sentences), np.int64), hashes)
+        train, valid = DataRecord.of(self.bundle).split(np.zeros(len(sentences), np.int64), hashes, HELD_OUT)
         return FrequentTag.fit(sentences[row] for row in train), Seen.of(hashes[train], hashes[valid])
 
     def _facts(self) -> dict[str, Any]:

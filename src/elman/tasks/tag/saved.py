@@ -20,6 +20,8 @@ from elman.tasks.overlap import Hashes, example_hashes
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.scores import marks_spans, score_tags
 
+HELD_OUT = 2_000  # sentences, by default at most: they measure an accuracy to a tenth of a point
+
 
 @dataclass(frozen=True, eq=False)
 class SavedTagger:
