@@ -73,6 +73,9 @@ class SeriesJob(ABC):
     def _fold_job(self, table: SeriesTable, options: Any, deadline: float, fold: Fold) -> Self:
         return type(self)(table, options, deadline)
 
+    def _network(self, inputs: int, outputs: int) -> Any:
+        return SeriesModel(self.cell, inputs, outputs, self.shape)
+
     def _saved_weights(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
 
@@ -87,7 +90,7 @@ class SeriesJob(ABC):
                 Defaults(hidden=hidden, dropout=dropout, learning_rate=rate), self.options, self.cell
             )
             self.shape = sizing.config
-            self.network = SeriesModel(self.cell, inputs, outputs, self.shape).to(self.device)
+            self.network = self._network(inputs, outputs).to(self.device)
             return sizing.learning_rate
 
         def step_seconds(hidden: int) -> float:
