@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from elman.nn import native
+from elman.nn import internals, native
 from elman.nn.gpu import passes
 from elman.nn.paths import fall_back, transform_in_use
 from elman.nn.reference import run_reference
@@ -151,5 +151,6 @@ for key in ("CPU", "CUDA"):
     LIBRARY.impl("forward", _forward, key)
     LIBRARY.impl("backward", _backward, key)
 LIBRARY.impl("forward", _forward_under_autograd, "Autograd")
-LIBRARY._register_fake("forward", _forward_shapes)
-LIBRARY._register_fake("backward", _backward_shapes)
+if not internals.FAULT:
+    LIBRARY._register_fake("forward", _forward_shapes)
+    LIBRARY._register_fake("backward", _backward_shapes)

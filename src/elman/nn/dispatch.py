@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elman.nn import internals
 from elman.nn.bridge import LIBRARY, RUN_SCHEMA, as_run, run_compiled
 from elman.nn.gpu.route import run_on_gpu
 from elman.nn.native import autocast_step, sequences_of
@@ -23,10 +24,8 @@ def recur(*arguments: Any) -> list[Tensor]:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return torch.ops.elman.recur(*arguments)
     run = as_run(*arguments)
-    watched = torch._C._len_torch_dispatch_stack() or not all(
-        type(tensor) in _PLAIN for tensor in run.tensors
-    )
-    if torch._C._autograd._top_saved_tensors_default_hooks(False) is None:
+    watched = internals.dispatch_modes() or not all(type(tensor) in _PLAIN for tensor in run.tensors)
+    if internals.saved_tensor_hooks(False) is None:
         return _run(run, traced=bool(watched))
     with as_first_computed(run.step):
         return _run(run, traced=bool(watched))
@@ -53,13 +52,11 @@ def _check_lengths(run: StepCall, traced: bool) -> None:
         sequences_of(run)
     elif run.lengths is not None:
         within = (run.lengths >= 0) & (run.lengths <= run.inputs[0].shape[0 if run.time_major else 1])
-        torch._assert_async(within.all(), "Expected lengths from 0 to the number of steps.")
+        internals.assert_async(within.all(), "Expected lengths from 0 to the number of steps.")
 
 
 def _readable(lengths: Tensor | None) -> bool:
-    return lengths is None or not (
-        lengths.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(lengths)
-    )
+    return lengths is None or not (lengths.is_meta or internals.is_wrapped(lengths))
 
 
 # Tracers record this operator whole, so the time axis stays free. When it runs, it chooses a path as any call does.

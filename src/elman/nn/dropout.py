@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-# Dropout that costs little on a CPU.
+from elman.nn import internals
 
 
 def drop(x: Tensor, rate: float, draw: torch.dtype) -> Tensor:
@@ -15,7 +15,7 @@ def drop(x: Tensor, rate: float, draw: torch.dtype) -> Tensor:
     """
     levels = 256**draw.itemsize
     dropped = round(rate * levels)
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
+    traced = torch.compiler.is_compiling() or internals.transforms_active()
     if traced or not x.is_cpu or dropped == levels:
         return torch.nn.functional.dropout(x, rate)
     words = torch.empty(x.numel() * draw.itemsize // 8 + 1, dtype=torch.int64).random_(-(2**63), None)

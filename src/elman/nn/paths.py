@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from elman.errors import BackendError, ElmanError
+from elman.nn import internals
 from elman.nn.gpu.launch import why_no_triton
 from elman.nn.step import Step
 
@@ -43,7 +44,7 @@ def backend(name: str) -> Iterator[None]:
 
 def as_first_computed(step: Step) -> AbstractContextManager[None]:
     """Gradient checkpointing computes a step again during backward, and needs it to save the same tensors."""
-    if torch._C._current_graph_task_id() < 0 or step not in _checkpointed:
+    if internals.graph_task() < 0 or step not in _checkpointed:
         _checkpointed[step] = _backend.get()
     return backend(_checkpointed[step])
 
@@ -66,7 +67,9 @@ def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
 
 def why_only_torch(tensors: Sequence[Tensor]) -> str | None:
     """What rules out native code on any device."""
-    return 'elman.backend("reference") is in force' if wants_reference() else transform_in_use(tensors)
+    if _backend.get() == "reference":
+        return 'elman.backend("reference") is in force'
+    return internals.FAULT or transform_in_use(tensors)
 
 
 def current_backend() -> str:
@@ -79,7 +82,7 @@ def wants_reference() -> bool:
 
 def transform_in_use(tensors: Sequence[Tensor]) -> str | None:
     """Native code reads plain memory, and would silently drop what these transforms attach to a tensor."""
-    if torch._C._are_functorch_transforms_active():
+    if internals.transforms_active():
         return "a torch.func transform is in force"
     if forward_ad._current_level >= 0:
         return "forward-mode differentiation is in force"

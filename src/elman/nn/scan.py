@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.stateless import _reparametrize_module
-from torch.utils._python_dispatch import _disable_current_modes
 
 from elman.errors import ShapeError
+from elman.nn import internals
 from elman.nn import scan_trees as trees
 from elman.nn.batch import Batch, Lengths
 from elman.nn.explain import explain
@@ -139,7 +138,7 @@ class Scan(torch.nn.Module):
             (x,), states = made_up([((size,), loop.initial[0].dtype)], 2, loop.initial)
             with suppress(UntraceableError), snapshot_of(self).without_side_effects(), suppress(Exception):
                 copies = {name: buffer.clone() for name, buffer in self.named_buffers()}
-                with torch.no_grad(), _reparametrize_module(self, copies, tie_weights=True):
+                with torch.no_grad(), internals.reparametrize(self, copies, tie_weights=True):
                     loop.run([x[:, :1]], states, None)
                 fitting.append(size)
         fitting = [size for size in fitting if size > 1] or fitting  # one number broadcasts to any size
@@ -187,7 +186,7 @@ class Scan(torch.nn.Module):
     def _with_real_tensors(self, loop: Loop, layouts: tuple[Layout, ...], batches: tuple[int, ...]) -> Trace:
         """torch.export puts fake tensors in place of a module's own. Made-up ones stand in for those while tracing."""
         fakes = dict([*self.named_parameters(), *self.named_buffers()])
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with internals.without_modes(), torch._C.DisableTorchFunction():
             generator = torch.Generator()
             reals = {
                 name: torch.empty_strided(fake.shape, fake.stride(), dtype=fake.dtype, device=fake.device)
@@ -195,7 +194,7 @@ class Scan(torch.nn.Module):
                 .requires_grad_(fake.requires_grad)
                 for name, fake in fakes.items()
             }
-        with _disable_current_modes(), _reparametrize_module(self, reals, tie_weights=True):
+        with internals.without_modes(), internals.reparametrize(self, reals, tie_weights=True):
             real_loop = self.loop(loop.inputs)
             real_loop.resets = loop.resets
             found = Traces().for_sizes(self, real_loop, layouts, batches)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from elman.errors import ShapeError
+from elman.nn import internals
 from elman.nn import scan_trees as trees
 
 
@@ -80,8 +81,8 @@ def first_real(x: Tensor, lengths: Tensor) -> Tensor:
 def check_lengths(lengths: Tensor, T: int) -> None:
     outside = (lengths < 0) | (lengths > T)
     if torch.compiler.is_compiling():
-        torch._assert_async(~outside.any(), "Expected lengths from 0 to the number of steps.")
-    elif not torch._C._functorch.is_functorch_wrapped_tensor(lengths) and outside.any():
+        internals.assert_async(~outside.any(), "Expected lengths from 0 to the number of steps.")
+    elif not internals.is_wrapped(lengths) and outside.any():
         row = int(outside.int().argmax())
         raise ShapeError(f"Expected lengths from 0 to {T}, but row {row} has length {int(lengths[row])}.")
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from elman.nn import internals
 from elman.nn import scan_trees as trees
 from elman.nn.paths import backend, why_not_compiled
 from elman.nn.scan_loop import Loop, check_lengths, first_real
@@ -190,7 +191,7 @@ def _why_not_traced(inputs: list[Tensor], states: list[Tensor]) -> str:
         return reason
     if torch.is_autocast_enabled(floats[0].device.type):
         return "autocast is on"
-    if torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+    if torch.jit.is_tracing() or internals.dispatch_modes():
         return "a tracer or a dispatch mode is recording torch's operators"
     if any(type(one) not in (Tensor, torch.nn.Parameter) or one.layout != torch.strided for one in tensors):
         return "a tensor is of a subclass, or is not dense"

@@ -16,7 +16,7 @@ from elman.compiler.kernel import load_library
 from elman.compiler.llvm.jit import host
 from elman.compiler.llvm.single_step import ENTRY, GATES, emit_single_step
 from elman.compiler.threads import Governor
-from elman.nn import pool
+from elman.nn import internals, pool
 from elman.nn.paths import wants_reference
 from elman.nn.stand_in import StandIn
 
@@ -170,10 +170,11 @@ single_step = lru_cache(maxsize=256)(SingleStep)
 def is_watched() -> bool:
     """Whether a tracer, a mode or a transform acts on torch's operators. It would miss a native call."""
     return bool(
-        torch._C._is_tracing()
-        or torch._C._len_torch_dispatch_stack()
+        internals.FAULT  # then nobody can tell
+        or torch._C._is_tracing()
+        or internals.dispatch_modes()
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._is_any_autocast_enabled()
-        or torch._C._are_functorch_transforms_active()
+        or internals.transforms_active()
         or forward_ad._current_level >= 0
     )

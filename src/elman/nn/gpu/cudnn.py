@@ -12,7 +12,7 @@ from torch import Tensor
 from elman import cells
 from elman.compiler.sequences import Sequences
 from elman.compiler.trace import Cell
-from elman.nn import torch_names
+from elman.nn import internals, torch_names
 from elman.nn.batch import Batch
 from elman.nn.gpu.launch import why_no_triton
 from elman.nn.paths import why_only_torch
@@ -71,7 +71,7 @@ def why_not_cudnn(layer: LayerStack, x: Tensor) -> str | None:
 
 
 def takes(layer: LayerStack, batch: Batch) -> bool:
-    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or internals.dispatch_modes():
         return False  # a traced graph holds elman's own operator, which runs on any device
     plain = batch.lengths is None and batch.resets is None and batch.x.numel() > 0
     return plain and why_not_cudnn(layer, batch.x) is None

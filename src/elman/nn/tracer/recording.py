@@ -16,12 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from elman.nn.internals import TorchDispatchMode, decomposition_table, tree_leaves, tree_map_only
 from elman.nn.tracer.operators import MOVES, RULES
 from elman.nn.tracer.places import frames_of_trace, users_line
 from elman.nn.tracer.prologue import Instruction, Prologue, Slot
