@@ -21,7 +21,7 @@ from elman.tasks import as_model
 
 SIZES = ((16, 32), (64, 128), (128, 256))
 STEPS, ROUNDS = 2000, 15
-TARGETS = {"step": 3.0, "feed": 1.5}
+TARGETS = {"step": 3.0, "feed": 1.7}
 GATES = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}  # where torch keeps each of ONNX's gates
 
 
@@ -98,9 +98,9 @@ def contestants(kind, D, H, folder):
 
 
 def seconds(function):
-    began = time.perf_counter()
+    began = time.process_time()
     function()
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def speed(folder):

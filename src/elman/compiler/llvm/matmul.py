@@ -40,6 +40,10 @@ def _emit_matmul(module: ir.Module, words: Floats) -> None:
     a, b, c = code.pointers
     lda, ldc, m, depth, panels, first, last = code.ints
     depth = depth // words.values
+    if words.values == 1:
+        with code.when(m.equals(1)):
+            _one_row(code, words)
+        m = code.choose(m.equals(1), 0, m)
     with code.loop(0, m, _ROW_BLOCK) as top, code.loop(0, depth, words.depth) as k:
         height, block = (m - top).at_most(_ROW_BLOCK), (depth - k).at_most(words.depth)
         left, left_stride = a + top * lda + k * words.values, lda
@@ -65,6 +69,27 @@ def _emit_matmul(module: ir.Module, words: Floats) -> None:
                     code.call(sweep, source, weights, target, left_stride, ldc, taken, block, count, k)
                 start = start + taken
     code.finish()
+
+
+def _one_row(code: Code, words: Floats) -> None:
+    """A stream's matmul. Its sums stay in registers through all the blocks, and four panels at a time come from the
+    second-level cache faster than eight.
+    """
+    (a, b, c), (_, ldc, _, depth, panels, start, last), lanes = code.pointers, code.ints, code.lanes
+    for width in (4, 2, 1):
+        stop, turns = last - (last - start) % width, min(8 // width, UNROLL)
+        with (
+            code.loop(start, stop, width) as panel,
+            _tile(code, words, c + panel * lanes, ldc, 1, width, turns, ir.IntType(1)(0)) as tile,
+            code.loop(0, depth, words.depth) as k,
+        ):
+            block = (depth - k).at_most(words.depth)
+            stride, weights = block * lanes + GAP, b + k // words.depth * panels * (words.depth * lanes + GAP)
+            columns = [weights + (panel + j) * stride for j in range(width)]
+            with code.loop(0, block, turns) as at:
+                for turn in range(turns):
+                    tile.add([a + k + at + turn], [column + (at + turn) * lanes for column in columns], turn)
+        start = stop
 
 
 def _emit_sweep(module: ir.Module, words: Floats, rows: int) -> ir.Function:
