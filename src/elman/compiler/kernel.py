@@ -6,7 +6,7 @@ import ctypes
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,7 +15,7 @@ from elman.compiler import planner
 from elman.compiler.abi import Offsets
 from elman.compiler.cache import cached
 from elman.compiler.graph import Graph
-from elman.compiler.llvm import amx
+from elman.compiler.llvm import amx, int8_matmul
 from elman.compiler.llvm.jit import Library, Target, compile_module, host
 from elman.compiler.llvm.loops import ENTRY, emit_pass
 from elman.compiler.llvm.matmul import ROUTINES, emit_routines
@@ -27,6 +27,7 @@ from elman.compiler.shaped.phases import needs_several_loops
 from elman.compiler.threads import Governor
 
 if TYPE_CHECKING:
+    import numpy as np
     from llvmlite import ir
 
 CHUNK_ROWS = 128  # rows that are taken through all of a plan's phases while they are in cache
@@ -113,6 +114,20 @@ def compile_forward(graph: Graph, target: Target | None = None, bfloat16: bool =
     )
 
 
+def compile_int8(graph: Graph, target: Target | None = None) -> Kernel:
+    """Like `compile_forward`, with int8 matmuls. Once the kernel has packed its vectors, call `pack_int8`."""
+    target = target or host()
+    kernel = compile_forward(graph, target)
+    kernel.routines = _int8_routines(target)
+    return kernel
+
+
+def pack_int8(kernel: Kernel, weights: Mapping[str, np.ndarray], packed: np.ndarray) -> None:
+    for stage, start in kernel.layout.matrices.items():
+        words = int8_matmul.pack([weights[name] for name in stage.matrix.names], kernel.plan.lanes)
+        packed[start : start + len(words)] = words
+
+
 def compile_training(
     graph: Graph, inputs: Collection[str], weights: bool, target: Target | None = None, bfloat16: bool = False
 ) -> tuple[Kernel, Kernel]:
@@ -131,6 +146,11 @@ def _routines(target: Target, bfloat16: bool) -> Library:
     return load_library(
         target, f"routines {bfloat16}", lambda module: emit_routines(module, target, bfloat16), ROUTINES
     )
+
+
+@cache
+def _int8_routines(target: Target) -> Library:
+    return load_library(target, "int8", lambda module: int8_matmul.emit_routines(module, target), ROUTINES)
 
 
 def load_library(

@@ -40,6 +40,22 @@ class Target:
         return "llvm.aarch64.neon.bfdot.v4f32.v8bf16" if self._is_arm and "+bf16" in features else None
 
     @property
+    def int8_dot(self) -> str | None:
+        """The intrinsic that adds the dot products of four bytes to 32-bit sums, if there is one."""
+        features = self.features.split(",")
+        if "+avx512vnni" in features or ("+avxvnni" in features and self.lanes < 16):
+            return f"llvm.x86.avx512.vpdpbusd.{32 * self.lanes}"
+        return "llvm.aarch64.neon.sdot.v4i32.v16i8" if self._is_arm and "+dotprod" in features else None
+
+    @property
+    def int16_dot(self) -> str | None:
+        """The intrinsic that gives the dot products of 16-bit pairs, if there is one."""
+        needs, name = {4: ("sse2", "sse2.pmadd.wd"), 8: ("avx2", "avx2.pmadd.wd")}.get(
+            self.lanes, ("avx512bw", "avx512.pmaddw.d.512")
+        )
+        return f"llvm.x86.{name}" if f"+{needs}" in self.features.split(",") else None
+
+    @property
     def _is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
