@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 MAX_GRADIENT_NORM = 1.0
 
 
 class AdamW:
-    """torch's fused AdamW, through its functional form: the class imports Dynamo, which takes seconds."""
+    """torch's fused AdamW, called directly: the class imports Dynamo, and its checks outlast a small update."""
 
     def __init__(self, network: nn.Module, weights: Mapping[str, Tensor], decay: float) -> None:
         self._weights = weights
@@ -38,32 +38,34 @@ class AdamW:
             weight.grad = None
 
     def gradient_norm(self) -> float:
-        return nn.utils.get_total_norm(self._gradients()).item()
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        return math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist()) if gradients else 0.0
 
-    @torch.no_grad()
     def step(self, learning_rate: float, norm: float) -> None:
         """Clips the gradients, whose `gradient_norm` is `norm`, and updates the weights that have one."""
-        if (excess := (norm + 1e-6) / MAX_GRADIENT_NORM) > 1:
-            for gradient in self._gradients():
-                gradient.div_(excess)
+        excess = (norm + 1e-6) / MAX_GRADIENT_NORM
         for (scale, decay), group in self._groups.items():
             gradients = {name: grad for name in group if (grad := self._weights[name].grad) is not None}
-            adamw(
-                params=[self._weights[name] for name in gradients],
-                grads=[*gradients.values()],
-                exp_avgs=[self.state[name]["exp_avg"] for name in gradients],
-                exp_avg_sqs=[self.state[name]["exp_avg_sq"] for name in gradients],
-                max_exp_avg_sqs=[],
-                state_steps=[self.state[name]["step"] for name in gradients],
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
-                lr=learning_rate * scale,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
+            if not gradients:
+                continue
+            steps, means, squares = (
+                [self.state[name][key] for name in gradients] for key in ("step", "exp_avg", "exp_avg_sq")
             )
-
-    def _gradients(self) -> list[Tensor]:
-        return [weight.grad for weight in self._weights.values() if weight.grad is not None]
+            torch._foreach_add_(steps, steps[0].new_ones(()), alpha=1.0)
+            with torch.no_grad():
+                torch._fused_adamw_(
+                    [self._weights[name] for name in gradients],
+                    [*gradients.values()],
+                    means,
+                    squares,
+                    [],
+                    steps,
+                    lr=learning_rate * scale,
+                    beta1=0.9,
+                    beta2=0.99,
+                    weight_decay=decay,
+                    eps=1e-8,
+                    amsgrad=False,
+                    maximize=False,
+                    grad_scale=steps[0].new_full((), excess) if excess > 1 else None,
+                )
