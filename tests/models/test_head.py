@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -39,6 +41,28 @@ def test_the_loss_and_its_gradients_are_those_of_cross_entropy(smoothing, tied):
     )
     with torch.no_grad():
         torch.testing.assert_close(head.total_loss(embedding(inputs), targets, smoothing), theirs)
+
+
+@pytest.mark.parametrize(
+    ("smoothing", "has_own", "threads"), [(0.0, False, 1), (0.1, False, 2), (0.0, True, 2)]
+)
+def test_the_compiled_loss_is_cross_entropy_too(smoothing, has_own, threads, monkeypatch):
+    compiled = Mock(wraps=module.loss_and_gradients)
+    monkeypatch.setattr(module, "loss_and_gradients", compiled)
+    monkeypatch.setattr("elman.nn.cross_entropy.threads", lambda: threads)
+    y, weight, bias, own = (
+        torch.randn(shape, requires_grad=True) for shape in [(1701, 37), (70, 37), 70, 1701]
+    )
+    targets, ruled_out = torch.randint(70, (1701,)), torch.zeros(70)
+    ruled_out[-1] = -torch.inf if has_own else 100  # which would overflow
+    ours = module.chunked_loss(y, weight, bias + ruled_out, targets, smoothing, own if has_own else None)
+    logits = y.double() @ weight.double().T + bias + ruled_out
+    logits = logits.scatter(1, targets[:, None], own[:, None].double()) if has_own else logits
+    theirs = cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing).float()
+    assert compiled.called
+    leaves = [y, weight, bias, own][: 3 + has_own]
+    results = [[loss, *torch.autograd.grad(loss / 3, leaves)] for loss in (ours, theirs)]
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 def test_padding_alone_costs_nothing_even_where_it_is_nan():

@@ -52,7 +52,7 @@ class Arg(IntEnum):
     PACK = auto()
 
 
-# An input or output is four arguments: an address, the strides of a row and of a step, and for an input a table.
+# An input or output is four arguments: an address, the strides of a row and of a step, and a table.
 # With a table, the address is of int64 row numbers, and the rows of the table are the values.
 PORT = 4
 

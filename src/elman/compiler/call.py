@@ -14,6 +14,7 @@ import numpy as np
 from elman.compiler.abi import Arg, Work
 from elman.compiler.buffers import borrow
 from elman.compiler.kernel import Kernel, Partition
+from elman.compiler.rewrite import is_lookup
 from elman.compiler.sequences import Sequences, View
 from elman.compiler.threads import Pool
 from elman.errors import ShapeError
@@ -43,15 +44,15 @@ class Call:
     ) -> None:
         self.kernel, self.sequences, self.layout = kernel, sequences, kernel.layout
         layout, (threads, groups, team) = kernel.layout, split or kernel.split(sequences)
-        self._pool, self._threads = pool, threads if pool else 1
-        workers = 1 if team else self._threads
+        self._pool, self.parts = pool, threads if pool else 1
+        workers = 1 if team else self.parts
         self.groups = groups = min(max(groups, 1), sequences.batch)
         group_rows = -(-sequences.batch // groups) if groups else 1
         chunk_steps = max(1, min(kernel.chunk_steps(group_rows), sequences.steps))
 
         step_floats, chunk_floats = layout.scratch_row_floats()
         scratch = workers * group_rows * (step_floats + chunk_floats * chunk_steps)
-        sums = self._threads * layout.thread_floats + workers * layout.worker_floats
+        sums = self.parts * layout.thread_floats + workers * layout.worker_floats
         self._memory = borrow(scratch + sums + (layout.packed_floats if packed is None else 0))
         start = self._memory.ctypes.data
         if packed is None:
@@ -64,7 +65,7 @@ class Call:
         self.arguments = array("q", [Work.ALL, 0, sequences.steps, 0, sequences.batch, *sequences.addresses])
         self.arguments.extend((reverse, groups, team, group_rows, chunk_steps))
         self.arguments.extend((packed_address, start, start + 4 * scratch))
-        self.arguments.extend((self._threads, 0, 0, 0))
+        self.arguments.extend((self.parts, 0, 0, 0))
         self.arguments.extend(kernel.routines.addresses)
         self.arguments.extend([0] * (layout.argument_count - len(Arg)))
         self.address = self.arguments.buffer_info()[0]
@@ -85,7 +86,7 @@ class Call:
     def set_data(
         self,
         inputs: Mapping[str, View | Lookup],
-        outputs: Mapping[str, View],
+        outputs: Mapping[str, View | Lookup],
         initial: Mapping[str, View],
         final: Mapping[str, View],
     ) -> None:
@@ -94,7 +95,11 @@ class Call:
         for name, slot in plan.inputs.items():
             self._set_port(fields["input", name], name, inputs[name], slot.width)
         for name, slot in plan.outputs.items():
-            self._set_port(fields["output", name], name, outputs[name], slot.width)
+            if is_lookup(name) != isinstance(outputs[name], Lookup):
+                raise ShapeError(
+                    f"Expected a table for a look-up's gradient and nothing else, but {name} differs."
+                )
+            self._set_port(fields["output", name], name, outputs[name], slot.width, self.parts)
         for name, slot in plan.carried.items():
             start, shape = initial.get(name), (batch, slot.width)
             self.arguments[fields["initial", name]] = (
@@ -123,26 +128,26 @@ class Call:
 
     def launch(self) -> None:
         """Run the job that is set."""
-        if self._threads == 1:
+        if self.parts == 1:
             return self.kernel.function(self.address)
         sequences, arguments = self.sequences, self.arguments
         steps = min(arguments[Arg.LAST] - arguments[Arg.FIRST], sequences.steps)
         rows = 1 + sequences.rows * steps // max(sequences.steps, 1)
-        size = (self._threads, rows.bit_length(), sequences.batch.bit_length())
+        size = (self.parts, rows.bit_length(), sequences.batch.bit_length())
         self.kernel.governors[size].run(rows, self._launch)
 
     def _launch(self, parallel: bool) -> None:
         pool = self._pool if parallel else None
         self.arguments[Arg.THREAD : Arg.BARRIER + 1] = array("q", pool.addresses if pool else (0, 0, 0))
         if pool:
-            pool.parallel(self.kernel.address, self.address, self._threads)
+            pool.parallel(self.kernel.address, self.address, self.parts)
         else:
             self.kernel.function(self.address)
 
-    def _set_port(self, field: int, name: str, given: View | Lookup, width: int) -> None:
+    def _set_port(self, field: int, name: str, given: View | Lookup, width: int, copies: int = 1) -> None:
         shape, table = self.sequences.shape, 0
         if isinstance(given, Lookup):
-            view, table = given.rows, _check("table", given.table, (given.table.shape[0], width))
+            view, table = given.rows, _check("table", given.table, (given.table.shape[0], copies * width))
             _check(name, view, shape, free_axes=len(shape), dtype="int64")
         else:
             view = given
@@ -154,7 +159,10 @@ class Call:
 
 @dataclass(frozen=True)
 class Lookup:
-    """An input given as row numbers of a table. Whoever fills `rows` keeps them within the table."""
+    """An input given as row numbers of a table. Whoever fills `rows` keeps them within the table.
+
+    The gradient of a `rewrite.is_lookup` input is added to the rows of a table, which hold a copy for each part.
+    """
 
     rows: View
     table: View

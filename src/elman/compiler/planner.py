@@ -115,6 +115,11 @@ def plan_training(graph: Graph, lanes: int, inputs: Collection[str], weights: bo
     return forward, _Planner(gradient.graph, lanes, forward).plan(gradient=gradient)
 
 
+def plan_gradient(gradient: Gradient, lanes: int) -> Plan:
+    """One pass for the gradients of a step without states, which so needs no tape."""
+    return _Planner(gradient.graph, lanes).plan(gradient=gradient)
+
+
 @dataclass
 class _Work:
     """What one `Map` must produce."""

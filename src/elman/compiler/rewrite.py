@@ -10,6 +10,7 @@ from elman.errors import CellError
 
 RESET = "reset"  # the input that `with_resets` adds
 DROPOUT = "_elman_dropout_mask"  # the state that `with_recurrent_dropout` adds, beside the user's own
+_LOOKUP = "_elman_lookup_"  # starts the names of the inputs that `with_lookups` adds
 
 Change = Callable[[Builder, Node, Value], Value]
 
@@ -43,6 +44,27 @@ def with_resets(graph: Graph, initial: Mapping[str, str] | None = None) -> Graph
         return builder.add("where", builder.leaf("input", RESET, ()), start, value)
 
     return rebuild(graph, reset)
+
+
+def with_lookups(graph: Graph) -> Graph | None:
+    """In place of the input `x`, an input for its product with each matrix, in order. None if `x` has any other use."""
+    x = graph.find("input")["x"]
+    readers = [at for at, node in enumerate(graph.nodes) if x in node.args]
+    if x in (*graph.updates.values(), *graph.outputs.values()) or not set(readers) <= {
+        *graph.matrices.values()
+    }:
+        return None
+    builder, lost = Builder(), {arg for at in readers for arg in graph.nodes[at].args}
+    values = {at: builder.leaf("input", f"{_LOOKUP}{at}", graph.nodes[at].shape) for at in readers}
+    for at, node in enumerate(graph.nodes):
+        if at not in lost and at not in values:
+            values[at] = again(builder, node, values)
+    return _finish(replace(graph, named={}, starts={}), builder, values)
+
+
+def is_lookup(name: str) -> bool:
+    """Whether `with_lookups` made this input, or the one whose gradient it is."""
+    return name.startswith(_LOOKUP)
 
 
 def with_joined_ports(graph: Graph) -> Graph:
@@ -110,7 +132,7 @@ def _copy(graph: Graph, builder: Builder, change: Change = lambda builder, node,
     return values
 
 
-def _finish(graph: Graph, builder: Builder, values: Sequence[Value]) -> Graph:
+def _finish(graph: Graph, builder: Builder, values: Sequence[Value] | Mapping[int, Value]) -> Graph:
     def moved(roots: dict[str, int]) -> dict[str, Value]:
         return {name: values[at] for name, at in roots.items()}
 

@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from elman.models.arrays import to_linear
+from elman.nn.cross_entropy import loss_and_gradients
+from elman.nn.paths import runs_natively
 from elman.runtime.stack import LinearLayer
 
 PADDING = -1  # a target that is not scored
 # Tokens times vocabulary. On a CPU, larger arrays leave the cache and get fresh pages at every step.
 _LOGITS_AT_ONCE = {"cpu": 1 << 21}
 _LOGITS_ON_A_GPU = 1 << 26
+_WORTH_COMPILING = 1 << 22  # multiply-adds
 _MIN_ROWS = 128  # with fewer, a chunk's time goes on reading the weights
 
 
@@ -82,6 +85,12 @@ class _ChunkedLoss(torch.autograd.Function):
         N, V = len(y), len(weight)
         rows = max(_MIN_ROWS, _LOGITS_AT_ONCE.get(y.device.type, _LOGITS_ON_A_GPU) // V)
         needs_grad = needs_grad and any(ctx.needs_input_grad)
+        if needs_grad and N * weight.numel() >= _WORTH_COMPILING and runs_natively([y, weight, bias]):
+            total, gradients = loss_and_gradients(
+                y, weight, bias, own, targets, smoothing, dtype == torch.bfloat16
+            )
+            ctx.save_for_backward(*gradients)
+            return total
         table, total = weight.to(dtype), bias.new_zeros(())
         if needs_grad:
             dy, dweight, dbias = torch.empty_like(y), torch.zeros_like(weight), torch.zeros_like(bias)

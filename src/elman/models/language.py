@@ -14,6 +14,7 @@ from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights, to_layers
 from elman.models.config import BackboneConfig, Core, find_cell, saved_graph
 from elman.models.head import PADDING, Head, SampledLoss, sample_size
+from elman.nn import Recurrent
 from elman.nn.dropout import Dropout
 from elman.runtime.stack import Stack
 
@@ -59,9 +60,13 @@ class LanguageModel(nn.Module):
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """What the head reads, [B, T, H]."""
-        x = nn.functional.embedding(tokens, self.table)
-        if self.training and self.embedding_dropout.rate:
-            x = x * self.embedding_dropout(x.new_ones(len(self.table), 1))[tokens]
+        table, drops = self.table, self.training and self.embedding_dropout.rate
+        if isinstance(self.backbone, Recurrent) and self.training and not (drops or self.input_dropout.rate):
+            y, state = self.backbone._embedded(tokens, table, state)
+            return self.dropout(y), state
+        x = nn.functional.embedding(tokens, table)
+        if drops:
+            x = x * self.embedding_dropout(x.new_ones(len(table), 1))[tokens]
         y, state = self.backbone(self.input_dropout(x), state)
         return self.dropout(y), state
 

@@ -21,7 +21,8 @@ from elman.nn.dropout import drop
 from elman.nn.explain import explain
 from elman.nn.gpu import cudnn
 from elman.nn.initialize import initial_values
-from elman.nn.step import Step, variant
+from elman.nn.lookup import run_looked_up
+from elman.nn.step import Step, StepCall, variant
 
 MAX_LAYERS = 1000
 _MOST_GATES = 4
@@ -198,7 +199,13 @@ class Layers(torch.nn.Module):
         return Step.of(self._steps[layer]).weights(self._weights(layer, reverse, self._like()))
 
     def _run(
-        self, x: Steps, state: Any, lengths: Lengths, resets: Any, read: tuple[str, ...]
+        self,
+        x: Steps,
+        state: Any,
+        lengths: Lengths,
+        resets: Any,
+        read: tuple[str, ...],
+        lookup: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Any, Any, dict[str, Tensor]]:
         if len(self.input_sizes) > 1:
             x = joined_inputs(x, self.input_sizes)
@@ -216,7 +223,13 @@ class Layers(torch.nn.Module):
             outputs = []
             for reverse in (False, True)[: self.directions]:
                 results = self._pass(
-                    batch, y, [state[len(passes)] for state in initial], layer, reverse, read
+                    batch,
+                    y,
+                    [state[len(passes)] for state in initial],
+                    layer,
+                    reverse,
+                    read,
+                    None if layer else lookup,
                 )
                 outputs.append(results[0])
                 passes.append(results[1:])
@@ -231,7 +244,14 @@ class Layers(torch.nn.Module):
         return batch.output(y), self._formed(stacked[len(read) :]), dict(zip(read, stacked, strict=False))
 
     def _pass(
-        self, batch: Batch, x: Tensor, states: list[Tensor], layer: int, reverse: bool, read: tuple[str, ...]
+        self,
+        batch: Batch,
+        x: Tensor,
+        states: list[Tensor],
+        layer: int,
+        reverse: bool,
+        read: tuple[str, ...],
+        lookup: tuple[Tensor, Tensor] | None,
     ) -> list[Tensor]:
         inputs, weights = [x], self._weights(layer, reverse, x)
         zoned = masked = False  # set by branches, which makes them constants to torch.compile
@@ -246,9 +266,8 @@ class Layers(torch.nn.Module):
                 weights[at] = drop(weights[at], self.weight_drop, torch.int16)
         step = variant(self._steps[layer], batch.resets is not None, masked, zoned, read)
         inputs += batch.resets_for(reverse)
-        return recur(
-            step, inputs, states, weights, batch.lengths, batch.batch_sizes, batch.time_major, reverse
-        )
+        rest = inputs, states, weights, batch.lengths, batch.batch_sizes, batch.time_major, reverse
+        return run_looked_up(StepCall(Step.of(step), *rest), *lookup) if lookup else recur(step, *rest)
 
     def _zoneout_shares(self, x: Tensor, width: int) -> Tensor:
         shape = (*x.shape[:-1], width)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import compress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from elman.compiler.abi import Work
 from elman.compiler.buffers import ask_for_huge_pages, borrow
-from elman.compiler.call import Call
+from elman.compiler.call import Call, Lookup
 from elman.compiler.kernel import Kernel, compile_forward, compile_training
 from elman.compiler.llvm.jit import Target, host
 from elman.compiler.sequences import Sequences, View
@@ -64,6 +65,23 @@ class Tape:
         return [part.view_as(state) for part, state in zip(parts, like, strict=True)]
 
 
+class Tables(NamedTuple):
+    """The values of a step's first inputs, when they are look-ups. The gradient of the first is that of `table`."""
+
+    rows: Tensor  # int64 [B, T]: the tokens, each times the number of these inputs
+    table: Tensor  # [V, inputs, width]
+
+    def ports(self, names: Iterable[str], table: Tensor | None = None) -> dict[str, Lookup]:
+        """Each input's rows in this table, or in another that has an axis more before its width."""
+        table = self.table if table is None else table
+        (V, count, *_), start, size = table.shape, table.data_ptr(), table.stride(1)
+        rows = View(self.rows.data_ptr(), self.rows.shape, self.rows.stride(), "int64")
+        return {
+            name: Lookup(rows, View(start + 4 * at * size, (V * count - at, size), (size, 1), "float32"))
+            for at, name in zip(range(count), names, strict=False)
+        }
+
+
 # Which gradients the backward pass will give besides the states': of each input, and last of the weights.
 Needs = tuple[bool, ...]
 
@@ -71,7 +89,9 @@ TAPE_LIMIT = 64 << 20  # floats; a longer tape is not kept, but made again a seg
 SEGMENT = 2 << 20
 
 
-def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tuple[list[Tensor], Tensor]:
+def forward(
+    run: StepCall, needs: Needs | None, fixed_size: bool = False, tables: Tables | None = None
+) -> tuple[list[Tensor], Tensor]:
     """The results, and what `backward` needs. With `fixed_size` the tape's size follows from the shapes alone."""
     run, sequences = _prepare(run)
     step = run.step
@@ -85,7 +105,7 @@ def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tup
     floats = kernel.plan.tape_floats(sequences.rows, sequences.batch, sequences.steps)
     weights = sum(weight.numel() for weight in run.weights)
     if fixed_size or floats <= max(TAPE_LIMIT, 8 * weights):
-        call = _forward_call(kernel, run, sequences, outputs, run.states, finals)
+        call = _forward_call(kernel, run, sequences, outputs, run.states, finals, tables)
         floats = tape_floats(run, needs) - HEADER if fixed_size else floats
         tape = Tape.new(floats, call.groups, own_memory=fixed_size)
         call.run(tape=tape.body)
@@ -97,7 +117,7 @@ def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tup
     )
     segments = -(-sequences.steps // span)
     tape = Tape.new(segments * sum(final.numel() for final in finals), span=span)
-    call = _forward_call(kernels(step, None, host())[0], run, sequences, outputs, finals, finals)
+    call = _forward_call(kernels(step, None, host())[0], run, sequences, outputs, finals, finals, tables)
     torch._foreach_copy_(finals, list(run.states))
     for segment in range(segments):
         torch._foreach_copy_(tape.checkpoint(segment, finals), finals)
@@ -106,7 +126,7 @@ def forward(run: StepCall, needs: Needs | None, fixed_size: bool = False) -> tup
 
 
 def backward(
-    run: StepCall, needs: Needs, saved: Tensor, grads: Sequence[Tensor | None]
+    run: StepCall, needs: Needs, saved: Tensor, grads: Sequence[Tensor | None], tables: Tables | None = None
 ) -> list[Tensor | None]:
     """The gradient of each of `run.tensors`, given each result's. Those that `needs` leaves out are None."""
     run, sequences = _prepare(run)
@@ -122,7 +142,7 @@ def backward(
     carried = [grad if grad is None else _dense(grad) for grad in grads[len(given) :]]
     input_grads = {
         name: _new_rows(run, sequences, given.shape[-1])
-        for name, given in compress(zip(step.inputs, run.inputs, strict=True), needs)
+        for name, given in compress(zip(step.inputs, run.inputs, strict=True), () if tables else needs)
     }
     state_grads = [torch.empty_like(state) for state in run.states]
     weight_grads = _new_gradients(step, run.weights, kernel) if needs[-1] else []
@@ -130,10 +150,14 @@ def backward(
 
     split = kernel.split(sequences, threads())
     call = Call(kernel, sequences, run.reverse, split._replace(groups=groups or split.groups), pool())
-    call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
-    call.set_weight_rows("gradient", [*map(_view, weight_grads)], step.places)
-    inputs = _views(run, step.inputs, run.inputs) | _views(run, _primed(step.outputs), given)
-    outputs = _views(run, _primed(input_grads), list(input_grads.values()))
+    call.set_weight_rows("weight", [*map(view, run.weights)], step.places)
+    call.set_weight_rows("gradient", [*map(view, weight_grads)], step.places)
+    inputs = _inputs(run, tables) | _views(run, _primed(step.outputs), given)
+    outputs: Mapping[str, View | Lookup] = _views(run, _primed(input_grads), list(input_grads.values()))
+    if tables:
+        V, count, width = tables.table.shape
+        table_sums = x.new_zeros(V, count, call.parts, width)
+        outputs = tables.ports(_primed(step.inputs), table_sums)
     finals = _states(_primed(step.states), state_grads)
     call.set_data(inputs, outputs, _states(_primed(step.states), carried), finals)
     if not span:
@@ -141,7 +165,7 @@ def backward(
     else:
         starts = [torch.empty_like(state) for state in run.states]
         unread = [x.new_empty(width).expand(*x.shape[:-1], width) for width in step.outputs.values()]
-        again = _forward_call(taping, run, sequences, unread, starts, starts, call.groups)
+        again = _forward_call(taping, run, sequences, unread, starts, starts, tables, call.groups)
         part = Tape.new(taping.plan.tape_floats(span * sequences.batch, sequences.batch, span))
         job = Work.PACK | Work.CLEAR | Work.RUN
         for segment in reversed(range(-(-sequences.steps // span))):
@@ -151,6 +175,8 @@ def backward(
             call.run(job if segment else job | Work.COLLECT, steps, part.body)
             call.set_data(inputs, outputs, finals, finals)
             job = Work.RUN
+    if tables:
+        input_grads[step.inputs[0]] = table_sums.sum(2)
     return [*map(input_grads.get, step.inputs), *state_grads, *weight_grads, *unwanted]
 
 
@@ -187,16 +213,21 @@ def _forward_call(
     outputs: Sequence[Tensor],
     initial: Sequence[Tensor],
     final: Sequence[Tensor],
+    tables: Tables | None = None,
     groups: int = 0,
 ) -> Call:
     step, split = run.step, kernel.split(sequences, threads())
     call = Call(kernel, sequences, run.reverse, split._replace(groups=groups) if groups else split, pool())
-    call.set_weight_rows("weight", [*map(_view, run.weights)], step.places)
-    inputs = _views(run, step.inputs, run.inputs)
+    call.set_weight_rows("weight", [*map(view, run.weights)], step.places)
+    inputs = _inputs(run, tables)
     call.set_data(
         inputs, _views(run, step.outputs, outputs), _states(step.states, initial), _states(step.states, final)
     )
     return call
+
+
+def _inputs(run: StepCall, tables: Tables | None) -> dict[str, View | Lookup]:
+    return {**_views(run, run.step.inputs, run.inputs), **(tables.ports(run.step.inputs) if tables else {})}
 
 
 def _prepare(run: StepCall) -> tuple[StepCall, Sequences]:
@@ -218,21 +249,21 @@ def _rows(tensor: Tensor) -> Tensor:
 
 def _new_rows(run: StepCall, sequences: Sequences, width: int) -> Tensor:
     x = run.inputs[0]
-    return _new(x, (*x.shape[:-1], width), zero=sequences.ragged)
+    return new(x, (*x.shape[:-1], width), zero=sequences.ragged)
 
 
 def _new_gradients(step: Step, weights: Sequence[Tensor], kernel: Kernel) -> list[Tensor]:
     covered = step.covered(kernel.layout.gradients, weights)
-    return [_new(w, w.shape, zero=not whole) for w, whole in zip(weights, covered, strict=True)]
+    return [new(w, w.shape, zero=not whole) for w, whole in zip(weights, covered, strict=True)]
 
 
-def _new(like: Tensor, shape: Sequence[int], zero: bool) -> Tensor:
+def new(like: Tensor, shape: Sequence[int], zero: bool = False) -> Tensor:
     tensor = like.new_empty(shape)
     ask_for_huge_pages(tensor.data_ptr(), tensor.nbytes)
     return tensor.zero_() if zero else tensor
 
 
-def _view(tensor: Tensor) -> View:
+def view(tensor: Tensor) -> View:
     kind = (
         "float32" if tensor.dtype is torch.float32 and tensor.is_cpu else f"{tensor.dtype} on {tensor.device}"
     )
@@ -240,12 +271,12 @@ def _view(tensor: Tensor) -> View:
 
 
 def _views(run: StepCall, names: Iterable[str], tensors: Sequence[Tensor]) -> dict[str, View]:
-    views = map(_view, tensors)
+    views = map(view, tensors)
     return dict(zip(names, map(View.swapped, views) if run.time_major else views, strict=True))
 
 
 def _states(names: Iterable[str], tensors: Sequence[Tensor | None]) -> dict[str, View]:
-    return {name: _view(tensor) for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
+    return {name: view(tensor) for name, tensor in zip(names, tensors, strict=True) if tensor is not None}
 
 
 def _primed(names: Iterable[str]) -> list[str]:

@@ -65,6 +65,21 @@ def why_not_compiled(tensors: Sequence[Tensor]) -> str | None:
     return None
 
 
+def runs_natively(tensors: Sequence[Tensor]) -> bool:
+    """Whether the CPU's kernels can take these tensors directly, with no tracer or hook to miss them."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack():
+        return False
+    plain = all(
+        type(one) in (Tensor, torch.nn.Parameter) and one.is_cpu and one.dtype == torch.float32
+        for one in tensors
+    )
+    return (
+        plain
+        and not why_only_torch(tensors)
+        and torch._C._autograd._top_saved_tensors_default_hooks(False) is None
+    )
+
+
 def why_only_torch(tensors: Sequence[Tensor]) -> str | None:
     """What rules out native code on any device."""
     if _backend.get() == "reference":

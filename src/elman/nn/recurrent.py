@@ -9,6 +9,7 @@ from torch import Tensor
 
 from elman.compiler.graph import Graph
 from elman.compiler.trace import Cell
+from elman.nn import lookup
 from elman.nn.batch import Lengths, Steps
 from elman.nn.initialize import fill_weight
 from elman.nn.layers import Layers, Source, parameter_name
@@ -59,14 +60,27 @@ class Recurrent(Layers):
                 fill_weight(self._parameter(name, layer, reverse), starts.get(name, (-bound, bound)))
 
     def forward(
-        self, x: Steps, state: Any = None, lengths: Lengths = None, resets: Any = None
+        self,
+        x: Steps,
+        state: Any = None,
+        lengths: Lengths = None,
+        resets: Any = None,
+        *,
+        _lookup: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Any, dict[str, Tensor]]:
         """The output at every step, and the states after the last.
 
         `lengths` [B] may be unsorted and hold zeros: outputs past a row's length are zero, and its state is the
         one at its last real step. Where the mask `resets` [B, T] is true, the state is zeroed before that step.
         """
-        return super().forward(x, state, lengths, resets)
+        return self._run(x, state, lengths, resets, (), _lookup)[:2]
+
+    def _embedded(self, tokens: Tensor, embedding: Tensor, state: Any) -> tuple[Any, dict[str, Tensor]]:
+        """`self(embedding[tokens], state)`, which trains faster on a small vocabulary but has no second derivative."""
+        if not lookup.suits(self._steps[0], tokens, embedding):
+            return self(torch.nn.functional.embedding(tokens, embedding), state)
+        x = embedding.new_empty(embedding.shape[1]).expand(*tokens.shape, -1)
+        return self(x, state, _lookup=(tokens, embedding))
 
     def extra_repr(self) -> str:
         return f"{self.cell.name}, {self._options_repr(num_layers=1)}"

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from elman.compiler.abi import Arg, Offsets, Work
 from elman.compiler.llvm.builder import I64, Code, Int, Number, Pointer, Variable
-from elman.compiler.llvm.maps import clear, emit_map_row, read_row, write_row
+from elman.compiler.llvm.maps import add_row, clear, emit_map_row, read_row, write_row
 from elman.compiler.llvm.nests import Row, emit_nest
 from elman.compiler.llvm.worker import Worker, emit_clearing, emit_collecting, emit_packing
 from elman.compiler.plan import (
@@ -32,6 +32,7 @@ from elman.compiler.plan import (
     Stage,
     padded,
 )
+from elman.compiler.rewrite import is_lookup
 
 ENTRY = "run"
 _FEW_ROWS, _PANELS = 4, 8  # a single row's tile is this many panels wide
@@ -109,10 +110,24 @@ class _Group:
                     self._stages(phase.stages, at_step, running, step)
         if not plan.phases or not isinstance(plan.phases[-1], Bulk):
             worker.wait()
-        for row, step, at_step in self._each_row(rows, start, stop):
-            for name, slot in plan.outputs.items():
-                value = partial(_load, self._place(at_step, row, slot))
-                write_row(code, value, self._address("output", name, row, step), slot.width)
+        with worker.each_part(any(map(is_lookup, plan.outputs))):
+            for row, step, at_step in self._each_row(rows, start, stop):
+                for name, slot in plan.outputs.items():
+                    source = self._place(at_step, row, slot)
+                    if is_lookup(name):
+                        copy = (
+                            self._address("output", name, row, step, 2)[0] * worker[Arg.PARTS] + worker.part
+                        )
+                        add_row(
+                            code,
+                            source,
+                            worker.field("output", name, 3).pointer() + copy * slot.width,
+                            slot.width,
+                        )
+                    else:
+                        write_row(
+                            code, partial(_load, source), self._address("output", name, row, step), slot.width
+                        )
         worker.wait()
 
     def _steps(
@@ -178,10 +193,15 @@ class _Group:
         later = (step + sign * self.worker[Arg.CHUNK_STEPS]).at_least(0)
         later = later.at_most(self._entry(Arg.LENGTHS, row) - 1)
         taped = plan.row_floats["tape"]
+        ports = ("input", plan.inputs, later), ("output", plan.outputs, step)
         return [
             *([(rows["tape"] + (row + sign * count) * taped, taped)] if taped else []),
-            *((self._address("input", name, row, later), slot.width) for name, slot in plan.inputs.items()),
-            *((self._address("output", name, row, step), slot.width) for name, slot in plan.outputs.items()),
+            *(
+                (self._address(kind, name, row, when), slot.width)
+                for kind, slots, when in ports
+                for name, slot in slots.items()
+                if not is_lookup(name)
+            ),
         ]
 
     def _matmul(self, stage: Matmul, rows: Rows, count: Int, step: Int | None, repeat: Number) -> None:

@@ -98,6 +98,12 @@ def write_row(code: Code, value: Callable[[Int | int], ir.Value], target: Pointe
         (target + column).store(code.shuffle(vector, vector, range(count)))
 
 
+def add_row(code: Code, source: Pointer, target: Pointer, width: int) -> None:
+    for column, count in _pieces(code, width):
+        a, b = ((row + column).load(ir.VectorType(F32, count)) for row in (source, target))
+        (target + column).store(code.builder.fadd(a, b))
+
+
 def clear(code: Code, target: Pointer, floats: Int | int) -> None:
     with code.loop(0, floats, code.lanes) as column:
         (target + column).store(code.constant(0))
