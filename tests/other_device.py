@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from elman.training import device, optimizer
+from elman.training import device
 
 aten = torch.ops.aten
 META, CPU = torch.device("meta"), torch.device("cpu")
@@ -76,13 +76,11 @@ class _Constructors(TorchFunctionMode):
 @contextmanager
 def other_device():
     """Inside, it is the device that elman finds, whichever is asked for."""
-    adam = optimizer.adamw
     with (
         mock.patch.object(device, "torch", SimpleNamespace(**vars(torch) | {"device": lambda _: META})),
         # What torch does not offer on this device.
         mock.patch("torch.is_autocast_enabled", return_value=False),
         mock.patch("torch.autocast", return_value=nullcontext()),
-        mock.patch.object(optimizer, "adamw", lambda fused, **rest: adam(**rest)),
         mock.patch("torch.meta", torch.random, create=True),  # whose generator it uses
         _Constructors(),
         _Operations(),

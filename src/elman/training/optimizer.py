@@ -51,7 +51,9 @@ class AdamW:
             steps, means, squares = (
                 [self.state[name][key] for name in gradients] for key in ("step", "exp_avg", "exp_avg_sq")
             )
-            torch._foreach_add_(steps, steps[0].new_ones(()), alpha=1.0)
+            torch._foreach_add_(steps, 1)
+            if excess > 1:
+                torch._foreach_div_([*gradients.values()], excess)
             with torch.no_grad():
                 torch._fused_adamw_(
                     [self._weights[name] for name in gradients],
@@ -67,5 +69,4 @@ class AdamW:
                     eps=1e-8,
                     amsgrad=False,
                     maximize=False,
-                    grad_scale=steps[0].new_full((), excess) if excess > 1 else None,
                 )

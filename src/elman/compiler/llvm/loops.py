@@ -113,20 +113,20 @@ class _Group:
         with worker.each_part(any(map(is_lookup, plan.outputs))):
             for row, step, at_step in self._each_row(rows, start, stop):
                 for name, slot in plan.outputs.items():
-                    source = self._place(at_step, row, slot)
+                    result = self._place(at_step, row, slot)
                     if is_lookup(name):
                         copy = (
                             self._address("output", name, row, step, 2)[0] * worker[Arg.PARTS] + worker.part
                         )
                         add_row(
                             code,
-                            source,
+                            result,
                             worker.field("output", name, 3).pointer() + copy * slot.width,
                             slot.width,
                         )
                     else:
                         write_row(
-                            code, partial(_load, source), self._address("output", name, row, step), slot.width
+                            code, partial(_load, result), self._address("output", name, row, step), slot.width
                         )
         worker.wait()
 
