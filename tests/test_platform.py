@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import platform
 import socket
 import subprocess
 import sys
@@ -13,9 +14,11 @@ import numpy as np
 import pytest
 import torch
 from commands import command
+from layer_checks import assert_matches_reference
 
 import elman
 from elman.cli import main, usage
+from elman.compiler.llvm.jit import host
 from elman.nn import pool
 from elman.outputs import reserve
 from elman.runtime.memory_budget import is_out_of_memory
@@ -144,6 +147,19 @@ def test_torchs_pool_runs_a_function_on_several_threads_that_meet_at_a_barrier()
 
     pool.pool().parallel(ctypes.cast(work, ctypes.c_void_p).value, 1234, 3)
     assert seen == [(1234, 3, [0, 1, 2])] * 3
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "aarch64"), reason="needs Linux on Arm")
+def test_arms_dot_products_are_found_where_numpy_finds_them():
+    assert bool(host().int8_dot) == np._core._multiarray_umath.__cpu_features__["ASIMDDP"]
+    assert host().bfloat16_dot or not os.environ.get("QEMU_CPU", "").startswith("max")
+
+
+@pytest.mark.parametrize("cell", ["lnlstm", "deltanet"])
+def test_compiled_layers_give_the_references_values_and_gradients(cell):
+    torch.manual_seed(0)
+    layer = elman.nn.Recurrent(getattr(elman.cells, cell), 5, 19 if cell == "lnlstm" else 16)
+    assert_matches_reference(layer, torch.randn(3, 6, 5), lengths=[6, 1, 4], names=[])
 
 
 def test_a_model_is_trained_saved_and_streamed(tmp_path, capsys):

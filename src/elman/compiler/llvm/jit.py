@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from elman.errors import BackendError
 _lock = threading.Lock()  # llvmlite's calls share one LLVM context
 if hasattr(os, "register_at_fork"):  # a child would inherit the lock held, and LLVM halfway through a change
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_ARM = ("aarch64", "arm64")
 _MOST_OPTIMISED = 20_000  # instructions; the optimiser's time grows with their square
 
 
@@ -57,14 +60,25 @@ class Target:
 
     @property
     def _is_arm(self) -> bool:
-        return self.triple.startswith(("aarch64", "arm64"))
+        return self.triple.startswith(_ARM)
 
 
 @cache
 def host() -> Target:
-    features = llvm.get_host_cpu_features()
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if triple.startswith(_ARM):
+        features.update(_arm_dot_products())
     lanes = 16 if features.get("avx512f") else 8 if features.get("avx") else 4
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten(), lanes)
+    return Target(triple, llvm.get_host_cpu_name(), features.flatten(), lanes)
+
+
+def _arm_dot_products() -> dict[str, bool]:
+    """LLVM does not report these features."""
+    if sys.platform != "linux":
+        return {"dotprod": True} if sys.platform == "darwin" else {}  # all of Apple's processors have it
+    capabilities = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    # HWCAP_ASIMDDP in AT_HWCAP, and HWCAP2_BF16 in AT_HWCAP2.
+    return {"dotprod": bool(capabilities(16) >> 20 & 1), "bf16": bool(capabilities(26) >> 14 & 1)}
 
 
 def compile_module(emit: Callable[[ir.Module], None], target: Target, assembly: bool = False) -> bytes:
