@@ -37,6 +37,15 @@ COMMANDS = {
 }
 
 
+def load_command(name: str) -> Command:
+    single = typer.Typer(add_completion=False)
+    module = import_module(f"elman.cli.{COMMANDS[name][0]}")
+    single.command(name, cls=getattr(module, "Command", Command))(module.command)
+    command = cast(Command, typer.main.get_command(single))
+    command.example = module.EXAMPLE
+    return command
+
+
 class _Commands(TyperGroup):
     """Lists the commands from the table, and imports one only to run it."""
 
@@ -54,11 +63,7 @@ class _Commands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in COMMANDS:
-            single = typer.Typer(add_completion=False)
-            module = import_module(f"elman.cli.{COMMANDS[args[0]][0]}")
-            single.command(args[0], cls=getattr(module, "Command", Command))(module.command)
-            command = self.commands[args[0]] = cast(Command, typer.main.get_command(single))
-            command.example = module.EXAMPLE
+            self.commands[args[0]] = load_command(args[0])
         return super().resolve_command(ctx, args)
 
 
