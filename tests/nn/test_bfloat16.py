@@ -7,6 +7,9 @@ import torch
 
 import elman
 from elman.nn import native
+from elman.tasks.text.options import TextOptions
+from elman.training import device
+from elman.training.options import Options
 
 
 @pytest.fixture
@@ -61,3 +64,23 @@ def test_training_follows_its_precision_and_saves_float32(monkeypatch):
     )
     assert 0 < abs(rounded.training["valid_loss"] - exact.training["valid_loss"]) < 0.02
     assert rounded.bundle.stack.embedding.dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("faster", "task", "weights", "expected"),
+    [
+        (True, "text", 10**5, True),
+        (False, "text", 10**5, False),
+        (True, "text", 100, False),
+        (True, "any", 10**5, False),
+    ],
+)
+def test_auto_takes_bfloat16_where_it_pays_and_never_to_validate(
+    faster, task, weights, expected, monkeypatch
+):
+    monkeypatch.setattr(device, "has_bfloat16", lambda: True)
+    monkeypatch.setattr(device, "bfloat16_is_faster", lambda: faster)
+    with device.seeded((TextOptions if task == "text" else Options)(device="cpu")):
+        for validating in (False, True):
+            with device.precision(torch.device("cpu"), validating, weights):
+                assert torch.is_autocast_enabled("cpu") == (expected and not validating)

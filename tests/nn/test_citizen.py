@@ -112,7 +112,8 @@ def test_float64_passes_gradcheck():
 
 
 @pytest.mark.usefixtures("each_backend")
-def test_autocast_keeps_the_recurrence_in_float32(layers, x):
+def test_autocast_keeps_the_recurrence_in_float32(layers, x, monkeypatch):
+    monkeypatch.setattr("elman.nn.native.has_bfloat16", lambda: False)  # test_bfloat16.py has the other case
     x = x.bfloat16().requires_grad_()
     with torch.autocast("cpu"):
         y, _ = layers[0](x)

@@ -75,7 +75,9 @@ class Kernel:
     def chunk_steps(self, group_rows: int) -> int:
         """The steps in a chunk. A chunk of matrix states starts at a checkpoint."""
         unit = CHECKPOINT_STEPS if self._blocks else 1
-        return max(CHUNK_ROWS // group_rows // unit, 1) * unit
+        # Each chunk reads all the weights and rewrites their gradients, which costs more once they outgrow the cache.
+        rows = CHUNK_ROWS * (2 if self._weights >= _SHARED_WEIGHTS and not self._blocks else 1)
+        return max(rows // group_rows // unit, 1) * unit
 
     def _split_blocks(self, sequences: Sequences, threads: int) -> Partition:
         """Few sequences go together, so that each block of a state stays in cache for many steps."""

@@ -17,6 +17,7 @@ from elman.compiler.abi import Work
 from elman.compiler.buffers import ask_for_huge_pages, borrow
 from elman.compiler.call import Call, Lookup
 from elman.compiler.kernel import Kernel, compile_forward, compile_training
+from elman.compiler.llvm import amx
 from elman.compiler.llvm.jit import Target, host
 from elman.compiler.sequences import Sequences, View
 from elman.errors import ShapeError
@@ -286,6 +287,11 @@ def _primed(names: Iterable[str]) -> list[str]:
 def has_bfloat16() -> bool:
     """Whether this CPU multiplies bfloat16 natively. Windows is left out: the routine needs a large stack frame."""
     return host().bfloat16_dot is not None and sys.platform != "win32"
+
+
+def bfloat16_is_faster() -> bool:
+    """AMD's instruction does twice the work of a multiply-add. Intel's does not, so there it takes AMX."""
+    return has_bfloat16() and (host().cpu.startswith("znver") or amx.is_in(amx.as_permitted(host())))
 
 
 def autocast_step(step: Step) -> Step:

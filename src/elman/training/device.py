@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,9 +11,8 @@ from contextvars import ContextVar
 
 import torch
 
-from elman.compiler.llvm.jit import host
 from elman.errors import ElmanError
-from elman.nn.native import has_bfloat16
+from elman.nn.native import bfloat16_is_faster, has_bfloat16
 from elman.nn.pool import within_quota
 from elman.training.measured import broadcast_measurement
 from elman.training.memory_budget import MemoryGuard
@@ -20,7 +20,8 @@ from elman.training.options import Options
 from elman.training.ranks import ranks
 
 _log = logging.getLogger("elman")
-_precision: ContextVar[str] = ContextVar("precision", default="auto")
+_precision: ContextVar[str | None] = ContextVar("precision", default=None)  # None outside a run
+_FEW_WEIGHTS = 30_000  # with fewer, a CPU spends too little on matmuls to gain by bfloat16
 
 
 def find_device(name: str) -> torch.device:
@@ -44,16 +45,19 @@ def usual_batch(device: torch.device) -> int:
     return broadcast_measurement(rows) * ranks().count
 
 
-def precision(device: torch.device, validating: bool = False) -> torch.autocast:
+def precision(device: torch.device, validating: bool = False, weights: float = math.inf) -> torch.autocast:
     """Autocast to bfloat16, where the run's --precision and the device allow it.
 
-    A CPU validates in float32, as the saved model runs.
+    A CPU validates in float32, as the saved model runs. `weights` counts the network's.
     """
     wanted = _precision.get()
     if device.type == "cuda":
         enabled = wanted != "float32" and torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        enabled = wanted == "bfloat16" and device.type == "cpu" and has_bfloat16() and not validating
+        pays = wanted == "auto" and weights >= _FEW_WEIGHTS and bfloat16_is_faster()
+        enabled = (
+            (pays or wanted == "bfloat16") and device.type == "cpu" and has_bfloat16() and not validating
+        )
     return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=enabled)
 
 
@@ -62,9 +66,11 @@ def _chosen_precision(options: Options, device: torch.device) -> str:
         return options.precision
     if options.precision == "bfloat16" and not has_bfloat16():
         _log.warning("This CPU has no bfloat16 instruction that elman can use, so it computes in float32.")
-    # AMD's instruction does twice the work of a multiply-add. Intel's takes as long as the two that it replaces.
-    pays = options.trains_well_in_bfloat16 and host().cpu.startswith("znver")
-    return "bfloat16" if options.precision == "auto" and pays else options.precision
+    return (
+        "float32"
+        if options.precision == "auto" and not options.trains_well_in_bfloat16
+        else options.precision
+    )
 
 
 @contextmanager

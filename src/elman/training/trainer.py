@@ -46,6 +46,7 @@ class Trainer:
         self.job = job
         self.weights = {name: one for name, one in job.network.named_parameters() if one.requires_grad}
         self.device = next(iter(self.weights.values())).device
+        self._size = sum(one.numel() for one in self.weights.values())
         self.optimizer = AdamW(job.network, self.weights, job.plan.weight_decay)
         self.counters = Counters()
         self.state: State | None = None  # carried from one batch into the next
@@ -59,7 +60,7 @@ class Trainer:
         """
         random = _random_states(self.device)
         try:
-            with precision(self.device):
+            with precision(self.device, weights=self._size):
                 loss, state = self.job.loss(self.counters.steps, self.state)
             self.optimizer.zero_grad()
             if loss.requires_grad:  # not so on an empty share of the batch
@@ -185,7 +186,10 @@ class Trainer:
         return loss > _BLOW_UP * max(self._loss_afresh(self.counters.steps), 1.0)
 
     def _loss_afresh(self, step: int) -> float:
-        with precision(self.device), torch.random.fork_rng([]):  # asking must not change the run
+        with (
+            precision(self.device, weights=self._size),
+            torch.random.fork_rng([]),
+        ):  # asking must not change the run
             return sum(ranks().all_gather(self.job.loss(step, None)[0].item()))
 
     @contextmanager

@@ -23,6 +23,7 @@ from elman.compiler.llvm.packing import (
     OUTER_PANELS,
     Bfloat16Pairs,
     emit_pack,
+    even_span,
     on_stack,
     transpose,
 )
@@ -69,7 +70,7 @@ def _emit_matmul(module: ir.Module, words: _Tiles, sweep: ir.Function) -> None:
     a, b, c = code.pointers
     lda, ldc, m, width, panels, first, last = code.ints
     depth, strip = words.count(width), on_stack(code, _STRIP * words.depth)
-    span = code.choose(m > _STRIP, _even_span(last - first, _SPAN), panels)
+    span = code.choose(m > _STRIP, even_span(last - first, _SPAN), panels)
     with code.loop(first, last, span) as panel, code.loop(0, depth, words.depth) as k:
         block = (depth - k).at_most(words.depth)
         weights = b + k // words.depth * panels * (words.depth * _SIDE + GAP) + panel * (block * _SIDE + GAP)
@@ -87,7 +88,7 @@ def _emit_outer(module: ir.Module, words: _Tiles, sweep: ir.Function) -> None:
     code = Code(module, "outer", "ppppiiiiii", _SIDE)
     a, b, c, strip = code.pointers
     lda, ldb, m, panels, first, last = code.ints
-    ldc, packed, span = panels * _SIDE, strip + _STRIP * OUTER_DEPTH, _even_span(panels, OUTER_PANELS - 2)
+    ldc, packed, span = panels * _SIDE, strip + _STRIP * OUTER_DEPTH, even_span(panels, OUTER_PANELS - 2)
     with code.loop(0, m, 2 * OUTER_DEPTH) as k, code.loop(0, panels, span) as left:
         depth, count = words.count(m - k).at_most(OUTER_DEPTH), (panels - left).at_most(span)
         with code.loop(0, depth) as at, code.loop(0, count) as panel:
@@ -99,19 +100,11 @@ def _emit_outer(module: ir.Module, words: _Tiles, sweep: ir.Function) -> None:
                 tile, column = strip + word * _STRIP + row * _SIDE, a + top + row
                 with code.loop(0, _SIDE) as at:
                     (tile + at * _SIDE).store(words.down(code, column, lda, k + (word + at) * 2, m))
-                    for odd in (0, 1):
-                        (column + _STRIP + (k + (word + at) * 2 + odd) * lda).prefetch(level=2)
                 square = [(tile + at * _SIDE).load() for at in range(_SIDE)]
                 for line, vector in enumerate(transpose(code, square)):
                     (tile + line * _SIDE).store(vector)
             code.call(sweep, strip, packed, c + top * ldc + left * _SIDE, ldc, height, depth, count, 1)
     code.finish()
-
-
-def _even_span(panels: Int, most: int) -> Int:
-    """Panels to take at a time: an even number, which leaves no short span at the end."""
-    spans = ((panels + (most - 1)) // most).at_least(1)
-    return (panels + spans * 2 - 1) // (spans * 2) * 2
 
 
 def _emit_sweep(module: ir.Module) -> ir.Function:
@@ -136,6 +129,8 @@ def _emit_sweep(module: ir.Module) -> ir.Function:
                 for tile in corners:
                     run("tilezero", tile)
         with code.loop(0, depth, _SIDE) as k:
+            for row, j in product(range(4), range(width)):  # the next block's sums
+                (c + ldc * (k // 4 + row).at_most(height - 1) + (panel + width + j) * _SIDE).prefetch()
             for (i, j), tile in sums.items():
                 if not j:
                     run("tileloadd64", 4 + i, (strip + k * _STRIP + i * _SIDE * _SIDE).value, line)

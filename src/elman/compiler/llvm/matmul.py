@@ -11,13 +11,23 @@ from elman.compiler.llvm import amx
 from elman.compiler.llvm.builder import F32, Code, Int, Pointer, Variable
 from elman.compiler.llvm.jit import Target
 from elman.compiler.llvm.maths import Maths
-from elman.compiler.llvm.packing import GAP, OUTER_DEPTH, UNROLL, Bfloat16Pairs, Floats, emit_pack, on_stack
+from elman.compiler.llvm.packing import (
+    GAP,
+    OUTER_DEPTH,
+    OUTER_PANELS,
+    UNROLL,
+    Bfloat16Pairs,
+    Floats,
+    emit_pack,
+    even_span,
+    on_stack,
+)
 
 _ROW_BLOCK = 128  # rows of the left operand that stay in the L2 cache together
 _SPAN = 24  # panels that stay in the L2 cache together
 
-# For each number of rows, the tiles' widths in vectors. Twelve sums fill sixteen registers. With 32, taller tiles
-# are no faster in `matmul`, whose rows each need an address; in `outer` they lie side by side, and eight are.
+# For each number of rows, the tiles' widths in vectors. Twelve sums fill sixteen registers. With 32, a wider tile is
+# faster in `matmul` and a taller one is not, as its rows each need an address. In `outer` they lie side by side.
 _TILES = {4: (3, 2, 1), 3: (4, 2, 1), 2: (4, 2, 1), 1: (8, 4, 2, 1)}
 _ROWS = max(_TILES)
 ROUTINES = ("matmul", "outer", "pack")
@@ -101,7 +111,8 @@ def _emit_sweep(module: ir.Module, words: Floats, rows: int) -> ir.Function:
     lda, ldc, m, depth, panels, k = code.ints
     stride = depth * lanes + GAP
     start = code.int(0)
-    for width, stop in _columns(code, panels, _TILES[rows]):
+    wider = (4,) if rows == _ROWS and words.target.registers == 32 else ()
+    for width, stop in _columns(code, panels, wider + _TILES[rows]):
         # The tiles down one column take turns to fetch the next column's weights from the outer caches.
         share = stride * (width * rows) // m if rows >= _ROWS else None
         pace = share // depth if share else None
@@ -133,11 +144,11 @@ def _emit_outer(module: ir.Module, words: Floats) -> None:
     code = Code(module, "outer", "ppppiiiiii", lanes)
     a, b, c, space = code.pointers
     lda, ldb, m, panels, first, last = code.ints
-    ldc, block = panels * lanes, OUTER_DEPTH * words.values
+    ldc, block, span = panels * lanes, OUTER_DEPTH * words.values, even_span(panels, OUTER_PANELS - 2)
 
-    with code.loop(0, m, block) as k, code.loop(0, panels, _SPAN) as left:
+    with code.loop(0, m, block) as k, code.loop(0, panels, span) as left:
         depth = words.count((m - k).at_most(block))
-        count, stride = (panels - left).at_most(_SPAN), depth * lanes + GAP
+        count, stride = (panels - left).at_most(span), depth * lanes + GAP
         strip, packed = space, space + stride
         with code.loop(0, depth) as at, code.loop(0, count) as panel:
             vector = words.down(code, b + (left + panel) * lanes, ldb, k + at * words.values, m)
@@ -169,7 +180,7 @@ def _columns(code: Code, panels: Int, widths: tuple[int, ...]) -> list[tuple[int
     for width in widths:
         count = (panels - done) // width
         if width == 3:  # two and two are faster than three and one
-            count = code.choose((panels % 3).equals(1), (count - 1).at_least(0), count)
+            count = code.choose(((panels - done) % 3).equals(1), (count - 1).at_least(0), count)
         done = done + count * width
         stops.append((width, done))
     return stops

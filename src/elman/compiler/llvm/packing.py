@@ -33,6 +33,12 @@ def outer_floats(lanes: int) -> int:
     return OUTER_PANELS * (OUTER_DEPTH * lanes + GAP)
 
 
+def even_span(panels: Int, most: int) -> Int:
+    """Panels to take at a time: an even number, which leaves no short span at the end."""
+    spans = ((panels + (most - 1)) // most).at_least(1)
+    return (panels + spans * 2 - 1) // (spans * 2) * 2
+
+
 class Floats:
     """How operands are held in words, and multiplied."""
 
