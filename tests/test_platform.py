@@ -162,6 +162,14 @@ def test_compiled_layers_give_the_references_values_and_gradients(cell):
     assert_matches_reference(layer, torch.randn(3, 6, 5), lengths=[6, 1, 4], names=[])
 
 
+def test_a_torch_step_is_traced_and_compiled():
+    torch.manual_seed(0)
+    cell, x = torch.nn.RNNCell(3, 4), torch.randn(2, 2, 3)
+    with elman.backend("compiled"):
+        y, _ = elman.nn.Scan(cell, torch.zeros(4))(x)
+    assert torch.allclose(y[:, 1], cell(x[:, 1], cell(x[:, 0])), atol=1e-6)
+
+
 def test_a_model_is_trained_saved_and_streamed(tmp_path, capsys):
     (tmp_path / "é.txt").write_text("abcé" * 500, encoding="utf-8")
     model, options = (
