@@ -4,11 +4,14 @@ import pytest
 import torch
 from torch import nn
 
+from elman.nn import internals
 from elman.training.optimizer import AdamW
 
 
+@pytest.mark.parametrize("fault", [None, "a private function has changed"], ids=["fused", "public"])
 @pytest.mark.parametrize("size", [1e-3, 1e3], ids=["unclipped", "clipped"])
-def test_the_updates_are_those_of_torchs_adamw_after_clipping(size):
+def test_the_updates_are_those_of_torchs_adamw_after_clipping(size, fault, monkeypatch):
+    monkeypatch.setattr(internals, "FAULT", fault)
     torch.manual_seed(0)
     ours = nn.ModuleDict(
         {"table": nn.Embedding(5, 3), "backbone": nn.Linear(3, 40), "unused": nn.Linear(1, 1)}

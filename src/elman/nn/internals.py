@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-# Only compiled paths call these. A test holds that the source uses no others.
-COMPILED_ONLY = (
+# Only the fast paths call these. A test holds that the source uses no others.
+_FAST_ONLY = (
     "torch._C._AutoDispatchBelowAutograd",
     "torch._C.DisableTorchFunction",
     "torch._C._dynamo.guards.TensorGuards",
@@ -25,7 +25,11 @@ COMPILED_ONLY = (
     "torch._C._is_torch_function_mode_enabled",
     "torch._C._is_tracing",
     "torch.Tensor._is_view",
+    "torch._foreach_add_",
     "torch._foreach_copy_",
+    "torch._foreach_div_",
+    "torch._foreach_norm",
+    "torch._fused_adamw_",
     "torch.autograd.forward_ad._current_level",
     "torch.library.Library._register_fake",
 )
@@ -102,7 +106,7 @@ def _guards_tensors() -> bool:
 
 def _fault() -> str | None:
     """The trials ask whether a function sees what native code would silently miss. A false alarm costs only time."""
-    for path in COMPILED_ONLY:
+    for path in _FAST_ONLY:
         _find(path)
     if _missing:
         return f"torch {torch.__version__} lacks {_missing[0]}"

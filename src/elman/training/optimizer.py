@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+
+from elman.nn import internals
 
 MAX_GRADIENT_NORM = 1.0
+_ADAMW = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class AdamW:
@@ -39,7 +44,9 @@ class AdamW:
 
     def gradient_norm(self) -> float:
         gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
-        return math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist()) if gradients else 0.0
+        if internals.FAULT or not gradients:
+            return math.hypot(*(float(gradient.norm()) for gradient in gradients))
+        return math.hypot(*torch.stack(torch._foreach_norm(gradients)).tolist())
 
     def step(self, learning_rate: float, norm: float) -> None:
         """Clips the gradients, whose `gradient_norm` is `norm`, and updates the weights that have one."""
@@ -51,22 +58,15 @@ class AdamW:
             steps, means, squares = (
                 [self.state[name][key] for name in gradients] for key in ("step", "exp_avg", "exp_avg_sq")
             )
+            weights = [self._weights[name] for name in gradients]
+            settings: Any = _ADAMW | {"lr": learning_rate * scale, "weight_decay": decay}
+            if internals.FAULT:  # torch's public function is slower
+                with torch.no_grad():
+                    clipped = [gradient / max(excess, 1) for gradient in gradients.values()]
+                    adamw(weights, clipped, means, squares, [], steps, **settings)
+                continue
             torch._foreach_add_(steps, 1)
             if excess > 1:
                 torch._foreach_div_([*gradients.values()], excess)
             with torch.no_grad():
-                torch._fused_adamw_(
-                    [self._weights[name] for name in gradients],
-                    [*gradients.values()],
-                    means,
-                    squares,
-                    [],
-                    steps,
-                    lr=learning_rate * scale,
-                    beta1=0.9,
-                    beta2=0.99,
-                    weight_decay=decay,
-                    eps=1e-8,
-                    amsgrad=False,
-                    maximize=False,
-                )
+                torch._fused_adamw_(weights, [*gradients.values()], means, squares, [], steps, **settings)
