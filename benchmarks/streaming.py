@@ -16,7 +16,8 @@ import numpy as np
 
 import elman
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
+from elman.runtime.network import Layer, Network, Step
+from elman.runtime.network import linear as linear_layer
 from elman.tasks import as_model
 
 SIZES = ((16, 32), (64, 128), (128, 256))
@@ -126,21 +127,21 @@ def speed(folder):
 
 
 def random_model(cell, D, H, layers=1, vocabulary=None):
-    """A stack with random weights, made without torch. With a vocabulary it is a character model."""
+    """A network with random weights, made without torch. With a vocabulary it is a character model."""
 
     def weight(*shape):
         return np.random.default_rng(shape).uniform(-0.1, 0.1, shape).astype(np.float32)
 
     def layer(inputs):
         weights = {name: weight(*shape) for name, shape in cell.sized(inputs, H).shapes.items()}
-        return RecurrentLayer((Direction(cell, inputs, H, weights),))
+        return Layer((Step(cell.name, cell.sized(inputs, H), weights, H),))
 
-    stack = tuple(layer(H if at else D) for at in range(layers))
+    network = tuple(layer(H if at else D) for at in range(layers))
     if vocabulary is None:
-        return as_model(Bundle("layer", Stack(stack)))
+        return as_model(Bundle("layer", Network(network)))
     V = len(vocabulary)
-    stack = Stack((*stack, LinearLayer(weight(V, H), weight(V))), weight(V, D), log_softmax=True)
-    return as_model(Bundle("text", stack, vocabulary, {"tokens": "char"}))
+    network = Network((*network, linear_layer(weight(V, H), weight(V), "log_softmax")), weight(V, D))
+    return as_model(Bundle("text", network, vocabulary, {"tokens": "char"}))
 
 
 def first_output(model, text):

@@ -27,7 +27,7 @@ class Compiled:
     def __init__(self, model, folder):
         model.export(folder / "net.c")
         compile_in(folder, "-shared", "-fPIC", "net.c", "-o", "net.so")
-        self.library, self.width = ctypes.CDLL(str(folder / "net.so")), model.bundle.stack.output_size
+        self.library, self.width = ctypes.CDLL(str(folder / "net.so")), model.bundle.network.output_size
         self.state = np.full(10_000, np.nan, np.float32)  # so that a state which reset misses shows
 
     def run(self, xs):

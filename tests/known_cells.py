@@ -5,7 +5,8 @@ import numpy as np
 import elman
 from elman.ops import linear, sigmoid, tanh
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Direction, LinearLayer, RecurrentLayer, Stack
+from elman.runtime.network import Layer, Network, Step
+from elman.runtime.network import linear as linear_layer
 
 
 @elman.cell
@@ -26,11 +27,11 @@ def leaky(x, h):
 
 def layer(cell, input_size, hidden, **weights):
     arrays = {name: np.asarray(weight, np.float32) for name, weight in weights.items()}
-    return RecurrentLayer((Direction(cell, input_size, hidden, arrays),))
+    return Layer((Step(cell.name, cell.sized(input_size, hidden), arrays, hidden),))
 
 
 def bare(*layers, **more):
-    return Bundle("layer", Stack(layers, **more))
+    return Bundle("layer", Network(layers, **more))
 
 
 def rotation(gamma, width=4):
@@ -44,7 +45,7 @@ def delay_line(delay, width=1, columns=None):
     size = (delay + 1) * width
     shift = np.eye(size, k=-width) * np.tile(np.ones(width) if columns is None else columns, delay + 1)
     line = layer(linear_cell, width, size, a_weight0=np.eye(size, width), a_weight1=shift)
-    return line, LinearLayer(np.eye(size, dtype="f4")[-width:], np.zeros(width, "f4"))
+    return line, linear_layer(np.eye(size, dtype="f4")[-width:], np.zeros(width, "f4"))
 
 
 def memoryless(width=2, hidden=16):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
-from random_stacks import normal
+from random_networks import normal
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 

@@ -15,12 +15,11 @@ from fuzzers.commands import TASKS, originals
 from fuzzers.sealing import seal
 from onnx import helper
 from onnx_models import make_model, one_node, saved
-from random_stacks import CELLS, bare, dense
+from random_networks import CELLS, bare, dense
 
 import elman
 from elman.analysis.trip.options import TripOptions
 from elman.compiler.graph import Graph, Node
-from elman.compiler.trace import Cell
 from elman.data.arriving import whole_lines
 from elman.data.images import read_image
 from elman.data.tables import BadRow, read_table
@@ -29,7 +28,7 @@ from elman.data.ts import read_ts
 from elman.data.vocabulary import whole_blocks
 from elman.runtime.architectures import TransformerDesign, check_windows
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Direction, RecurrentLayer, Stack
+from elman.runtime.network import Layer, Network, Step
 from elman.tasks import as_model, find_task
 
 PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
@@ -44,7 +43,7 @@ def chain(operations, width=1):
     nodes = [Node("input", name="x", shape=(width,)), Node("state", name="h", shape=(width,))]
     nodes += [Node("neg", (at,), shape=(width,)) for at in range(1, operations - 1)]
     graph = Graph(tuple(nodes), {"h": operations - 1}, {"y": operations - 1})
-    return RecurrentLayer((Direction(Cell.of("chain", graph), width, width, {}),))
+    return Layer((Step("chain", graph, {}, width),))
 
 
 def transformer(**sizes):
@@ -87,7 +86,7 @@ def onnx_numbers(count):
 
 def onnx_weights(count):
     pair = dense(1000, 2000), dense(2000, 1000)
-    as_model(Bundle("layer", Stack(pair * (count // 4_000_000 + 1)))).export("a.onnx")
+    as_model(Bundle("layer", Network(pair * (count // 4_000_000 + 1)))).export("a.onnx")
 
 
 def picture(pixels):
@@ -130,12 +129,12 @@ HEADER = "shop,day,sold,price,sky\n"
 train = partial(elman.train, steps=1, progress=False)
 PAST = {
     "Operations in a cell": chain,
-    "Operations in one step of a network": lambda n: Stack(
+    "Operations in one step of a network": lambda n: Network(
         (chain(4096),) * 7 + (chain(2048), chain(n - 30_720))
     ),
     "Units in a value, and rows or columns in a weight": lambda n: dense(1, n),
-    "Units in all the values of one step": lambda n: Stack((chain(-(-n // 2**20), 2**20),)),
-    "Layers in a saved network": lambda n: Stack((dense(1, 1),) * n),
+    "Units in all the values of one step": lambda n: Network((chain(-(-n // 2**20), 2**20),)),
+    "Layers in a saved network": lambda n: Network((dense(1, 1),) * n),
     "Networks in a model file": networks,
     "Layers in a module of `elman.nn`": lambda n: elman.nn.GRU(1, 1, n),
     "Layers in a saved baseline backbone": lambda n: transformer(layers=n),

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from fuzzers.commands import TASKS, command, originals, uses
 from fuzzers.sealing import seal
-from random_stacks import CELLS, bare, dense
+from random_networks import CELLS, bare, dense
 
 import elman
 from elman.runtime import memory_budget
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network
 from elman.tasks import as_model
 
 CLEAR = "\x1b[2J"
@@ -105,11 +105,11 @@ def test_deep_nesting_is_damage(tmp_path):
 
 def test_what_cannot_fit_in_memory_is_refused_before_it_is_allocated(monkeypatch):
     monkeypatch.setattr(memory_budget, "memory_limit", lambda: 2**30)
-    model = as_model(Bundle("layer", Stack((*bare(CELLS["gru"], 1, 1).layers, dense(1, 2**16)))))
+    model = as_model(Bundle("layer", Network((*bare(CELLS["gru"], 1, 1).layers, dense(1, 2**16)))))
     assert model.predict(np.zeros((3, 1))).shape == (3, 2**16)
     with pytest.raises(elman.ElmanError, match=r"needs 24\.\d GiB of memory, and there is 1\.0"):
         model.predict(np.zeros((100_000, 1)))
-    wide = Stack((dense(1, 2**17), *bare(CELLS["gru"], 2**17, 1).layers))
+    wide = Network((dense(1, 2**17), *bare(CELLS["gru"], 2**17, 1).layers))
     with pytest.raises(elman.ElmanError, match="too wide to probe"):
         as_model(Bundle("layer", wide)).probe(np.zeros((1000, 1)))
 

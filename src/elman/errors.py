@@ -5,6 +5,14 @@ class ElmanError(ValueError):
     """Something the user can fix. The message says what was expected, what arrived and what to do."""
 
 
+class UntraceableError(Exception):
+    """Why a function cannot be turned into a graph, and where. It never reaches the user as it is."""
+
+    def __init__(self, cause: str, place: str = "") -> None:
+        super().__init__(f"{cause} ({place})" if place else cause)
+        self.cause, self.place = cause, place
+
+
 class CellError(ElmanError):
     """A cell that cannot be traced, or a graph that is not well formed."""
 

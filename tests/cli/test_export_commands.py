@@ -6,7 +6,7 @@ import sys
 import pytest
 from numpy.testing import assert_allclose
 from onnx_models import batch_first, one_node, run, saved
-from random_stacks import normal, text_stack
+from random_networks import normal, text_network
 
 import elman
 from elman.cli import main
@@ -16,7 +16,7 @@ from elman.runtime.model_file import Bundle
 @pytest.fixture(autouse=True)
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    elman.Model(Bundle("text", text_stack(3), ("\ufffd", "a", "\n"), {"tokens": "char"})).save("text.elman")
+    elman.Model(Bundle("text", text_network(3), ("\ufffd", "a", "\n"), {"tokens": "char"})).save("text.elman")
     saved(one_node("GRU", direction="bidirectional"), tmp_path)
 
 

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from random_stacks import bare, mgu, normal, run_float64, text_stack
+from random_networks import bare, mgu, normal, run_float64, text_network
 
 from elman.cells import gru, mingru
 from elman.runtime.model_file import Bundle
@@ -21,11 +21,11 @@ from elman.tasks import as_model
 ELMAN = [sys.executable, "-m", "elman"]
 BUFFERED = {"PYTHONUNBUFFERED": ""}  # so that a missing flush shows
 MODELS = {
-    "chars": Bundle("text", text_stack(5, mgu), ("\ufffd", "a", "é", '"', "\n"), {"tokens": "char"}),
-    "words": Bundle("text", text_stack(5, mgu), ("<unk>", "to", "be", "or", "\n"), {"tokens": "word"}),
+    "chars": Bundle("text", text_network(5, mgu), ("\ufffd", "a", "é", '"', "\n"), {"tokens": "char"}),
+    "words": Bundle("text", text_network(5, mgu), ("<unk>", "to", "be", "or", "\n"), {"tokens": "word"}),
     "rows": Bundle("layer", bare(gru, 2, 2)),
     "wide": Bundle("layer", bare(mingru, 2, 30)),
-    "numbered": Bundle("layer", text_stack(5, mgu)),
+    "numbered": Bundle("layer", text_network(5, mgu)),
     "both_ways": Bundle("layer", bare(gru, 2, 2, sides=(False, True))),
 }
 
@@ -74,7 +74,7 @@ def column(lines, key):
 def test_characters_with_their_surprise_and_prediction():
     lines, errors = run("chars", data='\ufeffaé"\r\nza'.encode())
     tokens = [1, 2, 3, 4, 0, 1]
-    scores = run_float64(MODELS["chars"].stack, [tokens])[0]
+    scores = run_float64(MODELS["chars"].network, [tokens])[0]
     assert column(lines, "input") == [*'aé"\nza']
     assert column(lines, "known") == [token != 0 for token in tokens]
     assert lines[0]["surprise"] is None
@@ -109,7 +109,7 @@ def test_bad_rows_are_named_and_leave_no_trace():
     data = b"a,b\n1,2\n\noops,1\n1,2,3\nnan,1\n3,-4\n0.5,0"
     lines, errors = run("rows", "--predicts-next", data=data, status=2)
     xs = np.array([[1, 2], [3, -4], [0.5, 0]])
-    ys = run_float64(MODELS["rows"].stack, xs[None])[0]
+    ys = run_float64(MODELS["rows"].network, xs[None])[0]
     assert_allclose(column(lines, "output"), ys, atol=1e-5)
     assert_allclose(column(lines, "surprise")[1:], np.sqrt(((xs[1:] - ys[:-1]) ** 2).mean(1)), atol=1e-5)
     assert [line.split()[1] for line in errors.splitlines() if "is skipped" in line] == ["4", "5", "6"]
@@ -118,14 +118,14 @@ def test_bad_rows_are_named_and_leave_no_trace():
 def test_a_finite_row_that_overflows_the_model_leaves_no_trace():
     lines, errors = run("wide", data=b"1,2\n3.4e38,3.4e38\n3,4\n", status=2)
     assert_allclose(
-        lines[1]["output"], run_float64(MODELS["wide"].stack, np.array([[[1, 2], [3, 4]]]))[0, 1], atol=1e-5
+        lines[1]["output"], run_float64(MODELS["wide"].network, np.array([[[1, 2], [3, 4]]]))[0, 1], atol=1e-5
     )
     assert "Line 2" in errors
 
 
 def test_a_model_without_a_vocabulary_reads_token_numbers():
     lines, errors = run("numbered", data=b"1\n5\n1.5\n4\n", status=2)
-    assert_allclose(column(lines, "output"), run_float64(MODELS["numbered"].stack, [[1, 4]])[0], atol=1e-5)
+    assert_allclose(column(lines, "output"), run_float64(MODELS["numbered"].network, [[1, 4]])[0], atol=1e-5)
     assert "from 0 to 4" in errors
 
 
@@ -176,7 +176,7 @@ def test_a_busy_run_stops_quietly_with_the_state_of_its_last_line(ending, tmp_pa
         assert process.stderr.read() == b""
     saved = json.loads((tmp_path / "state").read_text())
     assert saved["steps"] == len(lines) if ending == "signal" else 0 < saved["steps"] < len(xs)
-    expected = run_float64(MODELS["rows"].stack, xs[None, : saved["steps"]])[0, -1]
+    expected = run_float64(MODELS["rows"].network, xs[None, : saved["steps"]])[0, -1]
     assert_allclose(saved["state"]["0.h"], expected, atol=1e-5)
 
 

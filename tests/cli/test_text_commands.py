@@ -9,9 +9,9 @@ import pytest
 
 import elman
 from elman.cli import COMMANDS, main
-from elman.nn.saving import to_layers
+from elman.nn.saved_layers import to_layers
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network
 
 FOX = "red fox ran\n" * 40
 SMALL = ["--hidden", "16", "--threads", "1"]
@@ -173,8 +173,8 @@ def test_every_file_after_valid_is_held_out(run, tmp_path):
 
 @pytest.mark.parametrize("record", [5, {"a": 1}])
 def test_info_bears_a_training_record_from_elsewhere(tmp_path, capsys, record):
-    stack = Stack(to_layers(elman.nn.GRU(2, 3)))
-    elman.Model(Bundle("layer", stack, settings={"training": record})).save(tmp_path / "other.elman")
+    network = Network(to_layers(elman.nn.GRU(2, 3)))
+    elman.Model(Bundle("layer", network, settings={"training": record})).save(tmp_path / "other.elman")
     with pytest.raises(SystemExit, match="0"):
         main(["info", str(tmp_path / "other.elman")])
     assert "gru" in capsys.readouterr().out

@@ -79,8 +79,8 @@ def originals():
     for path in sorted(TESTS.glob("*/version1/*.elman")):
         description, arrays = opened(path)
         if description["task"] == "layer":
-            stack = read(path).stack
-            width = stack.input_size if stack.embedding is None else 1
+            network = read(path).network
+            width = network.input_size if network.embedding is None else 1
             data = "a.csv", "".join(",".join([str(n % 3)] * width) + "\n" for n in range(40))
         else:
             data = _DATA.get(path.stem) or ("a.csv", (TASKS / "series.csv").read_text())

@@ -2,7 +2,7 @@
 
 import numpy as np
 from random_cells import random_cell
-from random_stacks import CELLS, bare, normal, run_compiled, run_float64
+from random_networks import CELLS, bare, normal, run_compiled, run_float64
 
 from elman import ElmanError
 from elman.compiler.serialize import from_json
@@ -12,7 +12,7 @@ from elman.runtime.model_file import read
 from elman.runtime.serialize import pack
 from fuzzers.sealing import mutate, seal
 
-_PREFIX = "stacks.main.layers.0.0."
+_PREFIX = "networks.main.layers.0.0."
 _SUDDEN = {"eq", "ne", "lt", "le", "where", "div", "log"}
 _MARK = '*/"#injected'
 
@@ -22,30 +22,32 @@ def case(chance, folder):
         chance.choice(list(CELLS.values())) if chance.random() < 0.6 else random_cell(chance.randrange(999))
     )
     D, H = chance.choice([1, 3, 9]), chance.choice([1, 5, 17])
-    stack, arrays = pack(bare(cell, H if cell.name == "delay" else D, H), "stacks.main.")
-    direction = stack["layers"][0]["directions"][0]
+    network, arrays = pack(bare(cell, H if cell.name == "delay" else D, H), "networks.main.")
+    direction = network["layers"][0]["steps"][0]
     for _ in range(chance.randint(1, 3)):
-        _rewire(direction["step"], chance)
+        _rewire(direction["graph"], chance)
     if chance.random() < 0.4:
         mutate(direction, chance, [*ARITY, "matmul_backward", "inf", "nan", "1e999", _MARK])
     if chance.random() < 0.9:
         arrays = _fitting(direction) or arrays
     seal(
-        folder / "a.elman", {"format": 1, "task": "layer", "stacks": {"main": stack}, "settings": {}}, arrays
+        folder / "a.elman",
+        {"format": 2, "task": "layer", "networks": {"main": network}, "settings": {}},
+        arrays,
     )
     try:
         bundle = read(folder / "a.elman")
     except ElmanError:
         return False
-    xs = normal(2, 3, bundle.stack.input_size)
-    ours, wanted = run_compiled(bundle.stack, xs), run_float64(bundle.stack, xs)
+    xs = normal(2, 3, bundle.network.input_size)
+    ours, wanted = run_compiled(bundle.network, xs), run_float64(bundle.network, xs)
     assert ours.shape == wanted.shape
     # Rounding decides a tie or a division by nearly zero, so only what a nudge leaves alone is compared.
-    nudged = [run_float64(bundle.stack, xs * scale) for scale in (1 - 1e-5, 1 + 1e-5)]
+    nudged = [run_float64(bundle.network, xs * scale) for scale in (1 - 1e-5, 1 + 1e-5)]
     steady = all(np.allclose(one, wanted, atol=1e-3) for one in nudged) and np.abs(wanted).max() < 100
-    if steady and _SUDDEN.isdisjoint(node.op for node in bundle.stack.directions[0].graph.nodes):
+    if steady and _SUDDEN.isdisjoint(node.op for node in bundle.network.cells[0].graph.nodes):
         assert np.allclose(ours, wanted, atol=0.02), "native code disagrees"
-    if bundle.stack.causal:
+    if bundle.network.causal:
         assert "#injected" not in to_c(bundle, "model")
     return True
 
@@ -70,7 +72,7 @@ def _rewire(graph, chance):
 def _fitting(direction):
     """Weights of the shapes that the graph asks for, if it gets that far and they are small."""
     try:
-        shapes = from_json(direction.get("step")).shapes
+        shapes = from_json(direction.get("graph")).shapes
     except ElmanError:
         return None
     if any(np.prod(shape) > 10_000 for shape in shapes.values()):

@@ -3,15 +3,16 @@
 import copy
 
 import numpy as np
-from random_stacks import CELLS
+from random_networks import CELLS
 
 import elman
 from elman.runtime.architectures import FeedforwardDesign, TransformerDesign
-from elman.runtime.model_file import read
+from elman.runtime.model_file import read, write
+from elman.runtime.network import BaselineLayer, Layer, Network, Step
+from elman.runtime.network import linear as linear_layer
 from elman.runtime.serialize import pack, unpack
-from elman.runtime.stack import BaselineLayer, Direction, LinearLayer, RecurrentLayer, Scaler, Stack
 from fuzzers.commands import command, originals, uses
-from fuzzers.sealing import mutate, mutate_array, seal
+from fuzzers.sealing import mutate, mutate_array, opened, seal
 
 _WORDS = [
     "char",
@@ -40,6 +41,10 @@ def case(chance, folder):
     description, arrays, path = copy.deepcopy(description), dict(arrays), folder / "a.elman"
     changes = [_setting] * 8 * bool(description["settings"]) + [_array, _network] * 3 + [_weight] * 2
     chosen = chance.choices([*changes, _layout, _task], k=chance.choice([1, 1, 2]))
+    if _network in chosen or chance.random() < 0.5:  # in today's format
+        seal(path, description, arrays)
+        write(path, read(path))
+        description, arrays = opened(path)
     for change in sorted(chosen, key=[_network, _weight, _array, _setting, _task, _layout].index):
         change(description, arrays, chance)
     seal(path, description, arrays)
@@ -85,8 +90,8 @@ def _array(description, arrays, chance):
 
 def _network(description, arrays, chance):
     """One of the networks gives way to another that is sound in itself, and mostly of the same sizes."""
-    name = chance.choice(sorted(description["stacks"]))
-    old = unpack(description["stacks"].pop(name), arrays, f"stacks.{name}.")
+    name = chance.choice(sorted(description["networks"]))
+    old = unpack(description["networks"].pop(name), arrays, f"networks.{name}.")
     if name != "main" and chance.random() < 0.15:
         return
     random = np.random.default_rng(chance.getrandbits(32))
@@ -104,7 +109,7 @@ def _network(description, arrays, chance):
     if kind < 3:
         shapes = cell.sized(D, H).shapes
         sides = [(False,), (True,), (False, True)][kind]
-        layers = [RecurrentLayer(tuple(Direction(cell, D, H, weights(shapes), side) for side in sides))]
+        layers = [Layer(tuple(Step(cell.name, cell.sized(D, H), weights(shapes), H, side) for side in sides))]
     elif kind < 5:
         more = {"heads": 1, "head_size": 2, "inner_size": 2, "positions": "learned"}
         design = TransformerDesign(**sizes, **more) if kind == 3 else FeedforwardDesign(**sizes)
@@ -113,13 +118,11 @@ def _network(description, arrays, chance):
         layers = []
     if not layers or layers[0].output_size != O:
         layers.append(
-            LinearLayer(**weights({"weight": (O, layers[0].output_size if layers else D), "bias": O}))
+            linear_layer(**weights({"weight": (O, layers[0].output_size if layers else D), "bias": O}))
         )
-    embedding = scaler = None
+    embedding = None
     if (old.embedding is not None) != (chance.random() < 0.15):
         embedding = weights({"": (near(3 if old.embedding is None else len(old.embedding)), D)})[""]
-    elif chance.random() < 0.3:
-        scaler = Scaler(**weights({"mean": D, "scale": D}))
-    new = Stack(tuple(layers), embedding, scaler, old.log_softmax != (chance.random() < 0.2))
-    description["stacks"][name], packed = pack(new, f"stacks.{name}.")
+    new = Network(tuple(layers), embedding, chance.choice([None, None, None, (O,), (O, -1)]))
+    description["networks"][name], packed = pack(new, f"networks.{name}.")
     arrays.update(packed)

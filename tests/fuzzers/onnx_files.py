@@ -6,7 +6,7 @@ from functools import cache
 import onnx
 from google.protobuf.message import Message
 from onnx_models import one_node
-from random_stacks import CELLS, bare, mixed_stack, normal, text_stack
+from random_networks import CELLS, bare, mixed_network, normal, text_network
 
 from elman import ElmanError
 from elman.interop.onnx.exporter import build
@@ -24,8 +24,8 @@ NUMBERS = [-2, -1, 0, 1, 2, 3, 4, 7, 8, 9, 10, 11, 16, 2**31 - 1]
 def originals():
     options = {"direction": "bidirectional", "clip": 2.0, "activations": ["HardSigmoid", "Tanh", "Tanh"] * 2}
     return [
-        build(Bundle("layer", mixed_stack("softmax"))),
-        build(Bundle("text", text_stack(3, CELLS["gru"]), tuple("abc"))),
+        build(Bundle("layer", mixed_network("softmax"))),
+        build(Bundle("text", text_network(3, CELLS["gru"]), tuple("abc"))),
         build(Bundle("layer", bare(CELLS["lnlstm"], sides=(False, True)))),
         one_node("GRU", linear_before_reset=1, layout=1),
         one_node("LSTM", {"P": normal(2, 15), "initial_h": normal(2, 1, 5)}, batch=1, **options),
@@ -87,5 +87,5 @@ def case(chance, folder):
     except ElmanError:
         return False
     write(folder / "a.elman", imported.bundle)
-    assert read(folder / "a.elman").stack.parameter_count == imported.bundle.stack.parameter_count
+    assert read(folder / "a.elman").network.parameter_count == imported.bundle.network.parameter_count
     return True

@@ -7,16 +7,16 @@ import pytest
 from c_models import Compiled, compile_in, pointer
 from numpy.testing import assert_allclose
 from random_cells import random_cell
-from random_stacks import (
+from random_networks import (
     CELLS,
     MIXING,
     bare,
     dense,
-    mixed_stack,
+    mixed_network,
     normal,
     run_compiled,
     run_float64,
-    text_stack,
+    text_network,
 )
 
 import elman
@@ -24,14 +24,14 @@ from elman.interop import export
 from elman.interop.c.source import to_c
 from elman.ops import linear, maximum, minimum, relu, tanh, where
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import ACTIVATIONS, Stack
+from elman.runtime.network import ACTIVATIONS, Network
 from elman.tasks import as_model
 
 
-def assert_agrees(stack, xs, folder):
-    ys = Compiled(as_model(Bundle("layer", stack)), folder).run(xs)
+def assert_agrees(network, xs, folder):
+    ys = Compiled(as_model(Bundle("layer", network)), folder).run(xs)
     for oracle in (run_compiled, run_float64):
-        assert_allclose(ys, oracle(stack, xs), atol=1e-5, rtol=1e-5)
+        assert_allclose(ys, oracle(network, xs), atol=1e-5, rtol=1e-5)
     return ys
 
 
@@ -56,12 +56,12 @@ def test_random_cells(seed, tmp_path):
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 def test_scaler_and_linear_layers(activation, tmp_path):
-    assert_agrees(mixed_stack(activation), normal(2, 12, 3), tmp_path)
+    assert_agrees(mixed_network(activation), normal(2, 12, 3), tmp_path)
 
 
-@pytest.mark.parametrize("stack", [bare(CELLS["lnlstm"], 1, 1), Stack((dense(1, 2, "softmax"),))])
-def test_the_smallest_models(stack, tmp_path):
-    assert_agrees(stack, normal(1, 3, 1), tmp_path)
+@pytest.mark.parametrize("network", [bare(CELLS["lnlstm"], 1, 1), Network((dense(1, 2, "softmax"),))])
+def test_the_smallest_models(network, tmp_path):
+    assert_agrees(network, normal(1, 3, 1), tmp_path)
 
 
 def test_gates_saturate_and_nan_is_not_hidden(tmp_path):
@@ -78,9 +78,9 @@ def test_numbers_that_are_not_finite(tmp_path):
         a = minimum(maximum(linear("a", x, h), -np.inf), 1e300) + 1e-44 + 1e-60
         return where(a > 1e9, np.nan, tanh(relu(a)))
 
-    stack = bare(extremes)
-    stack.directions[0].weights["a_bias"][:3] = [np.inf, -np.inf, np.nan]
-    ys = assert_agrees(stack, normal(1, 1, 3), tmp_path)
+    network = bare(extremes)
+    network.cells[0].weights["a_bias"][:3] = [np.inf, -np.inf, np.nan]
+    ys = assert_agrees(network, normal(1, 1, 3), tmp_path)
     assert np.isnan(ys[0, 0]).tolist() == [True, False, True, False, False]
 
 
@@ -98,7 +98,8 @@ def test_a_deep_expression_is_cut_into_statements(tmp_path):
 def test_subwords_that_are_bytes_print_as_bytes():
     tokens = ("a", "<0xC3>", "<0xA9>")
     sources = {
-        kind: to_c(Bundle("text", text_stack(3), tokens, {"tokens": kind}), "net") for kind in ("bpe", "word")
+        kind: to_c(Bundle("text", text_network(3), tokens, {"tokens": kind}), "net")
+        for kind in ("bpe", "word")
     }
     assert r'{"\303", 1}' in sources["bpe"]
     assert '{"<0xC3>", 6}' in sources["word"]
@@ -121,8 +122,8 @@ def test_tokens_stay_text(tmp_path):
         "\x7f7",
         "é" * 3000,
     )
-    stack = text_stack(len(vocabulary))
-    compiled = Compiled(as_model(Bundle("text", stack, vocabulary)), tmp_path)
+    network = text_network(len(vocabulary))
+    compiled = Compiled(as_model(Bundle("text", network, vocabulary)), tmp_path)
     library = compiled.library
     library.net_text.restype = ctypes.c_void_p
     for at, token in enumerate(vocabulary):
@@ -134,7 +135,7 @@ def test_tokens_stay_text(tmp_path):
     assert library.net_text(len(vocabulary), None) is None
 
     tokens = np.random.default_rng(0).integers(len(vocabulary), size=(2, 9))
-    assert_allclose(compiled.run(tokens), run_compiled(stack, tokens), atol=1e-5)
+    assert_allclose(compiled.run(tokens), run_compiled(network, tokens), atol=1e-5)
     before = compiled.state.copy()
     assert [library.net_step(pointer(compiled.state), token, None) for token in (-1, len(vocabulary))] == [
         -1,
@@ -145,14 +146,18 @@ def test_tokens_stay_text(tmp_path):
 
 @pytest.mark.parametrize(("compiler", "standard"), [("cc", "c99"), ("c++", "c++11")])
 def test_three_models_link_into_one_program(compiler, standard, tmp_path):
-    stacks = {"first": bare(CELLS["gru"]), "second": bare(CELLS["odd_states"]), "third": bare(CELLS["lstm"])}
-    export(Bundle("layer", stacks["first"]), tmp_path / "first.c")
-    export(Bundle("layer", stacks["second"]), tmp_path / "2 (copy).h", prefix="second")
-    export(Bundle("layer", stacks["third"]), tmp_path / "third.c")
-    export(Bundle("text", text_stack(2), ("a", "b")), tmp_path / "unused.h")
+    networks = {
+        "first": bare(CELLS["gru"]),
+        "second": bare(CELLS["odd_states"]),
+        "third": bare(CELLS["lstm"]),
+    }
+    export(Bundle("layer", networks["first"]), tmp_path / "first.c")
+    export(Bundle("layer", networks["second"]), tmp_path / "2 (copy).h", prefix="second")
+    export(Bundle("layer", networks["third"]), tmp_path / "third.c")
+    export(Bundle("text", text_network(2), ("a", "b")), tmp_path / "unused.h")
     calls = [
         f'{{ {name}_state s; {name}_reset(&s); {name}_step(&s, x, y); printf("%.7f ", (double)y[4]); }}'
-        for name in stacks
+        for name in networks
     ]
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#define FIRST_DECLARATIONS_ONLY\n#include "first.c"\n#include "2 (copy).h"\n'
@@ -163,7 +168,7 @@ def test_three_models_link_into_one_program(compiler, standard, tmp_path):
     compile_in(tmp_path, "-c", "first.c", "other.c")
     compile_in(tmp_path, "main.c", "first.o", "other.o", "-o", "main", compiler=compiler, standard=standard)
     printed = subprocess.run([tmp_path / "main"], capture_output=True, check=True).stdout.split()
-    expected = [run_float64(stack, np.float32([[[1, 2, 3]]]))[0, 0, 4] for stack in stacks.values()]
+    expected = [run_float64(network, np.float32([[[1, 2, 3]]]))[0, 0, 4] for network in networks.values()]
     assert_allclose([float(number) for number in printed], expected, atol=1e-5)
 
 

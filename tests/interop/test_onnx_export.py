@@ -8,16 +8,16 @@ import pytest
 from numpy.testing import assert_allclose
 from onnx_models import run
 from random_cells import random_cell
-from random_stacks import (
+from random_networks import (
     CELLS,
     MIXING,
     bare,
     direction,
-    mixed_stack,
+    mixed_network,
     normal,
     recurrent,
     run_float64,
-    text_stack,
+    text_network,
 )
 
 import elman
@@ -27,7 +27,7 @@ from elman.interop.onnx import builder, exporter
 from elman.interop.onnx.importer import from_onnx
 from elman.ops import linear, log, sigmoid, softplus, tanh, vector
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import ACTIVATIONS, RecurrentLayer, Stack
+from elman.runtime.network import ACTIVATIONS, Layer, Network
 
 STANDARD = {"rnn": "RNN", "relu_rnn": "RNN", "gru": "GRU", "lstm": "LSTM", "peephole": "LSTM"}
 
@@ -43,15 +43,15 @@ def operators(path):
     return [node.op_type for node in model.graph.node if node.op_type in ("RNN", "GRU", "LSTM", "Scan")]
 
 
-def assert_exports(stack, path, expected):
+def assert_exports(network, path, expected):
     """The file has these operators, agrees at shapes that its own check never saw, and imports again."""
-    export(Bundle("layer", stack), path)
+    export(Bundle("layer", network), path)
     assert operators(path) == expected
     for shape in ((1, 1, 3), (5, 23, 3)):
         xs = normal(*shape)
-        assert_allclose(run(path, x=xs)["y"], run_float64(stack, xs), atol=1e-5, rtol=1e-5)
+        assert_allclose(run(path, x=xs)["y"], run_float64(network, xs), atol=1e-5, rtol=1e-5)
     assert_allclose(
-        run_float64(from_onnx(path).bundle.stack, xs), run_float64(stack, xs), atol=1e-5, rtol=1e-5
+        run_float64(from_onnx(path).bundle.network, xs), run_float64(network, xs), atol=1e-5, rtol=1e-5
     )
 
 
@@ -78,8 +78,8 @@ def test_the_cells_that_are_exported_hold_every_primitive():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_cells(seed, path):
-    export(Bundle("layer", stack := bare(random_cell(seed))), path)
-    assert_allclose(run(path, x=normal(2, 5, 3))["y"], run_float64(stack, normal(2, 5, 3)), atol=1e-5)
+    export(Bundle("layer", network := bare(random_cell(seed))), path)
+    assert_allclose(run(path, x=normal(2, 5, 3))["y"], run_float64(network, normal(2, 5, 3)), atol=1e-5)
 
 
 @pytest.mark.parametrize("sides", [(True,), (False, True)])
@@ -89,13 +89,13 @@ def test_directions(name, sides, path):
 
 
 def test_two_different_directions_share_a_scan(path):
-    layer = RecurrentLayer((direction(CELLS["gru"], 3, 4), direction(CELLS["lstm"], 3, 6, reverse=True)))
-    assert_exports(Stack((layer,)), path, ["Scan"])
+    layer = Layer((direction(CELLS["gru"], 3, 4), direction(CELLS["lstm"], 3, 6, reverse=True)))
+    assert_exports(Network((layer,)), path, ["Scan"])
 
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 def test_scaler_and_linear_layers(activation, path):
-    assert_exports(mixed_stack(activation), path, ["GRU", "Scan"])
+    assert_exports(mixed_network(activation), path, ["GRU", "Scan"])
     entries = {prop.key: json.loads(prop.value) for prop in onnx.load(path).metadata_props}
     assert entries["elman.scaler"] == {"mean": [10, -3, 0], "scale": [4, 0.5, 2]}
 
@@ -163,16 +163,16 @@ def test_operators_are_chosen_by_structure(cell, operator, path):
 
 
 def test_a_gru_keeps_its_recurrent_bias_apart(path):
-    stack = bare(CELLS["gru"])
-    stack.directions[0].weights["nh_bias"][:] = 0.7
-    assert_exports(stack, path, ["GRU"])
+    network = bare(CELLS["gru"])
+    network.cells[0].weights["nh_bias"][:] = 0.7
+    assert_exports(network, path, ["GRU"])
 
 
 @pytest.mark.parametrize("name", ["lstm", "slstm"])
 def test_a_text_model_streams_and_comes_back_whole(name, path):
     vocabulary = ("", "a", "\n", "é", '"')
-    stack = text_stack(5, CELLS[name])
-    export(Bundle("text", stack, vocabulary, {"tokens": "char"}), path)
+    network = text_network(5, CELLS[name])
+    export(Bundle("text", network, vocabulary, {"tokens": "char"}), path)
     tokens = np.random.default_rng(0).integers(5, size=(2, 9))
     state, ys = {}, []
     for t in range(9):
@@ -180,14 +180,14 @@ def test_a_text_model_streams_and_comes_back_whole(name, path):
         ys.append(results.pop("y"))
         state = {key.replace("next", "state"): value for key, value in results.items()}
     assert {"state0_h", "state0_c", "state1_h", "state1_c"} <= state.keys()
-    assert_allclose(np.concatenate(ys, 1), run_float64(stack, tokens), atol=1e-5)
+    assert_allclose(np.concatenate(ys, 1), run_float64(network, tokens), atol=1e-5)
 
     back = from_onnx(path).bundle
     assert (back.task, back.vocabulary, back.settings) == ("text", vocabulary, {"tokens": "char"})
-    assert [(one.cell.name, one.graph) for one in back.stack.directions] == [
-        (name, one.graph) for one in stack.directions
+    assert [(one.name, one.graph) for one in back.network.cells] == [
+        (name, one.graph) for one in network.cells
     ]
-    assert_allclose(run_float64(back.stack, tokens), run_float64(stack, tokens), atol=1e-6)
+    assert_allclose(run_float64(back.network, tokens), run_float64(network, tokens), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["lstm", "mgu"])
@@ -226,9 +226,9 @@ TAILS = {
 
 @pytest.mark.parametrize("name", TAILS)
 def test_activations_are_exact_in_their_tails(name, path):
-    export(Bundle("layer", stack := bare(elman.cell(TAILS[name]), 3, 3)), path)
+    export(Bundle("layer", network := bare(elman.cell(TAILS[name]), 3, 3)), path)
     xs = np.float32([[[-30, 30, -17], [30, -30, -60], [-30, -30, 0]]])
-    assert_allclose(run(path, x=xs)["y"], run_float64(stack, xs), rtol=1e-5, atol=1e-5)
+    assert_allclose(run(path, x=xs)["y"], run_float64(network, xs), rtol=1e-5, atol=1e-5)
 
 
 def test_an_export_that_is_wrong_only_for_large_inputs_is_caught(path, monkeypatch):
@@ -257,7 +257,7 @@ def test_an_export_holds_no_training_data(suffix, path):
 
 
 def test_an_edited_scan_is_not_taken_on_trust(path):
-    export(Bundle("layer", Stack((recurrent(CELLS["mgu"], 3, 5),))), path)
+    export(Bundle("layer", Network((recurrent(CELLS["mgu"], 3, 5),))), path)
     model = onnx.load(path)
     (scan,) = (node for node in model.graph.node if node.op_type == "Scan")
     next(node for node in scan.attribute[0].g.node if node.op_type == "Tanh").op_type = "Softplus"
@@ -269,17 +269,17 @@ def test_an_edited_scan_is_not_taken_on_trust(path):
 def test_a_regression_model_without_its_arrays_is_still_exported(path):
     bundle = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman").bundle
     elman.Model(replace(bundle, arrays={})).export(path)
-    assert elman.import_onnx(path).bundle.stack.input_size == bundle.stack.input_size
+    assert elman.import_onnx(path).bundle.network.input_size == bundle.network.input_size
 
 
 def test_a_regression_model_comes_back_as_its_network(path):
     model = elman.load(Path(__file__).parents[1] / "tasks/version1/regress.elman")
     model.export(path)
     entries = {prop.key: json.loads(prop.value) for prop in onnx.load(path).metadata_props}
-    assert len(entries["elman.inputs"]) == model.bundle.stack.input_size
+    assert len(entries["elman.inputs"]) == model.bundle.network.input_size
     (notice,) = from_onnx(path).notices
     assert "not a table" in notice
-    back, xs = elman.import_onnx(path), normal(1, 6, model.bundle.stack.input_size)
+    back, xs = elman.import_onnx(path), normal(1, 6, model.bundle.network.input_size)
     assert back.info()["task"] == "layer"
     assert "layer" in back._repr_html_()
-    assert_allclose(back.stream().feed(xs[0]), run_float64(model.bundle.stack, xs)[0], atol=1e-4)
+    assert_allclose(back.stream().feed(xs[0]), run_float64(model.bundle.network, xs)[0], atol=1e-4)

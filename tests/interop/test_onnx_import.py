@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 from onnx_models import batch_first, make_model, one_node, run, saved, weights
-from random_stacks import normal, run_compiled
+from random_networks import normal, run_compiled
 
 from elman import ElmanError
 from elman.cells import BUILT_IN
@@ -18,7 +18,7 @@ TIME_FIRST = XS.transpose(1, 0, 2)
 def assert_imports(model, folder, node=None):
     imported = from_onnx(saved(model, folder), node)
     expected = batch_first(run(model, X=TIME_FIRST)["Y"])
-    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5, rtol=1e-5)
+    assert_allclose(run_compiled(imported.bundle.network, XS), expected, atol=1e-5, rtol=1e-5)
     return imported
 
 
@@ -38,7 +38,7 @@ def assert_imports(model, folder, node=None):
 )
 def test_operators_and_directions(op, options, name, direction, tmp_path):
     imported = assert_imports(one_node(op, direction=direction, **options), tmp_path)
-    cell = imported.bundle.stack.directions[0].cell
+    cell = imported.bundle.network.cells[0].cell
     assert cell.name == name
     assert cell is BUILT_IN.get(name, cell)
 
@@ -89,7 +89,7 @@ def test_batch_first_layout(node, tmp_path):
     rnn.attribute.append(helper.make_attribute("hidden_size", 5))
     expected = batch_first(run(one_node("LSTM", direction="bidirectional"), X=TIME_FIRST)["Y"])
     assert_allclose(
-        run_compiled(from_onnx(saved(model, tmp_path), node).bundle.stack, XS), expected, atol=1e-5
+        run_compiled(from_onnx(saved(model, tmp_path), node).bundle.network, XS), expected, atol=1e-5
     )
 
 
@@ -98,7 +98,7 @@ def test_inputs_without_shapes_and_with_lengths(tmp_path):
     inputs = {"X": None, "lengths": (None, TensorProto.INT32), "h": [None, None, None]}
     imported = from_onnx(saved(make_model([rnn], inputs, ["Y"], weights("GRU")), tmp_path))
     expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
-    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5)
+    assert_allclose(run_compiled(imported.bundle.network, XS), expected, atol=1e-5)
     assert ["time first" in imported.notices[0], "lengths" in imported.notices[1]] == [True, True]
 
 
@@ -142,7 +142,7 @@ def test_a_node_is_lifted_out_of_subgraphs(tmp_path):
         from_onnx(path, "loop")
     imported = from_onnx(path, "inner")
     expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
-    assert_allclose(run_compiled(imported.bundle.stack, XS), expected, atol=1e-5)
+    assert_allclose(run_compiled(imported.bundle.network, XS), expected, atol=1e-5)
     assert "starts at zero" in imported.notices[0]
 
 
@@ -151,7 +151,7 @@ def test_a_node_in_double_precision_is_lifted(tmp_path):
     model.graph.input[0].type.tensor_type.elem_type = TensorProto.DOUBLE
     expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
     assert_allclose(
-        run_compiled(from_onnx(saved(model, tmp_path), "rnn").bundle.stack, XS), expected, atol=1e-5
+        run_compiled(from_onnx(saved(model, tmp_path), "rnn").bundle.network, XS), expected, atol=1e-5
     )
 
 
@@ -196,7 +196,7 @@ def test_refusals_name_the_node_and_the_way_out(case, tmp_path):
     path = saved(REFUSED[case], tmp_path)
     with pytest.raises(ElmanError, match=r"(?s)first unsupported node is 'culprit'.*nodes are 'rnn' \(GRU\)"):
         from_onnx(path)
-    assert from_onnx(path, "rnn").bundle.stack.output_size == 5
+    assert from_onnx(path, "rnn").bundle.network.output_size == 5
 
 
 @pytest.mark.parametrize(
@@ -235,7 +235,7 @@ def test_weights_beside_the_model_are_read_and_no_others(tmp_path):
     path = folder / "model.onnx"
     onnx.save(one_node("GRU"), path, save_as_external_data=True, location="weights", size_threshold=0)
     expected = batch_first(run(one_node("GRU"), X=TIME_FIRST)["Y"])
-    assert_allclose(run_compiled(from_onnx(path).bundle.stack, XS), expected, atol=1e-5)
+    assert_allclose(run_compiled(from_onnx(path).bundle.network, XS), expected, atol=1e-5)
 
     outside = (folder / "weights").rename(tmp_path / "weights")
     with pytest.raises(ElmanError, match=r"'weights'.*Copy it"):

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
 from onnx_models import one_node, saved
-from random_stacks import CELLS, bare
+from random_networks import CELLS, bare
 
 from elman import ElmanError
 from elman.interop.onnx.exporter import build

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 from onnx_models import batch_first, make_model, run, saved
-from random_stacks import normal, run_compiled
+from random_networks import normal, run_compiled
 from torch import nn
 
 from elman import ElmanError
@@ -98,7 +98,7 @@ def test_torch_exports_import_whole(name, options, tmp_path):
     xs = torch.randint(11, (4, 9)) if inputs == "tokens" else torch.randn(4, 9, 3)
     arranged = (lambda x: x.transpose(1, 2)) if inputs == "channels" else (lambda x: x)
     imported = from_onnx(exported(net, arranged(xs[:2, :5]), tmp_path / "net.onnx", **options))
-    ours, expected = run_compiled(imported.bundle.stack, xs.numpy()), net(arranged(xs))
+    ours, expected = run_compiled(imported.bundle.network, xs.numpy()), net(arranged(xs))
     expected = expected[0] if isinstance(expected, tuple) else expected
     last = name.startswith("last")
     assert_allclose((ours[:, -1] if last else ours).squeeze(), expected.detach(), atol=1e-5)
@@ -108,8 +108,8 @@ def test_torch_exports_import_whole(name, options, tmp_path):
 def test_a_learned_start_is_lifted_with_its_node(tmp_path):
     net = Net(nn.GRU(3, 6, batch_first=True), learned_start)
     xs = torch.randn(4, 9, 3, generator=torch.Generator().manual_seed(0))
-    stack = from_onnx(exported(net, xs, tmp_path / "net.onnx"), "/rnn/GRU").bundle.stack
-    assert_allclose(run_compiled(stack, xs.numpy()), net(xs).detach(), atol=1e-5)
+    network = from_onnx(exported(net, xs, tmp_path / "net.onnx"), "/rnn/GRU").bundle.network
+    assert_allclose(run_compiled(network, xs.numpy()), net(xs).detach(), atol=1e-5)
 
 
 def test_a_sum_of_both_directions_is_refused(tmp_path):
@@ -120,10 +120,10 @@ def test_a_sum_of_both_directions_is_refused(tmp_path):
 
 def test_the_stethoscope_model_whole(models_dir):
     path = models_dir / "stethoscope" / "rnn.onnx"
-    stack = from_onnx(path).bundle.stack
-    assert [one.cell.name for one in stack.directions] == ["lstm", "lstm"]
+    network = from_onnx(path).bundle.network
+    assert [one.name for one in network.cells] == ["lstm", "lstm"]
     xs = normal(1, 4001, 128, seed=1)
-    assert_allclose(run_compiled(stack, xs)[:, -1], run(path, Sentence=xs)["yhat"], atol=1e-5, rtol=1e-5)
+    assert_allclose(run_compiled(network, xs)[:, -1], run(path, Sentence=xs)["yhat"], atol=1e-5, rtol=1e-5)
 
 
 def test_dtln_whole_against_its_own_frame_by_frame_loop(models_dir):
@@ -133,7 +133,7 @@ def test_dtln_whole_against_its_own_frame_by_frame_loop(models_dir):
     for t in range(20):
         mask, state = run(path, input_2=frames[:, t : t + 1], input_3=state).values()
         masks.append(mask)
-    assert_allclose(run_compiled(from_onnx(path).bundle.stack, frames), np.concatenate(masks, 1), atol=1e-5)
+    assert_allclose(run_compiled(from_onnx(path).bundle.network, frames), np.concatenate(masks, 1), atol=1e-5)
 
 
 @pytest.mark.parametrize(("file", "count"), [("dtln/model_1.onnx", 2), ("gtcrn/gtcrn_simple.onnx", 14)])
@@ -143,15 +143,15 @@ def test_every_recurrent_node_of_the_denoisers(file, count, models_dir):
     nodes = [node for node in graph.node if node.op_type in ("GRU", "LSTM")]
     assert len(nodes) == count
     for node in nodes:
-        stack = from_onnx(models_dir / file, node.name).bundle.stack
+        network = from_onnx(models_dir / file, node.name).bundle.network
         alone = onnx.helper.make_node(node.op_type, ["X", *node.input[1:4]], ["Y"])
         alone.attribute.extend(node.attribute)
         model = make_model(
-            [alone], {"X": [25, 3, stack.input_size]}, ["Y"], {k: stored[k] for k in node.input[1:4]}
+            [alone], {"X": [25, 3, network.input_size]}, ["Y"], {k: stored[k] for k in node.input[1:4]}
         )
-        xs = normal(3, 25, stack.input_size)
+        xs = normal(3, 25, network.input_size)
         expected = batch_first(run(model, X=xs.transpose(1, 0, 2))["Y"])
-        assert_allclose(run_compiled(stack, xs), expected, atol=1e-5, err_msg=node.name)
+        assert_allclose(run_compiled(network, xs), expected, atol=1e-5, err_msg=node.name)
 
 
 def test_gtcrn_whole_is_refused_with_its_nodes(models_dir):
@@ -182,12 +182,12 @@ def test_the_onnx_packages_node_cases(case, tmp_path):
     if "sequence_lens" in given:
         assert (given["sequence_lens"] == len(xs)).all()
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in given.items())
-    stack = from_onnx(saved(model, tmp_path)).bundle.stack
+    network = from_onnx(saved(model, tmp_path)).bundle.network
 
     batchwise = any(attribute.name == "layout" and attribute.i for attribute in node.attribute)
-    ys = run_compiled(stack, xs if batchwise else xs.transpose(1, 0, 2))
-    ys = ys.reshape(*ys.shape[:2], len(stack.directions), -1)  # [B, T, directions, H]
-    last = np.stack([ys[:, 0 if one.reverse else -1, side] for side, one in enumerate(stack.directions)], 1)
+    ys = run_compiled(network, xs if batchwise else xs.transpose(1, 0, 2))
+    ys = ys.reshape(*ys.shape[:2], len(network.cells), -1)  # [B, T, directions, H]
+    last = np.stack([ys[:, 0 if one.reverse else -1, side] for side, one in enumerate(network.cells)], 1)
     ours = {
         "Y": ys if batchwise else ys.transpose(1, 2, 0, 3),
         "Y_h": last if batchwise else last.transpose(1, 0, 2),

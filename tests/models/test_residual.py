@@ -67,8 +67,8 @@ def test_a_task_trains_saves_and_loads_one(task, tmp_path):
     model = elman.train(task, data, cell="deltanet", steps=3, **options | QUICK)
     model.save(tmp_path / "m.elman")
     loaded = elman.load(tmp_path / "m.elman")
-    stacks = [loaded.bundle.stack, *loaded.bundle.stacks.values()]
-    assert {"block_up_weight0" in one.weights for stack in stacks for one in stack.directions} == {True}
+    networks = [loaded.bundle.network, *loaded.bundle.networks.values()]
+    assert {"block_up_weight0" in one.weights for network in networks for one in network.cells} == {True}
     ours, theirs = (one.evaluate(data, train=data) for one in (loaded, model))
     assert ours == theirs
 

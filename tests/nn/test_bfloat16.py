@@ -63,7 +63,7 @@ def test_training_follows_its_precision_and_saves_float32(monkeypatch):
         for precision in ("float32", "bfloat16")
     )
     assert 0 < abs(rounded.training["valid_loss"] - exact.training["valid_loss"]) < 0.02
-    assert rounded.bundle.stack.embedding.dtype == "float32"
+    assert rounded.bundle.network.embedding.dtype == "float32"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from torch.nn import functional as fn
 
 import elman
 from elman.compiler.planner import is_vector_step
-from elman.nn.tracer import Snapshot, UntraceableError, trace
+from elman.errors import UntraceableError
+from elman.nn.tracer import Snapshot, trace
 
 
 def traced(step, x, state, **options):

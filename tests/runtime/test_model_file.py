@@ -9,26 +9,27 @@ import pytest
 import safetensors.numpy
 from fuzzers.sealing import opened, seal
 from numpy.testing import assert_allclose, assert_array_equal
-from random_stacks import (
+from random_networks import (
     CELLS,
     bare,
     baseline,
-    mixed_stack,
+    mixed_network,
     normal,
     recurrent,
     run_compiled,
     run_float64,
-    text_stack,
+    text_network,
 )
 
 from elman import ElmanError
 from elman.models.config import BaselineBackbone
 from elman.runtime.architectures import TransformerDesign
 from elman.runtime.model_file import Bundle, read, write
-from elman.runtime.stack import BaselineLayer, LinearLayer, Stack
+from elman.runtime.network import BaselineLayer, Network
+from elman.runtime.network import linear as linear_layer
 
 VERSION_1 = Path(__file__).parent / "version1"
-TEXT = Bundle("text", text_stack(3, CELLS["gru"]), ("", "\n", "é😀"), {"tokens": "char"})
+TEXT = Bundle("text", text_network(3, CELLS["gru"]), ("", "\n", "é😀"), {"tokens": "char"})
 
 
 @pytest.fixture
@@ -37,15 +38,15 @@ def path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "stack",
-    [*(bare(cell, sides=(False, True)) for cell in CELLS.values()), mixed_stack("softmax")],
+    "network",
+    [*(bare(cell, sides=(False, True)) for cell in CELLS.values()), mixed_network("softmax")],
     ids=[*CELLS, "mixed"],
 )
-def test_a_stack_comes_back_the_same(stack, path):
-    write(path, Bundle("layer", stack))
-    back = read(path).stack
-    assert [one.graph.nodes for one in back.directions] == [one.graph.nodes for one in stack.directions]
-    assert_array_equal(run_float64(back, normal(2, 4, 3)), run_float64(stack, normal(2, 4, 3)))
+def test_a_network_comes_back_the_same(network, path):
+    write(path, Bundle("layer", network))
+    back = read(path).network
+    assert [one.graph.nodes for one in back.cells] == [one.graph.nodes for one in network.cells]
+    assert_array_equal(run_float64(back, normal(2, 4, 3)), run_float64(network, normal(2, 4, 3)))
 
 
 def test_everything_else_comes_back_too(path):
@@ -57,11 +58,11 @@ def test_everything_else_comes_back_too(path):
         "big": np.arange(3, dtype=">i4"),
     }
     settings = {"tokens": "word", "nested": [{"a": None}, 1e-3]}
-    stack = Stack((LinearLayer(turned, normal(3)),), embedding=normal(4, 3).T)
-    write(path, Bundle("text", stack, TEXT.vocabulary, settings, arrays))
+    network = Network((linear_layer(turned, normal(3)),), embedding=normal(4, 3).T)
+    write(path, Bundle("text", network, TEXT.vocabulary, settings, arrays))
     back = read(path)
     assert (back.task, back.vocabulary, back.settings) == ("text", TEXT.vocabulary, settings)
-    assert_array_equal(back.stack.layers[0].weight, turned)
+    assert_array_equal(back.network.layers[0].steps[0].weights["weight"], turned)
     assert back.arrays.keys() == arrays.keys()
     for name, array in arrays.items():
         assert back.arrays[name].shape == array.shape
@@ -73,20 +74,20 @@ def test_the_private_part_is_never_written(path):
         {"private": {"ids": ["patient-7"]}, "shown": 1},
         {"private.counts": normal(3), "mean": normal(3)},
     )
-    write(path, Bundle("layer", TEXT.stack, None, settings, arrays))
+    write(path, Bundle("layer", TEXT.network, None, settings, arrays))
     assert (read(path).settings, [*read(path).arrays]) == ({"shown": 1}, ["mean"])
     assert b"patient-7" not in path.read_bytes()
 
 
 def test_a_tied_embedding_is_stored_and_counted_once(path):
     table = normal(3, 6)
-    stack = Stack((recurrent(CELLS["gru"], 6, 6), LinearLayer(table.copy(), normal(3))), table)
-    write(path, Bundle("layer", stack))
+    network = Network((recurrent(CELLS["gru"], 6, 6), linear_layer(table, normal(3))), table)
+    write(path, Bundle("layer", network))
     description, arrays = opened(path)
-    assert sum(array.size for array in arrays.values()) == stack.parameter_count
-    assert_array_equal(read(path).stack.layers[-1].weight, table)
-    seal(path, description, arrays | {"stacks.main.layers.1.weight": table + 1})
-    with pytest.raises(ElmanError, match="no weight of its own"):
+    assert sum(array.size for array in arrays.values()) == network.parameter_count
+    assert read(path).network.tied
+    seal(path, description, arrays | {"networks.main.layers.1.0.weight": table + 1})
+    with pytest.raises(ElmanError, match="have no array"):
         read(path)
 
 
@@ -107,9 +108,9 @@ def test_a_tied_embedding_is_stored_and_counted_once(path):
     ],
 )
 def test_a_transformer_is_checked_like_the_rest(change, message, path):
-    write(path, Bundle("layer", Stack((baseline(BaselineBackbone("transformer"), 3, 8),))))
+    write(path, Bundle("layer", Network((baseline(BaselineBackbone("transformer"), 3, 8),))))
     description, arrays = opened(path)
-    description["stacks"]["main"]["layers"][0] |= change
+    description["networks"]["main"]["layers"][0] |= change
     seal(path, description, arrays)
     with pytest.raises(ElmanError, match=message):
         read(path)
@@ -120,7 +121,7 @@ def test_a_small_file_cannot_ask_for_a_huge_cache():
     design = TransformerDesign(**sizes, window=65_536, bidirectional=False, positions="rotary")
     layer = BaselineLayer(design, {name: normal(*shape) for name, shape in design.shapes.items()})
     with pytest.raises(ElmanError, match="windows may hold"):
-        Stack((layer,))
+        Network((layer,))
 
 
 def test_equal_models_are_equal_files(path, tmp_path):
@@ -136,7 +137,7 @@ def test_version_1_files_still_run(name):
     expected = json.loads((VERSION_1 / f"{name}.json").read_text(encoding="utf-8"))
     bundle = read(VERSION_1 / f"{name}.elman")
     assert (bundle.task, list(bundle.vocabulary or ())) == (name, expected["vocabulary"])
-    assert_allclose(run_compiled(bundle.stack, expected["inputs"]), expected["outputs"], atol=1e-5)
+    assert_allclose(run_compiled(bundle.network, expected["inputs"]), expected["outputs"], atol=1e-5)
 
 
 def test_reading_imports_nothing_heavy():
@@ -201,7 +202,7 @@ def test_a_failed_write_leaves_nothing_else(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     for settings, message in (({}, "No space left"), ({"when": object()}, "only JSON")):
         with pytest.raises(ElmanError, match=message):
-            write(path, Bundle("layer", TEXT.stack, settings=settings))
+            write(path, Bundle("layer", TEXT.network, settings=settings))
     assert list(path.parent.iterdir()) == [path]
     assert read(path).task == "text"
 
@@ -215,7 +216,7 @@ def test_a_disk_that_fills_halfway_leaves_the_earlier_file(path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(ElmanError, match=r"Cannot write .*too large"):
-            write(path, Bundle("layer", TEXT.stack, arrays={"large": np.zeros(1 << 20)}))
+            write(path, Bundle("layer", TEXT.network, arrays={"large": np.zeros(1 << 20)}))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert list(path.parent.iterdir()) == [path]
@@ -229,34 +230,38 @@ def test_permissions_and_links_are_those_of_an_ordinary_write(path, tmp_path):
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     path.chmod(0o600)
     (tmp_path / "latest").symlink_to(path)
-    write(tmp_path / "latest", Bundle("layer", TEXT.stack))
+    write(tmp_path / "latest", Bundle("layer", TEXT.network))
     assert (read(path).task, path.stat().st_mode & 0o777) == ("layer", 0o600)
 
 
 def test_weights_of_three_layers_in_one_are_listed(path):
-    write(path, Bundle("layer", Stack(tuple(recurrent(CELLS["rnn"], 3, 3, seed=k) for k in range(3)))))
+    write(path, Bundle("layer", Network(tuple(recurrent(CELLS["rnn"], 3, 3, seed=k) for k in range(3)))))
     description, arrays = opened(path)
-    del description["stacks"]["main"]["layers"][1:]
+    del description["networks"]["main"]["layers"][1:]
     seal(path, description, arrays)
     with pytest.raises(ElmanError, match=r"unused weights .*layers\.1\.0\.h_bias.*layers\.2\.0\.h_weight1"):
         read(path)
 
 
 def first(description):
-    return description["stacks"]["main"]["layers"][0]["directions"][0]
+    return description["networks"]["main"]["layers"][0]["steps"][0]
 
 
-BIAS = "stacks.main.layers.0.0.r_bias"
+BIAS = "networks.main.layers.0.0.r_bias"
 FAULTS = {
     "format 3, from a newer elman": lambda d, a: d.update(format=3),
-    "lacks the weights 'stacks.main.layers.0.0.r_bias'": lambda d, a: a.pop(BIAS),
+    "lacks the weights 'networks.main.layers.0.0.r_bias'": lambda d, a: a.pop(BIAS),
     r"shape \[6\], but has \[5\]": lambda d, a: a.update({BIAS: normal(5)}),
     "float32 array, but is float64": lambda d, a: a.update({BIAS: np.zeros(6)}),
     "unknown option 'skip'": lambda d, a: first(d).update(skip=True),
     "needs 'hidden_size'": lambda d, a: first(d).update(hidden_size=6.0),
-    "one input, x": lambda d, a: first(d)["step"]["nodes"].append(["input", [], "reset", "0", [], []]),
-    "one output, y": lambda d, a: first(d)["step"]["outputs"].append(["extra", 0]),
-    "short line of text": lambda d, a: first(d).update(cell="\x1b[2J"),
+    "one input, x": lambda d, a: first(d)["graph"]["nodes"].append(["input", [], "reset", "0", [], []]),
+    "one output, y": lambda d, a: first(d)["graph"]["outputs"].append(["extra", 0]),
+    "short line of text": lambda d, a: first(d).update(name="\x1b[2J"),
+    "earlier layers": lambda d, a: d["networks"]["main"]["layers"][1].update(reads=[3]),
+    "takes 6 values, but is given 10": lambda d, a: d["networks"]["main"]["layers"][1].update(reads=[1, 2]),
+    "cannot have the shape": lambda d, a: d["networks"]["main"].update(output_shape=[-1, -1, 3]),
+    "cannot be made of 3 rows": lambda d, a: d["networks"]["main"].update(frame=3),
     "the embedding has 3 rows": lambda d, a: d["vocabulary"].pop(),
     "each of them once": lambda d, a: d.update(vocabulary=["a", "b", "a"]),
     "needs a vocabulary": lambda d, a: d.update(vocabulary=None),

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from random_stacks import CELLS, bare, dense, mixed_stack, normal, recurrent, run_float64, text_stack
+from random_networks import CELLS, bare, dense, mixed_network, normal, recurrent, run_float64, text_network
 
 import elman
 from elman.cells import BUILT_IN
-from elman.nn.saving import to_layers
+from elman.nn.saved_layers import to_layers
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import ACTIVATIONS, LinearLayer, Stack
+from elman.runtime.network import ACTIVATIONS, Network
+from elman.runtime.network import linear as linear_layer
 from elman.tasks import as_model
 
 
@@ -25,8 +26,8 @@ def close(ours, theirs):
 
 @pytest.mark.parametrize("name", CELLS)
 def test_every_cell_stepped_chunked_and_whole(name):
-    stack, xs = bare(CELLS[name], 5, 5), normal(3, 12, 5)
-    runtime, expected = Runtime(stack), run_float64(stack, xs)
+    network, xs = bare(CELLS[name], 5, 5), normal(3, 12, 5)
+    runtime, expected = Runtime(network), run_float64(network, xs)
     close(runtime.run(xs), expected)
     stream = runtime.stream()
     close(np.stack([stream.step(x) for x in xs[0]]), expected[0])
@@ -39,14 +40,14 @@ def test_every_cell_stepped_chunked_and_whole(name):
 
 @pytest.mark.parametrize("activation", [None, *ACTIVATIONS])
 def test_scaler_linear_layers_and_activations(activation):
-    stack, xs = mixed_stack(activation), normal(2, 7, 3, scale=3) + np.float32([10, -3, 0])
-    close(Runtime(stack).run(xs), run_float64(stack, xs))
+    network, xs = mixed_network(activation), normal(2, 7, 3, scale=3) + np.float32([10, -3, 0])
+    close(Runtime(network).run(xs), run_float64(network, xs))
 
 
 @pytest.mark.parametrize("V", [1, 19, 5000])
 def test_embedding_and_log_softmax(V):
-    stack, tokens = text_stack(V), np.random.default_rng(0).integers(V, size=(2, 70))
-    runtime, expected = Runtime(stack), run_float64(stack, tokens)
+    network, tokens = text_network(V), np.random.default_rng(0).integers(V, size=(2, 70))
+    runtime, expected = Runtime(network), run_float64(network, tokens)
     close(runtime.run(tokens), expected)
     close(runtime.streams(2).feed(tokens.astype(np.uint16)), expected)
     stream = runtime.stream()
@@ -58,10 +59,10 @@ def test_embedding_and_log_softmax(V):
 def test_bidirectional_rows_equal_each_row_alone(lengths):
     both = (False, True)
     lstm, gru = recurrent(BUILT_IN["lstm"], 3, 5, sides=both), recurrent(BUILT_IN["gru"], 10, 19, sides=both)
-    stack, xs = Stack((lstm, gru, dense(38, 2)), log_softmax=True), normal(4, 6, 3)
+    network, xs = Network((lstm, gru, dense(38, 2, "log_softmax"))), normal(4, 6, 3)
     xs[np.arange(6) >= np.array(lengths)[:, None]] = np.nan
-    for x, y, length in zip(xs, Runtime(stack).run(xs, lengths), lengths, strict=True):
-        close(y[:length], run_float64(stack, x[None, :length])[0])
+    for x, y, length in zip(xs, Runtime(network).run(xs, lengths), lengths, strict=True):
+        close(y[:length], run_float64(network, x[None, :length])[0])
         assert_array_equal(y[length:], 0)
 
 
@@ -95,8 +96,8 @@ def test_saved_layers_of_torch(kind, options, tmp_path):
 @pytest.mark.parametrize("H", [1, 16, 19])
 @pytest.mark.parametrize("name", ["lstm", "gru", "mingru"])
 def test_chunks_agree_from_a_negative_state_and_huge_inputs_saturate(name, H):
-    stack, xs = bare(BUILT_IN[name], 1, H), normal(12, 1)
-    whole = Runtime(stack).stream()
+    network, xs = bare(BUILT_IN[name], 1, H), normal(12, 1)
+    whole = Runtime(network).stream()
     whole.state = {key: value if key == "model" else value - 0.7 for key, value in whole.state.items()}
     single, uneven = whole.copy(), whole.copy()
     expected = whole.feed(xs)
@@ -106,13 +107,13 @@ def test_chunks_agree_from_a_negative_state_and_huge_inputs_saturate(name, H):
     assert abs(whole.feed(xs) - expected).max() > 0.01
 
     huge = np.float32([90, -90, 1e4, -1e4, 1e30, -1e30])[:, None, None]
-    close(Runtime(stack).run(huge), run_float64(stack, huge))
+    close(Runtime(network).run(huge), run_float64(network, huge))
 
 
 def test_a_long_feed_crosses_blocks_with_and_without_lengths():
-    stack, xs = bare(BUILT_IN["lstm"]), normal(3, 2500, 3)
-    expected, lengths = run_float64(stack, xs), [2500, 0, 1500]
-    stream, streams = Runtime(stack).stream(), Runtime(stack).streams(3)
+    network, xs = bare(BUILT_IN["lstm"]), normal(3, 2500, 3)
+    expected, lengths = run_float64(network, xs), [2500, 0, 1500]
+    stream, streams = Runtime(network).stream(), Runtime(network).streams(3)
     close(np.concatenate([stream.feed(part) for part in np.split(xs[0], [3, 2400])]), expected[0])
     real = (np.arange(2500) < np.array(lengths)[:, None])[..., None]
     close(streams.feed(np.where(real, xs, np.nan), lengths), expected * real)
@@ -120,10 +121,10 @@ def test_a_long_feed_crosses_blocks_with_and_without_lengths():
 
 
 def test_more_streams_than_a_kernel_takes_at_once():
-    stack, xs = bare(BUILT_IN["gru"]), normal(2100, 3, 3)
-    streams = Runtime(stack).streams(2100)
+    network, xs = bare(BUILT_IN["gru"]), normal(2100, 3, 3)
+    streams = Runtime(network).streams(2100)
     outputs = streams.step(xs[:, 0])[:, None], streams.feed(xs[:, 1:])
-    close(np.concatenate(outputs, 1), run_float64(stack, xs))
+    close(np.concatenate(outputs, 1), run_float64(network, xs))
 
 
 def test_nan_comes_out_in_its_own_stream_only():
@@ -142,9 +143,9 @@ def test_rtneural_recordings(name, models_dir):
         {name: kind(1, 8), f"{name}2": kind(8, 8, 3), "dense": torch.nn.Linear(8, 1)}
     )
     modules.load_state_dict({key: torch.tensor(value) for key, value in weights.items()})
-    head = LinearLayer(np.float32(weights["dense.weight"]), np.float32(weights["dense.bias"]))
-    stack = Stack((*to_layers(modules[name]), *to_layers(modules[f"{name}2"]), head))
-    model = as_model(Bundle("layer", stack))
+    head = linear_layer(np.float32(weights["dense.weight"]), np.float32(weights["dense.bias"]))
+    network = Network((*to_layers(modules[name]), *to_layers(modules[f"{name}2"]), head))
+    model = as_model(Bundle("layer", network))
     xs, ys = (np.loadtxt(folder / f"{name}_torch_{side}_python.csv") for side in "xy")
     stream = model.stream()
     stepped = np.stack([stream.step(x) for x in xs])

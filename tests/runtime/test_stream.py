@@ -13,16 +13,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from random_stacks import bare, mgu, normal, text_stack
+from random_networks import bare, mgu, normal, text_network
 
 import elman
 from elman.cells import lstm, rnn
 from elman.errors import ElmanError
-from elman.runtime import Runtime
+from elman.runtime import Runtime, format1
+from elman.runtime.compiled import _chain
 from elman.runtime.model_file import Bundle
-from elman.runtime.network import _chain
-from elman.runtime.serialize import unpack_direction
-from elman.runtime.stack import RecurrentLayer, Stack
 from elman.tasks import as_model
 
 XS = normal(10, 3)
@@ -35,7 +33,7 @@ def rows():
 
 @pytest.fixture(scope="module")
 def tokens():
-    return Runtime(text_stack(7))
+    return Runtime(text_network(7))
 
 
 def same_state(a, b):
@@ -79,14 +77,16 @@ def test_a_state_survives_json_and_npz(rows, tmp_path):
 def test_the_fingerprint_never_changes():
     """Users' saved states hold it. The description is the one that a format 1 file has."""
     described = json.loads((Path(__file__).parent / "version1" / "mgu_direction.json").read_text())
-    shapes = bare(mgu).directions[0].graph.shapes
+    shapes = bare(mgu).cells[0].graph.shapes
     weights = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-    stack = Stack((RecurrentLayer((unpack_direction(described, weights, ""),)),))
-    assert Runtime(stack).stream().state["model"] == "24faaf386d3560c0"
+    layers = [{"kind": "recurrent", "directions": [described]}]
+    chain = {"embedding": False, "scaler": False, "log_softmax": False, "layers": layers}
+    network = format1.unpack(chain, {f"layers.0.0.{name}": one for name, one in weights.items()}, "")
+    assert Runtime(network).stream().state["model"] == "24faaf386d3560c0"
 
 
 def test_another_process_goes_on_from_a_state_without_torch(tmp_path):
-    model = as_model(Bundle("text", text_stack(4, mgu), ("?", "a", "b", "\n"), {"tokens": "char"}))
+    model = as_model(Bundle("text", text_network(4, mgu), ("?", "a", "b", "\n"), {"tokens": "char"}))
     model.save(tmp_path / "m.elman")
     stream = model.stream()
     stream.feed("abba")
@@ -248,7 +248,7 @@ def test_a_step_is_one_native_call_that_releases_the_gil(tokens, monkeypatch):
     assert not function._flags_ & ctypes._FUNCFLAG_PYTHONAPI
     calls = []
     counting = (library, lambda table: calls.append(function(table)))
-    monkeypatch.setattr("elman.runtime.network._chain", lambda: counting)
+    monkeypatch.setattr("elman.runtime.compiled._chain", lambda: counting)
     assert np.exp(tokens.stream().step(3)).sum() == pytest.approx(1)
     assert len(calls) == 1
 
@@ -284,4 +284,4 @@ def test_feed_holds_little_but_its_output(rows):
 def test_streams_share_their_weights():
     runtime = Runtime(bare(lstm, 256, 256))
     runtime.stream()
-    assert traced(runtime.stream)[1] < 4 * runtime.stack.parameter_count / 20
+    assert traced(runtime.stream)[1] < 4 * runtime.network.parameter_count / 20

@@ -5,7 +5,7 @@ import copy
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from random_stacks import bare, normal, run_float64, text_stack
+from random_networks import bare, normal, run_float64, text_network
 
 import elman
 from elman.cells import gru
@@ -16,12 +16,12 @@ from elman.tasks import as_model
 
 @pytest.fixture(scope="module")
 def words():
-    return as_model(Bundle("text", text_stack(4), ("<unk>", "to", "be", "\n"), {"tokens": "word"}))
+    return as_model(Bundle("text", text_network(4), ("<unk>", "to", "be", "\n"), {"tokens": "word"}))
 
 
 def test_text_is_cut_as_in_training_and_unknown_words_are_named_once(words, caplog):
     stream = words.stream()
-    expected = run_float64(words.bundle.stack, [[1, 2, 3, 0, 0, 1, 0]])[0]
+    expected = run_float64(words.bundle.network, [[1, 2, 3, 0, 0, 1, 0]])[0]
     assert_allclose(stream.feed("to  be\r\nor"), expected[:4], atol=1e-5)
     copy.copy(stream).step("to")
     assert_allclose(stream.step("or"), expected[4], atol=1e-5)

@@ -131,7 +131,7 @@ def test_the_model_file_computes_what_torch_did(make, options):
         list(make(60, 0)), elman.ClassifyModel.training_options(hidden=16, **options), np.inf
     )
     stored = SavedClassifier.of(job.bundle())
-    factor = stored.head.layers[0].bias[0] / job.network.head.bias[0].item()
+    factor = stored.head.layers[0].steps[0].weights["bias"][0] / job.network.head.bias[0].item()
     with torch.no_grad(), elman.backend("reference"):
         alone = [job.valid_steps.take(np.array([row])) for row in range(len(job.valid))]
         wanted = torch.cat([job.network(job.network.inputs(one), one) for one in alone]) * float(factor)

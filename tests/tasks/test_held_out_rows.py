@@ -96,7 +96,7 @@ def test_a_series_whose_values_could_be_guessed_gets_no_fingerprint(tmp_path, ca
 
 def test_a_constant_column_leaves_no_value_in_the_file():
     model = elman.train("regress", table(40).assign(serial=7_654_321), inputs="a,serial", **QUICK)
-    assert model.bundle.arrays["mean"][-1] == model.bundle.stack.scaler.mean[-1] == 8_000_000
+    assert model.bundle.arrays["mean"][-1] == 8_000_000
 
 
 @pytest.mark.parametrize("task", TASKS)

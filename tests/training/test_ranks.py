@@ -49,7 +49,7 @@ def train_as_a_rank(folder):
     now, pace = time.monotonic, 1 + 9 * int(os.environ["RANK"])
     with patch.object(time, "monotonic", lambda: now() / pace):
         model = elman.train("text", data, minutes=0.02, progress=False)
-    results["by the clock"] = model.training["steps"], torch.tensor(model.bundle.stack.embedding)
+    results["by the clock"] = model.training["steps"], torch.tensor(model.bundle.network.embedding)
     torch.save(results, folder / f"rank{os.environ['RANK']}.pt")
 
 

@@ -8,7 +8,6 @@ import typer
 from elman.cli.output import notice
 from elman.outputs import reserve
 from elman.runtime.model_file import write
-from elman.runtime.stack import Direction
 
 EXAMPLE = "plays.onnx -o plays.elman"
 
@@ -30,13 +29,11 @@ def command(
         write(output, imported.bundle)
     for line in imported.notices:
         notice(line)
-    stack = imported.bundle.stack
-    parts = [f"{stack.input_size} inputs" if stack.embedding is None else f"{len(stack.embedding):,} tokens"]
-    for step in stack.steps():
-        if isinstance(step, Direction):
-            parts.append(f"{'reverse ' * step.reverse}{step.cell.name} {step.output_size}")
-        else:
-            parts.append(f"linear {step.output_size} {step.activation or ''}".strip())
+    network = imported.bundle.network
+    parts = [
+        f"{network.input_size} inputs" if network.embedding is None else f"{len(network.embedding):,} tokens"
+    ]
+    parts += [f"{'reverse ' * step.reverse}{step.name} {step.output_size}" for step in network.steps()]
     notice(
         f"Wrote {output}: {', '.join(parts)}; largest difference from onnxruntime {imported.difference:.1e}."
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from elman.compiler.graph import Builder, Graph, Node, Value
+from elman.compiler.shapes import ELEMENTWISE, with_rank
 from elman.errors import CellError
 
 RESET = "reset"  # the input that `with_resets` adds
@@ -113,6 +114,36 @@ def with_recurrent_dropout(graph: Graph) -> Graph:
             "Use zoneout."
         )
     return replace(result, updates=result.updates | {DROPOUT: mask.at})
+
+
+def over_rows(graph: Graph, rows: int) -> Graph:
+    """The step for several independent rows at once. Each state gains a first axis, and x and y hold row after row."""
+    builder, values, varying = Builder(), list[Value](), graph.varying
+
+    def of_rows(at: int) -> Value:
+        return builder.broadcast(values[at], (rows, *graph.nodes[at].shape))
+
+    for at, node in enumerate(graph.nodes):
+        args, shape, attrs = [values[arg] for arg in node.args], (rows, *node.shape), node.attrs
+        if at not in varying:
+            values.append(again(builder, node, values))
+            continue
+        if node.op in (*ELEMENTWISE, "broadcast"):
+            ranked = [(rows, *with_rank(graph.nodes[arg].shape, len(node.shape))) for arg in node.args]
+            args = [
+                one.reshape(ranked[k]) if one.at in builder.varying else one for k, one in enumerate(args)
+            ]
+        elif node.op == "concat":
+            args = [*map(of_rows, node.args)]
+        axes = 1 if node.op == "slice" else len(attrs)
+        attrs = (*[0] * (node.op == "transpose"), *(axis + 1 for axis in attrs[:axes]), *attrs[axes:])
+        if node.op == "input":
+            values.append(builder.leaf("input", node.name, (rows * node.size,)).reshape(shape))
+        else:
+            values.append(builder.add(node.op, *args, name=node.name, shape=shape, attrs=attrs))
+    builder.named = {name: of_rows(at) for name, at in graph.named.items()}
+    outputs = {name: of_rows(at).reshape(-1) for name, at in graph.outputs.items()}
+    return builder.finish({name: values[at] for name, at in graph.updates.items()}, outputs)
 
 
 def again(builder: Builder, node: Node, values: Sequence[Value] | Mapping[int, Value]) -> Value:

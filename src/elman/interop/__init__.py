@@ -24,13 +24,13 @@ def export(
     `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too.
     """
     names = {key: facts[key] for key in ("inputs", "targets") if facts and key in facts}
-    for stack in (bundle.stack, *bundle.stacks.values()):
-        if stack.rivals:
+    for network in (bundle.network, *bundle.networks.values()):
+        if network.baselines:
             raise ElmanError(
-                f"A {stack.rivals[0].design.kind} cannot be exported: ONNX and C are written from a cell's "
+                f"A {network.baselines[0].design.kind} cannot be exported: ONNX and C are written from a cell's "
                 "graph, and it has none. Run it with elman.load(), or train with a recurrent --cell."
             )
-    if bundle.stacks:
+    if bundle.networks:
         raise ElmanError(
             f"A {bundle.task} model joins several networks, and only a single one can be exported. "
             "elman.load() and `elman predict` run it without torch."

@@ -6,11 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elman.runtime.stack import Array, LinearLayer
-
-
-def to_linear(layer: nn.Linear, scale: float = 1.0, activation: str | None = None) -> LinearLayer:
-    return LinearLayer(to_array(layer.weight * scale), to_array(layer.bias * scale), activation)
+from elman.runtime.network import Array
 
 
 def to_array(tensor: Tensor) -> Array:

@@ -16,9 +16,8 @@ from elman.models.residual import as_layer
 from elman.models.transformer import Transformer
 from elman.models.windowed import State as State
 from elman.models.windowed import Windowed
-from elman.nn import Recurrent, saving
+from elman.nn import Recurrent
 from elman.runtime.architectures import Design
-from elman.runtime.stack import Layer
 
 _MODULES: dict[str, Callable[[Any, float], Windowed]] = {
     "transformer": Transformer,
@@ -84,8 +83,3 @@ def accepts(cell: Core, input_size: int, shape: BackboneConfig) -> bool:
     except CellError:
         return False
     return True
-
-
-def to_layers(backbone: Any) -> tuple[Layer, ...]:
-    """What any backbone or encoder computes in evaluation mode, as a model file holds it."""
-    return backbone.to_layers() if hasattr(backbone, "to_layers") else saving.to_layers(backbone)

@@ -22,6 +22,7 @@ class Classifier(nn.Module):
         self.pieces = nn.Embedding(pieces, width) if pieces else None
         if self.pieces is not None:
             nn.init.normal_(self.pieces.weight, std=0.02)  # so that a piece means only what it has learned
+        self.width = width
         self.backbone = Encoder(cell, width, shape)
         self.dropout = Dropout(shape.dropout)
         self.head = nn.Linear(2 * self.backbone.output_size, classes)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from elman.data.ragged import Ragged
-from elman.models.arrays import to_array, to_linear, to_tensor
+from elman.models.arrays import to_tensor
 from elman.models.attention import Memory
-from elman.models.backbone import accepts, build_baseline, to_layers
+from elman.models.backbone import accepts, build_baseline
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.residual import as_layer
-from elman.models.restore import Chain
+from elman.models.restore import LayerList
 from elman.nn import Recurrent
 from elman.nn.dropout import Dropout
-from elman.runtime.stack import Layer, Stack
+from elman.nn.saving import trace
+from elman.runtime.network import Network
 
 
 class Encoder(nn.Module):
@@ -56,16 +58,11 @@ class Encoder(nn.Module):
                 x = x if layer is self.layers[-1] else self.dropout(x)
         return x
 
-    def to_layers(self) -> tuple[Layer, ...]:
-        return tuple(
-            to_linear(layer) if isinstance(layer, nn.Linear) else to_layers(layer)[0] for layer in self.layers
-        )
-
 
 class TokenEncoder(nn.Module):
     """An embedding, and an encoder over it in both directions."""
 
-    def __init__(self, table: Tensor, backbone: Encoder | Chain, dropout: float = 0.0) -> None:
+    def __init__(self, table: Tensor, backbone: Encoder | LayerList, dropout: float = 0.0) -> None:
         super().__init__()
         self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
         self.backbone, self.output_size = backbone, backbone.output_size
@@ -81,18 +78,20 @@ class TokenEncoder(nn.Module):
         return cls(torch.randn(tokens, width) / (3 * width) ** 0.5, backbone, shape.dropout)
 
     @classmethod
-    def restore(cls, stack: Stack) -> TokenEncoder:
-        return cls(torch.tensor(stack.embedding), Chain(stack.layers)).eval()
+    def restore(cls, network: Network) -> TokenEncoder:
+        return cls(torch.tensor(network.embedding), LayerList(network.layers)).eval()
 
-    def to_stack(self) -> Stack:
-        return Stack(self.backbone.to_layers(), to_array(self.embedding.weight))
+    def to_network(self) -> Network:
+        """Without the scaling of the embedding, which `forward` applies to a restored one too."""
+        tokens = to_tensor(np.zeros((1, 1), np.int64), self)
+        return trace(self, tokens, lambda tokens: self.backbone(self.embedding(tokens)))
 
     def forward(self, lines: Ragged) -> Memory:
         lengths = to_tensor(lines.lengths, self)
         # A small table, scaled up here, lets a rare token's few updates outweigh its initialisation.
         x = self.embedding(to_tensor(lines.padded(), self)) * self.embedding.embedding_dim**0.5
         y = self.backbone(self.dropout(x), lengths=lengths)
-        return self.memory(y[0] if isinstance(self.backbone, Chain) else y, lengths)  # a chain adds its state
+        return self.memory(y[0] if isinstance(self.backbone, LayerList) else y, lengths)
 
     def memory(self, y: Tensor, lengths: Tensor) -> Memory:
         """From the encoder's outputs. The summary is each direction's last."""

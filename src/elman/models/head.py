@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from elman.models.arrays import to_linear
 from elman.nn.cross_entropy import loss_and_gradients
 from elman.nn.paths import runs_natively
-from elman.runtime.stack import LinearLayer
 
 PADDING = -1  # a target that is not scored
 # Tokens times vocabulary. On a CPU, larger arrays leave the cache and get fresh pages at every step.
@@ -44,9 +42,6 @@ class Head(nn.Linear):
         if not (real := targets != PADDING).all():
             y, targets = y[real], targets[real]
         return chunked_loss(y, self.weight, self.bias, targets, smoothing)
-
-    def to_layer(self) -> LinearLayer:
-        return to_linear(self)
 
 
 def chunked_loss(

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from elman.models.arrays import to_array, to_tensor
-from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights, to_layers
+from elman.models.backbone import Backbone, State, accepts, build_backbone, count_weights
 from elman.models.config import BackboneConfig, Core, find_cell, saved_graph
 from elman.models.head import PADDING, Head, SampledLoss, sample_size
 from elman.nn import Recurrent
 from elman.nn.dropout import Dropout
-from elman.runtime.stack import Stack
+from elman.nn.saving import trace
+from elman.runtime.network import Network
 
 Tokens = NDArray[np.integer]
 
@@ -83,10 +84,12 @@ class LanguageModel(nn.Module):
         y, state = self(to_tensor(np.array([[token]]), self), state)
         return to_array(self.head(y[0, 0])), state
 
-    def to_stack(self) -> Stack:
-        return Stack(
-            (*to_layers(self.backbone), self.head.to_layer()), to_array(self.table), log_softmax=True
-        )
+    def log_probabilities(self, tokens: Tensor) -> Tensor:
+        """Of each next token, [B, T, V]."""
+        return self.head(self(tokens)[0]).log_softmax(-1)
+
+    def to_network(self) -> Network:
+        return trace(self, to_tensor(np.zeros((1, 1), np.int64), self), self.log_probabilities)
 
 
 class LanguageModels:

@@ -1,4 +1,4 @@
-"""A saved network back as torch modules, to differentiate or to train further."""
+"""A saved network as a torch module, to differentiate or to train further."""
 
 from __future__ import annotations
 
@@ -10,104 +10,121 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elman.compiler.interpreter import run_step
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.models.arrays import to_linear
-from elman.models.backbone import Backbone, State, build_baseline, build_recurrent, to_layers
+from elman.models.backbone import Backbone, State, build_baseline, build_recurrent
 from elman.models.config import BackboneConfig, BaselineBackbone, Core
 from elman.models.windowed import Windowed, without_padding
-from elman.nn import Recurrent, saving
+from elman.nn import Recurrent
 from elman.nn.layers import parameter_name
-from elman.runtime.stack import BaselineLayer, Direction, Layer, LinearLayer, RecurrentLayer, Stack
+from elman.nn.reference import torch_table
+from elman.nn.saved_layers import to_layers
+from elman.runtime.network import TIME, AnyLayer, BaselineLayer, Layer, Network, Step
 
 
-class Restored(nn.Module):
-    """A whole stack: its embedding or scaler, its layers as `body`, and its log-softmax.
+class NetworkModule(nn.Module):
+    """A saved network, with its trained weights as parameters.
 
-    network = Restored(bundle.stack)
-    y, state = network(inputs)                      # as the runtime computes them
-    y, state = network.body(network.embed(inputs))  # the same in two parts, before any log-softmax
+    module = elman.load("net.elman").module()
+    y = module(x)                    # what the model's network gives
+    y, state = module.steps(x)       # its output at every step, and a state to carry on from
     """
 
-    mean: Tensor | None
-    scale: Tensor | None
-
-    def __init__(self, stack: Stack) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self.body = Chain(stack.layers)
+        self.body, self.output_shape, self.frame = (
+            LayerList(network.layers),
+            network.output_shape,
+            network.frame,
+        )
         self.output_size, self.state_sizes = self.body.output_size, self.body.state_sizes
-        self.log_softmax = stack.log_softmax
         self.embedding = None
-        if stack.embedding is not None:
-            self.embedding = nn.Embedding.from_pretrained(torch.tensor(stack.embedding), freeze=False)
-            if stack.tied:
-                self.body.layers[-1].weight = self.embedding.weight
-        for name in ("mean", "scale"):
-            self.register_buffer(name, torch.tensor(getattr(stack.scaler, name)) if stack.scaler else None)
+        if network.embedding is not None:
+            self.embedding = nn.Embedding.from_pretrained(torch.tensor(network.embedding), freeze=False)
+        shared = {} if self.embedding is None else {id(network.embedding): self.embedding.weight}
+        for module in (one for one in self.body.layers if isinstance(one, Stateless)):
+            for name in module.step.weights.keys() - module.step.constants:
+                key = f"w_{name}"
+                module.weights[key] = shared.setdefault(id(module.step.weights[name]), module.weights[key])
         self.eval()
 
-    def embed(self, inputs: Tensor, lengths: Tensor | None = None) -> Tensor:
-        """Token numbers [B, T] or rows [B, T, D], as the vectors that `body` reads."""
-        inputs = without_padding(inputs, lengths)
-        if self.embedding is not None:
-            return self.embedding(inputs)
-        return inputs if self.mean is None or self.scale is None else (inputs - self.mean) / self.scale
+    def forward(self, x: Tensor, lengths: Any = None) -> Tensor:
+        """The output for numbers [B, T, D] or tokens [B, T]. `lengths` [B] counts each row's real steps."""
+        lengths = None if lengths is None else torch.as_tensor(lengths) // self.frame
+        if self.frame > 1:
+            x = x[:, : x.shape[1] // self.frame * self.frame].reshape(len(x), -1, self.body.input_size)
+        y, shape = self.steps(x, None, lengths)[0], self.output_shape
+        if shape is None:
+            return y
+        if TIME not in shape:
+            return (y[:, -1] if lengths is None else y[torch.arange(len(y)), lengths - 1]).reshape(
+                len(y), *shape
+            )
+        return y.reshape(*y.shape[:2], *(n for n in shape if n != TIME)).movedim(1, 1 + shape.index(TIME))
 
-    def forward(
-        self, x: Tensor, state: State | None = None, lengths: Tensor | None = None, resets: Any = None
+    def steps(
+        self, x: Tensor, state: State | None = None, lengths: Any = None, resets: Any = None
     ) -> tuple[Tensor, State]:
+        """The outputs [B, T, O] and the last state. The arguments are those of `elman.nn.Recurrent`."""
         lengths = None if lengths is None else torch.as_tensor(lengths)
-        y, state = self.body(self.embed(x, lengths), state, lengths, resets)
-        return (without_padding(y.log_softmax(-1), lengths) if self.log_softmax else y), state
+        x = without_padding(x, lengths)
+        return self.body(x if self.embedding is None else self.embedding(x), state, lengths, resets)
 
 
-class Chain(nn.Module):
-    """Saved layers as one backbone over vectors. Layer 1's state h is "1.h", [directions, B, H].
+class LayerList(nn.Module):
+    """Saved layers as one backbone over vectors. Layer 1's state h is "1.h", [directions, B, H]."""
 
-    `layers` holds a module for each: `Recurrent`, `Linear`, `MixedDirections`, `Transformer` or `Feedforward`.
-    """
-
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[AnyLayer]) -> None:
         super().__init__()
         with torch.random.fork_rng([]):  # the weights drawn are replaced, and must not disturb a seeded run
             self.layers = nn.ModuleList(map(_module, layers))
-        self.input_size, self.output_size = layers[0].input_size, layers[-1].output_size
+        self.reads = [layer.reads for layer in layers]
+        self.input_size, self.output_size = layers[0].input_size // len(self.reads[0]), layers[-1].output_size
         self.state_sizes: dict[str, int] = {}
         for at, layer in enumerate(self.layers):
             self.state_sizes |= _under(at, getattr(layer, "state_sizes", {}))
         self.eval()
 
     def forward(
-        self, x: Tensor, state: State | None = None, lengths: Tensor | None = None, resets: Any = None
+        self, x: Tensor, state: State | None = None, lengths: Any = None, resets: Any = None
     ) -> tuple[Tensor, State]:
         lengths = None if lengths is None else torch.as_tensor(lengths)
-        after: State = {}
-        for at, layer in enumerate(self.layers):
-            if isinstance(layer, Linear):
-                x = without_padding(layer(without_padding(x, lengths)), lengths)
+        values, after = [x], State()
+        for at, (layer, reads) in enumerate(zip(self.layers, self.reads, strict=True)):
+            x = values[-reads[0]] if len(reads) == 1 else torch.cat([values[-back] for back in reads], -1)
+            if isinstance(layer, Stateless):
+                y = without_padding(layer(without_padding(x, lengths)), lengths)
             else:
-                x, own = layer(x, _within(at, state), lengths, resets)
+                y, own = layer(x, _within(at, state), lengths, resets)
                 after |= _under(at, own)
-        return x, after
-
-    def to_layers(self) -> tuple[Layer, ...]:
-        return tuple(layer for module in self.layers for layer in to_layers(module))
+            values.append(y)
+        return values[-1], after
 
 
-class Linear(nn.Linear):
-    def __init__(self, layer: LinearLayer) -> None:
-        super().__init__(layer.input_size, layer.output_size)
-        self.activation = layer.activation
-        self.load_state_dict({name: torch.tensor(weight) for name, weight in layer.weights.items()})
+class Stateless(nn.Module):
+    """A step without a state, on inputs [..., D]."""
 
-    def forward(self, input: Tensor) -> Tensor:
-        y = super().forward(input)
-        if self.activation == "softmax":
-            return y.softmax(-1)
-        return getattr(functional, self.activation)(y) if self.activation else y
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.step, self.weights = step, nn.ParameterDict()
+        for name, array in step.weights.items():  # with a prefix, since a name may be one of a module's own
+            if name in step.constants:
+                self.weights.register_buffer(f"w_{name}", torch.tensor(array))
+            else:
+                self.weights[f"w_{name}"] = nn.Parameter(torch.tensor(array))
 
-    def to_layers(self) -> tuple[LinearLayer]:
-        return (to_linear(self, activation=self.activation),)
+    def forward(self, x: Tensor) -> Tensor:
+        weights = {name: getattr(self.weights, f"w_{name}") for name in self.step.weights}
+        return run_step(self.step.graph, torch_table(x), {"x": x}, {}, weights)[0]["y"]
+
+
+class Running(Recurrent):
+    """A delay or a pooling step: it has a state, but is no cell."""
+
+    def __init__(self, cell: Cell, input_size: int, hidden_size: int, bidirectional: bool) -> None:
+        super().__init__(cell, input_size, 1, bidirectional=bidirectional)
+        self.hidden_size = hidden_size
 
 
 class MixedDirections(nn.Module):
@@ -116,12 +133,12 @@ class MixedDirections(nn.Module):
     Its states are "forward.NAME" and "reverse.NAME".
     """
 
-    def __init__(self, layer: RecurrentLayer) -> None:
+    def __init__(self, layer: Layer) -> None:
         super().__init__()
-        self.names = ["reverse" if one.reverse else "forward" for one in layer.directions]
-        self.layers = nn.ModuleList(_recurrent(one) for one in layer.directions)
+        self.names = ["reverse" if one.reverse else "forward" for one in layer.steps]
+        self.layers = nn.ModuleList(_recurrent(one) for one in layer.steps)
         self.state_sizes: dict[str, int] = {}
-        for name, one in zip(self.names, layer.directions, strict=True):
+        for name, one in zip(self.names, layer.steps, strict=True):
             self.state_sizes |= _under(name, one.graph.widths("state"))
 
     def forward(
@@ -143,44 +160,45 @@ class MixedDirections(nn.Module):
             after |= _under(name, own)
         return torch.cat(outputs, -1), after
 
-    def to_layers(self) -> tuple[RecurrentLayer]:
-        ways = zip(
-            (saving.to_layers(layer)[0].directions[0] for layer in self.layers), self.names, strict=True
-        )
-        return (RecurrentLayer(tuple(replace(one, reverse=name == "reverse") for one, name in ways)),)
+    def to_layers(self) -> tuple[Layer]:
+        steps = (Network(to_layers(layer)).steps() for layer in self.layers)
+        ways = zip(map(next, steps), self.names, strict=True)
+        return (Layer(tuple(replace(one, reverse=name == "reverse") for one, name in ways)),)
 
 
 def rebuilt(
-    layers: Sequence[Layer], dropout: float = 0.0, weight_drop: float = 0.0
+    layers: Sequence[AnyLayer], dropout: float = 0.0, weight_drop: float = 0.0
 ) -> tuple[Backbone, Core, BackboneConfig]:
-    """The backbone that `build_backbone` made and `to_layers` saved, with new dropout rates; and its cell and size."""
+    """The backbone that `build_backbone` made, from its layers, with new dropout rates; and its cell and size."""
     first = layers[0]
     if isinstance(first, BaselineLayer) and len(layers) == 1:
         design = first.design
         shape = BackboneConfig(design.hidden_size, design.layers, dropout, weight_drop)
         return _baseline(first, dropout), BaselineBackbone.of(design), shape
-    directions = Stack(tuple(layers)).directions
-    graphs = {one.input_size: one.graph for one in directions}  # a saved cell has a graph for each input size
-    name, hidden = directions[0].cell.name, directions[0].hidden_size
-    if not all(isinstance(layer, RecurrentLayer) for layer in layers) or any(
-        one.reverse or (one.cell.name, one.hidden_size, one.graph) != (name, hidden, graphs[one.input_size])
-        for one in directions
-    ):
+    cells = Network(tuple(layers)).cells
+    graphs = {one.input_size: one.graph for one in cells}  # a saved cell has a graph for each input size
+    kinds = {(one.name, one.hidden_size, one.reverse, one.graph == graphs[one.input_size]) for one in cells}
+    plain = len(cells) == len(layers) and all(layer.reads == (1,) for layer in layers)
+    if not plain or kinds != {(cells[0].name, cells[0].hidden_size, False, True)}:
         raise ElmanError("Fine-tuning needs layers of one cell and one hidden size that read forwards.")
-    cell, shape = Cell.of(name, *graphs.values()), BackboneConfig(hidden, len(layers), dropout, weight_drop)
+    cell = Cell.of(cells[0].name, *graphs.values())
+    shape = BackboneConfig(cells[0].hidden_size, len(layers), dropout, weight_drop)
     backbone = build_recurrent(cell, first.input_size, shape)
-    _load(backbone, [(one, at, False) for at, one in enumerate(directions)])
+    _load(backbone, [(one, at, False) for at, one in enumerate(cells)])
     return backbone, cell, shape
 
 
-def _module(layer: Layer) -> nn.Module:
-    if isinstance(layer, LinearLayer):
-        return Linear(layer)
+def _module(layer: AnyLayer) -> nn.Module:
     if isinstance(layer, BaselineLayer):
         return _baseline(layer)
-    first, last = layer.directions[0], layer.directions[-1]
-    alike = first.graph == last.graph
-    return _recurrent(*layer.directions) if alike and not first.reverse else MixedDirections(layer)
+    first, last = layer.steps[0], layer.steps[-1]
+    if not layer.has_state:
+        return Stateless(first)
+    return (
+        _recurrent(*layer.steps)
+        if first.graph == last.graph and not first.reverse
+        else MixedDirections(layer)
+    )
 
 
 def _baseline(layer: BaselineLayer, dropout: float = 0.0) -> Windowed:
@@ -189,19 +207,20 @@ def _baseline(layer: BaselineLayer, dropout: float = 0.0) -> Windowed:
     return backbone
 
 
-def _recurrent(*directions: Direction) -> Recurrent:
-    first = directions[0]
-    module = Recurrent(first.cell, first.input_size, first.hidden_size, bidirectional=len(directions) > 1)
-    _load(module, [(one, 0, at > 0) for at, one in enumerate(directions)])
+def _recurrent(*steps: Step) -> Recurrent:
+    first = steps[0]
+    kind, cell = Recurrent if first.hidden_size else Running, Cell.of(first.name, first.graph)
+    module = kind(cell, first.input_size, first.hidden_size, bidirectional=len(steps) > 1)
+    _load(module, [(one, 0, at > 0) for at, one in enumerate(steps)])
     return module
 
 
-def _load(module: Recurrent, passes: list[tuple[Direction, int, bool]]) -> None:
+def _load(module: Recurrent, passes: list[tuple[Step, int, bool]]) -> None:
     module.load_state_dict(
         {
             parameter_name(name, layer, reverse): torch.tensor(weight)
-            for direction, layer, reverse in passes
-            for name, weight in direction.weights.items()
+            for step, layer, reverse in passes
+            for name, weight in step.weights.items()
         }
     )
 

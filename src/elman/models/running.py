@@ -1,15 +1,15 @@
-"""What runs a saved stack."""
+"""What runs a saved network."""
 
 from __future__ import annotations
 
 from elman.runtime import Runtime
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network
 
 
-def runtime_for(stack: Stack) -> Runtime:
+def runtime_for(network: Network) -> Runtime:
     """Compiled kernels, or torch for a baseline backbone. Only then is torch imported."""
-    if not stack.rivals:
-        return Runtime(stack)
+    if not network.baselines:
+        return Runtime(network)
     from elman.models.torch_engine import TorchEngine
 
-    return Runtime(stack, TorchEngine)
+    return Runtime(network, TorchEngine)

@@ -5,11 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from elman.models.arrays import to_linear
-from elman.models.backbone import State, build_backbone, to_layers
+from elman.models.backbone import State, build_backbone
 from elman.models.config import BackboneConfig, Core
 from elman.nn.dropout import Dropout
-from elman.runtime.stack import Layer, LinearLayer
 
 
 class SeriesModel(nn.Module):
@@ -31,6 +29,3 @@ class SeriesModel(nn.Module):
 
     def tensor(self, array: object) -> Tensor:
         return torch.as_tensor(array, device=self.head.weight.device)
-
-    def to_layers(self) -> tuple[LinearLayer, *tuple[Layer, ...], LinearLayer]:
-        return to_linear(self.entry, activation="relu"), *to_layers(self.backbone), to_linear(self.head)

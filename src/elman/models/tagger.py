@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from elman.data.words import EncodedSentences, WordVocabulary
-from elman.models.arrays import to_array, to_linear, to_tensor
+from elman.models.arrays import to_tensor
 from elman.models.config import BackboneConfig, Core
 from elman.models.encoder import Encoder
 from elman.nn.dropout import Dropout
-from elman.runtime.stack import Stack
+from elman.nn.saving import trace
+from elman.runtime.network import Network
 
 _WORD_WIDTH = 64
 _CHARACTER_WIDTH = 32
@@ -26,7 +28,8 @@ class Tagger(nn.Module):
         nn.init.normal_(self.words.weight, std=0.02)
         self.characters = nn.Embedding(len(vocabulary.characters) + 1, _CHARACTER_WIDTH)
         self.speller = Encoder(cell, _CHARACTER_WIDTH, BackboneConfig(min(_SPELLING_UNITS, shape.hidden), 1))
-        self.backbone = Encoder(cell, _WORD_WIDTH + self.speller.output_size, shape)
+        self.width = _WORD_WIDTH + self.speller.output_size
+        self.backbone = Encoder(cell, self.width, shape)
         self.dropout = Dropout(shape.dropout)
         self.head = nn.Linear(self.backbone.output_size, tags)
 
@@ -41,7 +44,11 @@ class Tagger(nn.Module):
         y = self.backbone(x, to_tensor(words.sentences.lengths, self))
         return self.head(self.dropout(y[to_tensor(words.sentences.mask, self)]))
 
-    def to_stacks(self) -> tuple[Stack, Stack]:
+    def to_networks(self) -> tuple[Network, Network]:
         """The network over a sentence, and the one over a word's characters."""
-        sentences = Stack((*self.backbone.to_layers(), to_linear(self.head)), log_softmax=True)
-        return sentences, Stack(self.speller.to_layers(), to_array(self.characters.weight))
+        tokens, rows = (
+            to_tensor(np.zeros((1, 1), np.int64), self),
+            self.head.weight.new_zeros(1, 1, self.width),
+        )
+        sentences = trace(self, rows, lambda x: self.head(self.backbone(x)).log_softmax(-1))
+        return sentences, trace(self, tokens, lambda x: self.speller(self.characters(x)))

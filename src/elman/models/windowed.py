@@ -13,7 +13,7 @@ from elman.models.arrays import to_array
 from elman.nn.batch import Batch, Lengths
 from elman.nn.dropout import Dropout
 from elman.runtime.architectures import Design, check_windows
-from elman.runtime.stack import BaselineLayer
+from elman.runtime.network import BaselineLayer
 
 State = dict[str, Tensor]
 

@@ -2,151 +2,93 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
-from torch import nn
-from torch.nn.utils.parametrize import is_parametrized, type_before_parametrizations
+from torch import Tensor, nn
 
-from elman.compiler.rewrite import with_zoneout
-from elman.compiler.trace import Cell
-from elman.errors import ElmanError
-from elman.nn.layers import Layers
-from elman.nn.recurrent import Recurrent
-from elman.nn.scan import Scan
-from elman.nn.scan_graph import to_direction
-from elman.nn.stand_in import recast
-from elman.nn.swap import STAND_INS
-from elman.nn.torch_layers import TorchLayer
-from elman.runtime.stack import Array, Direction, Layer, LinearLayer, RecurrentLayer, Stack
+from elman.errors import ElmanError, UntraceableError
+from elman.nn.internals import tree_leaves
+from elman.nn.paths import backend
+from elman.nn.saved_layers import FUNCTIONS, taken_whole
+from elman.nn.scan_graph import evaluating
+from elman.nn.tracer.places import call_traced, failing_line
+from elman.nn.tracer.whole import SequenceRecorder
+from elman.runtime.network import Network
+from elman.runtime.symbolic import BATCH, TIME, NetworkBuilder
+
+_BATCH = 3
+_STEPS = (37, 41, 43, 47, 53, 59)  # the first that is no weight's size is traced with
 
 
-def to_layers(module: torch.nn.Module) -> tuple[RecurrentLayer, ...]:
-    """What the module computes in evaluation mode, in float32."""
-    module = _with_present_weights(module)
-    if type(module) in (nn.RNN, nn.LSTM, nn.GRU):
-        module = recast(module, STAND_INS[type(module)])
-    if not isinstance(module, Layers):
+def trace(
+    module: nn.Module, example: Any, forward: Callable[[Tensor], Any] | None = None, frame: int = 1
+) -> Network:
+    """What a module computes in evaluation mode, in float32. If it returns several tensors, the first counts.
+
+    Args:
+        module: The network.
+        example: An input for it: numbers [B, T, D] or tokens [B, T]. Its rows are repeated to other sizes.
+        forward: What to call in place of the module, such as one of its methods.
+        frame: How many rows of the saved network's input are joined into one of the module's steps.
+    """
+    example = torch.as_tensor(example)
+    if (
+        example.dim() not in (2, 3)
+        or not example.numel()
+        or (example.dim() == 3 and not example.is_floating_point())
+    ):
         raise ElmanError(
-            f"Expected a recurrent layer of elman.nn or torch.nn, but got {type(module).__name__}."
+            f"The example must be numbers [batch, time, inputs] or token numbers [batch, time], "
+            f"but is {example.dtype} {list(example.shape)}."
         )
-
-    if type(module).forward not in (Layers.forward, Recurrent.forward, TorchLayer.forward):
-        raise _own_forward(module)
-    if stale := [name for name, value in vars(module).items() if isinstance(value, torch.Tensor)]:
-        raise ElmanError(
-            f"{stale[0]} is set by a hook at each call, and may be out of date. Make it a parameter before saving, "
-            "as torch.nn.utils.remove_weight_norm and prune.remove do."
-        )
-
-    def direction(layer: int, reverse: bool) -> Direction:
-        cell, graph = module.cell, module.graph(layer)
-        if module.zoneout:
-            cell = Cell.of(cell.name, with_zoneout(graph, module.zoneout))
-        weights = {
-            name: weight.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
-            for name, weight in module.cell_weights(layer, reverse).items()
-        }
-        return Direction(cell, graph.widths("input")["x"], module.hidden_size, weights, reverse)
-
-    reverses = (False, True)[: module.directions]
-    return tuple(
-        RecurrentLayer(tuple(direction(layer, reverse) for reverse in reverses))
-        for layer in range(module.num_layers)
+    sizes = {
+        size for tensor in (example, *module.state_dict().values()) for size in getattr(tensor, "shape", ())
+    }
+    steps = min(_STEPS, key=sizes.__contains__)
+    # A convolution without padding must leave most of the steps.
+    reach = sum(
+        (one.kernel_size[0] - 1) * one.dilation[0] for one in module.modules() if isinstance(one, nn.Conv1d)
     )
-
-
-_ACTIVATIONS = {nn.Sigmoid: "sigmoid", nn.Tanh: "tanh", nn.ReLU: "relu", nn.Softmax: "softmax"}
-
-
-def to_stack(chain: Any) -> Stack:
-    """What a module, or a list of them applied in order, computes at every step in evaluation mode."""
-    modules = [module for module in _flattened(chain) if type(module) not in (nn.Dropout, nn.Identity)]
-    modules = [*map(_with_present_weights, modules)]
-    for module in modules:
-        if type(module) in (nn.Softmax, nn.LogSoftmax) and module.dim not in (-1, 2):
-            raise ElmanError(f"Expected a softmax over a step's outputs, with dim=-1, but got {module}.")
-    embedding = _embedding(modules.pop(0)) if modules and type(modules[0]) is nn.Embedding else None
-    log_softmax = bool(modules) and type(modules[-1]) is nn.LogSoftmax
-    layers: list[Layer] = []
-    for module in modules[:-1] if log_softmax else modules:
-        if isinstance(module, Layers | nn.RNNBase):
-            layers += to_layers(module)
-        elif isinstance(module, Scan):
-            if type(module).forward is not Scan.forward:
-                raise _own_forward(module)
-            given = layers[-1].output_size if layers else None if embedding is None else embedding.shape[1]
-            layers.append(RecurrentLayer((to_direction(module, given),)))
-        elif type(module) is nn.Linear:
-            bias = (
-                np.zeros(module.out_features, np.float32) if module.bias is None else _array(module, "bias")
-            )
-            layers.append(LinearLayer(_array(module, "weight"), bias))
-        elif type(module) in _ACTIVATIONS and layers:
-            _activate(layers, _ACTIVATIONS[type(module)])
-        else:
-            raise ElmanError(
-                f"Expected a recurrent layer of elman.nn or torch.nn, but got {type(module).__name__}. For a whole "
-                "network, list its parts in order, as in elman.save([net.rnn, net.head], path): an Embedding first, "
-                "then recurrent and Linear layers, each perhaps with a Sigmoid, Tanh, ReLU or Softmax, and a "
-                "LogSoftmax last."
-            )
-    return Stack(tuple(layers), embedding, log_softmax=log_softmax)
-
-
-def _with_present_weights(module: Any) -> Any:
-    """A parametrised module as a plain one, whose weights are what the parametrisations give in evaluation mode."""
-    if not is_parametrized(module):
-        return module
-    # Spectral norm changes its buffers whenever it runs in training mode.
-    computed = copy.deepcopy(module.parametrizations).eval()
-    kind: Any = type_before_parametrizations(module)
-    plain = kind.__new__(kind)
-    vars(plain).update(vars(module), _parameters=dict(module._parameters), _modules=dict(module._modules))
-    del plain._modules["parametrizations"]
-    with torch.no_grad():
-        plain._parameters.update({name: nn.Parameter(compute()) for name, compute in computed.items()})
-    if isinstance(plain, nn.RNNBase):
-        plain._init_flat_weights()
-    return plain
-
-
-def _own_forward(module: nn.Module) -> ElmanError:
-    return ElmanError(f"{type(module).__name__} has a forward of its own, which a model file cannot hold.")
-
-
-def _flattened(chain: Any) -> Iterator[Any]:
-    if type(chain) in (list, tuple, nn.Sequential, nn.ModuleList):
-        for part in chain:
-            yield from _flattened(part)
-    else:
-        yield chain
-
-
-def _embedding(module: nn.Embedding) -> Array:
-    if module.max_norm is not None:
-        raise ElmanError("An Embedding with max_norm changes as it is read, which a model file cannot hold.")
-    return _array(module, "weight")
-
-
-def _activate(layers: list[Layer], activation: str) -> None:
-    """Only a linear layer has an activation, so any other is followed by one that changes nothing."""
-    last = layers[-1]
-    if isinstance(last, LinearLayer) and not last.activation:
-        layers[-1] = replace(last, activation=activation)
-    else:
-        layers.append(LinearLayer.identity(last.output_size, activation))
-
-
-def _array(module: nn.Module, name: str) -> Array:
-    tensor = getattr(module, name)
-    if not isinstance(tensor, nn.Parameter):
+    steps += 2 * _STEPS[0] * (3 * reach // _STEPS[0]) * _BATCH
+    x, builder = resized(example, _BATCH, steps), NetworkBuilder(_BATCH, steps)
+    recorder = SequenceRecorder(builder, module, FUNCTIONS)
+    recorder.bind(x, builder.input((BATCH, TIME, *x.shape[2:]), tokens=not x.is_floating_point()))
+    try:
+        with evaluated(module, x), taken_whole(recorder, module), recorder.recording():
+            y = first_tensor(call_traced(forward or module, x))
+        with recorder.translating("its output"):
+            return builder.finish(recorder.read(y), frame)
+    except UntraceableError as error:
+        raise ElmanError(f"A model file cannot hold {type(module).__name__}, because {error}.") from None
+    except (RuntimeError, TypeError, IndexError, ValueError) as error:
+        if isinstance(error, ElmanError) and not failing_line(error):
+            raise
         raise ElmanError(
-            f"The {name} of {module} is set by a hook at each call, and may be out of date. Make it a parameter "
-            "before saving, as torch.nn.utils.remove_weight_norm and prune.remove do."
-        )
-    return tensor.detach().to("cpu", torch.float32, copy=True).numpy()
+            f"{type(module).__name__} fails on an input of shape {list(x.shape)}: {error} {failing_line(error)}\n"
+            "A saved network takes one input, with any batch size and any number of steps."
+        ) from error
+
+
+@contextmanager
+def evaluated(module: nn.Module, x: Tensor) -> Iterator[None]:
+    with (
+        evaluating(module),
+        torch.no_grad(),
+        torch.autocast(x.device.type, enabled=False),
+        backend("reference"),
+    ):
+        yield
+
+
+def resized(example: Tensor, batch: int, steps: int) -> Tensor:
+    rows = example.detach().flatten(0, 1)
+    return rows[torch.arange(batch * steps) % len(rows)].unflatten(0, (batch, steps))
+
+
+def first_tensor(result: Any) -> Tensor:
+    if not (tensors := [one for one in tree_leaves(result) if isinstance(one, Tensor)]):
+        raise UntraceableError(f"it returns {type(result).__name__}, and no tensor")
+    return tensors[0]

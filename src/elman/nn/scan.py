@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elman.errors import ShapeError
+from elman.errors import ShapeError, UntraceableError
 from elman.nn import internals
 from elman.nn import scan_trees as trees
 from elman.nn.batch import Batch, Lengths
@@ -20,7 +20,6 @@ from elman.nn.scan_loop import Loop
 from elman.nn.scan_traces import ANY_BATCH, Layout, Trace, Traces, made_up, snapshot_of
 from elman.nn.stand_in import is_exporting_onnx
 from elman.nn.step import Step, _constant_when_compiled
-from elman.nn.tracer import UntraceableError
 
 
 class Scan(torch.nn.Module):
@@ -77,6 +76,9 @@ class Scan(torch.nn.Module):
             lengths: [B], in any order. Outputs past a row's length are zero, and its state is its last real one.
             resets: A mask [B, T]. Where it is true, the state goes back to `initial` before that step.
         """
+        return self._scan(xs, state, lengths, resets)
+
+    def _scan(self, xs: Any, state: Any, lengths: Lengths, resets: Any) -> tuple[Any, Any]:
         loop, inputs, states = self._arguments(xs, state)
         compiling, (B, T) = torch.compiler.is_compiling(), inputs[0].shape[:2]
         if not compiling:

@@ -20,39 +20,31 @@ from torch import Tensor
 from elman.compiler.graph import Graph
 from elman.compiler.serialize import to_json
 from elman.compiler.trace import Cell
-from elman.errors import CellError, ElmanError
+from elman.errors import CellError, ElmanError, UntraceableError
 from elman.nn import scan_trees as trees
 from elman.nn.paths import backend
 from elman.nn.scan import Scan
 from elman.nn.scan_loop import Loop, choose
 from elman.nn.scan_traces import ANY_BATCH, Layout, check, made_up, named_states, snapshot_of
-from elman.nn.tracer import Program, UntraceableError, same_random_state, trace
-from elman.runtime.stack import Direction
+from elman.nn.tracer import Program, same_random_state, trace
+from elman.runtime.network import Step
 
 _TRIAL_SIZE = 16
 _MOST_GUESSED_STATES = 4
 
 
-def to_direction(layer: Scan, input_size: int | None) -> Direction:
-    """What the layer computes in evaluation mode. `input_size` is what the layer before it gives, if there is one."""
-    known = (0, [((input_size,), torch.float32)]) if input_size else layer.input_layouts()
-    if known is None:
-        raise ElmanError(
-            f"The size of {layer.name}'s input is not known. Call the layer once before saving it."
-        )
+def to_step(layer: Scan, nesting: trees.Template, layouts: Sequence[Layout]) -> Step:
+    """What the layer computes in evaluation mode, on inputs like these, joined."""
     try:
-        with _evaluating(layer), torch.no_grad():
-            program = _standalone(layer, *known)
+        with evaluating(layer), torch.no_grad():
+            program = _standalone(layer, nesting, layouts)
             weights = {
                 name: np.array(weight.detach().cpu().numpy(), order="C")
                 for name, weight in program.weights().items()
             }
     except UntraceableError as error:
         raise ElmanError(f"A model file cannot hold {layer.name}, because {error}.") from None
-    graph = program.graph
-    return Direction(
-        Cell.of(layer.name, graph), graph.widths("input")["x"], graph.output_widths["y"], weights
-    )
+    return Step(layer.name, program.graph, weights, program.graph.output_widths["y"])
 
 
 @dataclass(frozen=True)
@@ -168,7 +160,7 @@ def _as_scan(make: Callable[[int, int], Any], D: int, H: int) -> Scan:
     for layer in layers:
         # More rows than states, or `h, c = state` would unpack the batch.
         (x,), states = made_up([((D,), torch.float32)], _MOST_GUESSED_STATES + 1, layer.loop().initial)
-        with suppress(Exception), _evaluating(layer), same_random_state(), torch.no_grad():
+        with suppress(Exception), evaluating(layer), same_random_state(), torch.no_grad():
             layer.loop().run([x], states, None)
             return layer
     return layers[0]
@@ -227,7 +219,7 @@ def _standalone(
 
 
 @contextmanager
-def _evaluating(layer: torch.nn.Module) -> Iterator[None]:
+def evaluating(layer: torch.nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in layer.modules()}
     try:
         layer.eval()

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from elman.errors import UntraceableError
 from elman.nn import internals
 from elman.nn import scan_trees as trees
 from elman.nn.paths import backend, why_not_compiled
 from elman.nn.scan_loop import Loop, check_lengths, first_real
-from elman.nn.tracer import Program, Snapshot, UntraceableError, same_random_state, trace
+from elman.nn.tracer import Program, Snapshot, same_random_state, trace
 
 Layout: TypeAlias = tuple[tuple[int, ...], torch.dtype]  # of a tensor, without its batch and time axes
 

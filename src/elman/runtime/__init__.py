@@ -1,4 +1,4 @@
-"""Runs a saved stack without torch: as streams, or over whole sequences."""
+"""Runs a saved network without torch: as streams, or over whole sequences."""
 
 from elman.runtime.runtime import Runtime
 from elman.runtime.stream import Stream

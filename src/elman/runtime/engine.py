@@ -1,18 +1,13 @@
-"""What streams need of whatever does a stack's arithmetic."""
+"""What streams need of whatever does a network's arithmetic."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Callable
-from dataclasses import asdict
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from elman.compiler.serialize import to_json
-from elman.runtime.stack import Array, Stack
+from elman.runtime.network import Array, Network
 
 # Named "LAYER.STATE", such as "0.h", and each [B, width].
 States = dict[str, Array]
@@ -32,12 +27,12 @@ class Executable(Protocol):
 
 
 class Engine:
-    """A stack made ready to run: all that its streams share, and never change."""
+    """A network made ready to run: all that its streams share, and never change."""
 
     row_floats: int  # the working memory of one step of one stream
 
-    def __init__(self, stack: Stack) -> None:
-        self.stack = stack
+    def __init__(self, network: Network) -> None:
+        self.network = network
         self.state_widths: dict[str, int] = {}
 
     def program(
@@ -49,20 +44,5 @@ class Engine:
     def zero_states(self, batch: int) -> States:
         return {name: np.zeros((batch, width), np.float32) for name, width in self.state_widths.items()}
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Tells this model from any other. Saved states hold it, so what goes into it must never change."""
-        stack = self.stack
-        cells: list[Any] = [one.format1_nodes or to_json(one.graph)["nodes"] for one in stack.directions]
-        cells += [sorted(asdict(rival.design).items()) for rival in stack.rivals]
-        weights = [*(step.weights for step in stack.steps()), *(rival.weights for rival in stack.rivals)]
-        arrays = [named[name] for named in weights for name in sorted(named)]
-        arrays += [] if stack.embedding is None else [stack.embedding]
-        arrays += [] if stack.scaler is None else [stack.scaler.mean, stack.scaler.scale]
-        digest = hashlib.sha256(json.dumps(cells).encode())
-        for array in arrays:
-            digest.update(array.astype("<f4", copy=False).data)
-        return digest.hexdigest()[:16]
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.stack,)  # addresses mean nothing in a copy, or in another process
+        return type(self), (self.network,)  # addresses mean nothing in a copy, or in another process

@@ -16,7 +16,7 @@ from elman.data.tables import LARGEST, MAX_CATEGORIES, MISSING, Schema, list_col
 from elman.data.text import plain_line_ends
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network
 
 log = logging.getLogger("elman")
 _MAX_NOTICES = 20  # unknown tokens named by one stream, which may run for ever
@@ -35,22 +35,22 @@ class Encoder(Protocol):
 
 
 class ArrayEncoder:
-    """Takes arrays: rows of numbers or, if the stack has an embedding, token numbers."""
+    """Takes arrays: rows of numbers or, if the network has an embedding, token numbers."""
 
-    def __init__(self, stack: Stack) -> None:
-        self.stack = stack
+    def __init__(self, network: Network) -> None:
+        self.network = network
 
     def step(self, given: Any, axes: tuple[int, ...]) -> np.ndarray:
         # A copy, so that no other thread can change it once it is checked.
-        x = as_inputs(self.stack, given, axes, "For several steps, use feed().").copy()
-        check_tokens(self.stack, x)
+        x = as_inputs(self.network, given, axes, "For several steps, use feed().").copy()
+        check_tokens(self.network, x)
         return x
 
     def feed(self, given: Any, axes: tuple[int, ...], lengths: Any) -> Batch:
-        xs = as_inputs(self.stack, given, (*axes, "T"), "For a single step, use step().")
+        xs = as_inputs(self.network, given, (*axes, "T"), "For a single step, use step().")
         batch = xs if axes else xs[None]
         lengths = None if lengths is None else as_lengths(lengths, *batch.shape[:2])
-        check_tokens(self.stack, xs if lengths is None else batch, lengths)
+        check_tokens(self.network, xs if lengths is None else batch, lengths)
         return batch, lengths
 
 
@@ -277,15 +277,15 @@ def padded(sequences: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return batch, lengths
 
 
-def as_inputs(stack: Stack, given: Any, axes: Axes, advice: str = "") -> np.ndarray:
+def as_inputs(network: Network, given: Any, axes: Axes, advice: str = "") -> np.ndarray:
     """Token numbers [*axes] or rows [*axes, D], not copied. A row of one number may leave out its axis."""
-    tokens = stack.embedding is not None
+    tokens = network.embedding is not None
     what = "token numbers" if tokens else "numbers"
-    wanted = axes if tokens else (*axes, stack.input_size)
+    wanted = axes if tokens else (*axes, network.input_size)
     array = as_array(given, what, "iu" if tokens else "biuf")
     no_steps = axes[-1:] == ("T",) and array.shape[-1:] == (0,)  # an empty list cannot show its rows' width
-    if not tokens and array.ndim == len(axes) and (stack.input_size == 1 or no_steps):
-        array = array.reshape(*array.shape, stack.input_size)
+    if not tokens and array.ndim == len(axes) and (network.input_size == 1 or no_steps):
+        array = array.reshape(*array.shape, network.input_size)
     if array.ndim != len(wanted) or any(
         got != size for got, size in zip(array.shape, wanted, strict=True) if isinstance(size, int)
     ):
@@ -307,11 +307,11 @@ def as_array(given: Any, what: str, kinds: str) -> np.ndarray:
     return array
 
 
-def check_tokens(stack: Stack, inputs: np.ndarray, lengths: np.ndarray | None = None) -> None:
+def check_tokens(network: Network, inputs: np.ndarray, lengths: np.ndarray | None = None) -> None:
     """Refuse a number that is not a row of the embedding. Padding is never read, and may hold anything."""
-    if stack.embedding is None or not inputs.size:
+    if network.embedding is None or not inputs.size:
         return
-    count = len(stack.embedding)
+    count = len(network.embedding)
     if inputs.min() >= 0 and inputs.max() < count:
         return
     outside = (inputs < 0) | (inputs >= count)

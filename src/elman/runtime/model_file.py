@@ -11,8 +11,8 @@ import numpy as np
 from elman.errors import ElmanError
 from elman.runtime import container, format1
 from elman.runtime.json_values import entry, typed
+from elman.runtime.network import Network, list_names
 from elman.runtime.serialize import Arrays, pack, unpack
-from elman.runtime.stack import Stack, list_names
 
 _MODEL = container.Kind(
     "model",
@@ -24,8 +24,7 @@ _MODEL = container.Kind(
         "Repeat that `elman train` command with --resume to finish it."
     },
 )
-_STACK = "stacks.{}."
-_MAX_STACKS = 16
+_MAX_NETWORKS = 16
 _EXTRA = "arrays."
 
 
@@ -37,12 +36,14 @@ class Bundle:
     array whose name starts with "private.".
     """
 
-    task: str  # "layer" for a bare or imported stack
-    stack: Stack
+    task: str  # "layer" for a bare or imported network
+    network: Network
     vocabulary: tuple[str, ...] | None = None  # the token of each row of the embedding
     settings: dict[str, Any] = field(default_factory=dict)  # any JSON
     arrays: Arrays = field(default_factory=dict)  # a task's own
-    stacks: dict[str, Stack] = field(default_factory=dict)  # further networks that the task joins to `stack`
+    networks: dict[str, Network] = field(
+        default_factory=dict
+    )  # further networks that the task joins to `network`
 
     def __post_init__(self) -> None:
         if not (self.task.isascii() and self.task.isidentifier() and len(self.task) <= 100):
@@ -55,12 +56,12 @@ class Bundle:
         strings = all(isinstance(token, str) for token in self.vocabulary)
         if not strings or len(set(self.vocabulary)) != tokens:
             raise ElmanError("A vocabulary must hold strings, each of them once.")
-        rows = 0 if self.stack.embedding is None else len(self.stack.embedding)
+        rows = 0 if self.network.embedding is None else len(self.network.embedding)
         if not 0 < tokens == rows:
             raise ElmanError(f"The vocabulary has {tokens} tokens, but the embedding has {rows} rows.")
-        if self.task == "text" and tokens != self.stack.output_size:
+        if self.task == "text" and tokens != self.network.output_size:
             raise ElmanError(
-                f"The vocabulary has {tokens} tokens, but the head scores {self.stack.output_size}."
+                f"The vocabulary has {tokens} tokens, but the head scores {self.network.output_size}."
             )
 
     def public(self) -> Bundle:
@@ -73,15 +74,15 @@ class Bundle:
 def write(path: str | os.PathLike[str], bundle: Bundle) -> None:
     """Save the bundle's public part. If this fails or is cut short, any earlier file at `path` is left as it was."""
     bundle = bundle.public()
-    stacks: dict[str, Any] = {}
+    networks: dict[str, Any] = {}
     arrays: Arrays = {}
-    for name, stack in (bundle.stacks | {"main": bundle.stack}).items():
-        stacks[name], weights = pack(stack, _STACK.format(name))
+    for name, network in (bundle.networks | {"main": bundle.network}).items():
+        networks[name], weights = pack(network, f"networks.{name}.")
         arrays |= weights
     arrays |= {_EXTRA + name: array for name, array in bundle.arrays.items()}
     description = {
         "task": bundle.task,
-        "stacks": stacks,
+        "networks": networks,
         "vocabulary": bundle.vocabulary,
         "settings": bundle.settings,
     }
@@ -92,11 +93,14 @@ def read(path: str | os.PathLike[str]) -> Bundle:
     """Load a bundle, and check all of it. Nothing in the file is run."""
     description, arrays = container.read(path, _MODEL)
     try:
-        described = entry(description, "stacks", dict)
-        if len(described) > _MAX_STACKS:
-            raise ElmanError(f"A model may have {_MAX_STACKS} networks, and this one has {len(described):,}.")
-        stacks = {
-            name: unpack(entry(described, name, dict), arrays, _STACK.format(name))
+        key, unpacked = ("stacks", format1.unpack) if description["format"] == 1 else ("networks", unpack)
+        described = entry(description, key, dict)
+        if len(described) > _MAX_NETWORKS:
+            raise ElmanError(
+                f"A model may have {_MAX_NETWORKS} networks, and this one has {len(described):,}."
+            )
+        networks = {
+            name: unpacked(entry(described, name, dict), arrays, f"{key}.{name}.")
             for name in dict.fromkeys(["main", *described])
         }
         if unused := [name for name in arrays if not name.startswith(_EXTRA)]:
@@ -107,7 +111,7 @@ def read(path: str | os.PathLike[str]) -> Bundle:
         task, settings = entry(description, "task", str), entry(description, "settings", dict)
         if description["format"] == 1:
             settings, extra = format1.upgrade(task, settings, extra)
-        return Bundle(task, stacks.pop("main"), vocabulary, settings, extra, stacks)
+        return Bundle(task, networks.pop("main"), vocabulary, settings, extra, networks)
     except ElmanError as error:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error
 
@@ -160,14 +164,14 @@ def array(bundle: Bundle, name: str, *shape: int | None, whole: bool = False) ->
 
 def network(
     bundle: Bundle, name: str, *, rows: int | None = None, tokens: int | None = None, gives: int | None = None
-) -> Stack:
-    """The stack of this name. It reads `rows` of so many numbers, or so many different `tokens`."""
-    stack = bundle.stack if name == "main" else bundle.stacks.get(name)
-    if stack is None:
+) -> Network:
+    """The network of this name. It reads `rows` of so many numbers, or so many different `tokens`."""
+    found = bundle.network if name == "main" else bundle.networks.get(name)
+    if found is None:
         raise unusable(bundle, f"it lacks the network {name}")
-    reads = f"rows of {stack.input_size}" if stack.embedding is None else f"{len(stack.embedding)} tokens"
+    reads = f"rows of {found.input_size}" if found.embedding is None else f"{len(found.embedding)} tokens"
     wanted = f"rows of {rows}" if tokens is None else f"{tokens} tokens"
     expect(bundle, reads == wanted, f"its network {name} must read {wanted}, but reads {reads}")
-    fault = f"its network {name} must give {gives} values, but gives {stack.output_size}"
-    expect(bundle, gives in (None, stack.output_size), fault)
-    return stack
+    fault = f"its network {name} must give {gives} values, but gives {found.output_size}"
+    expect(bundle, gives in (None, found.output_size), fault)
+    return found

@@ -1,4 +1,4 @@
-"""A `Stack` to and from a JSON value and named arrays."""
+"""A `Network` to and from a JSON value and named arrays."""
 
 from __future__ import annotations
 
@@ -7,137 +7,121 @@ from typing import Any, get_type_hints
 
 import numpy as np
 
-from elman.compiler.format1 import from_format1
 from elman.compiler.serialize import from_json, to_json
-from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.runtime.architectures import DESIGNS, Design
-from elman.runtime.json_values import entry
-from elman.runtime.stack import (
-    MAX_LAYERS,
-    BaselineLayer,
-    Direction,
-    Layer,
-    LinearLayer,
-    RecurrentLayer,
-    Scaler,
-    Stack,
-    list_names,
-)
+from elman.runtime.architectures import DESIGNS
+from elman.runtime.json_values import entry, typed
+from elman.runtime.network import MAX_LAYERS, AnyLayer, BaselineLayer, Layer, Network, Step, list_names
 
 Arrays = dict[str, np.ndarray]
 
 
-def pack(stack: Stack, prefix: str) -> tuple[dict[str, Any], Arrays]:
-    """The stack's description, and its arrays under names that start with `prefix`."""
-    arrays: Arrays = {}
+def pack(network: Network, prefix: str) -> tuple[dict[str, Any], Arrays]:
+    """The network's description, and its arrays under names that start with `prefix`."""
+    arrays: Arrays = {} if network.embedding is None else {"embedding": network.embedding}
     layers: list[dict[str, Any]] = []
-    for at, layer in enumerate(stack.layers):
-        if not isinstance(layer, RecurrentLayer):
-            layers.append(
-                {"kind": "linear", "activation": layer.activation}
-                if isinstance(layer, LinearLayer)
-                else {"kind": layer.design.kind, **asdict(layer.design)}
-            )
+    for at, layer in enumerate(network.layers):
+        if isinstance(layer, BaselineLayer):
+            layers.append({"reads": layer.reads, "kind": layer.design.kind, **asdict(layer.design)})
             arrays |= {f"layers.{at}.{name}": weight for name, weight in layer.weights.items()}
             continue
-        layers.append({"kind": "recurrent", "directions": [describe(one) for one in layer.directions]})
-        for side, direction in enumerate(layer.directions):
-            arrays |= {f"layers.{at}.{side}.{name}": weight for name, weight in direction.weights.items()}
-    if stack.embedding is not None:
-        arrays["embedding"] = stack.embedding
-    if stack.scaler is not None:
-        arrays |= {"scaler.mean": stack.scaler.mean, "scaler.scale": stack.scaler.scale}
+        layers.append({"reads": layer.reads, "steps": [describe(step) for step in layer.steps]})
+        for side, step in enumerate(layer.steps):
+            arrays |= {f"layers.{at}.{side}.{name}": weight for name, weight in step.weights.items()}
+    firsts: dict[int, str] = {}
+    tied = {name: firsts[id(one)] for name, one in arrays.items() if firsts.setdefault(id(one), name) != name}
     description = {
-        "embedding": stack.embedding is not None,
-        "scaler": stack.scaler is not None,
+        "embedding": network.embedding is not None,
         "layers": layers,
-        "log_softmax": bool(stack.log_softmax),
-        "tied": stack.tied,
+        "output_shape": network.output_shape,
+        "frame": network.frame,
+        "tied": tied,
     }
-    if stack.tied:
-        del arrays[f"layers.{len(layers) - 1}.weight"]
-    return description, {prefix + name: array for name, array in arrays.items()}
+    return description, {prefix + name: array for name, array in arrays.items() if name not in tied}
 
 
-def unpack(description: Any, arrays: Arrays, prefix: str) -> Stack:
-    """The stack that `pack` described. The arrays that it uses are removed from `arrays`."""
-    _only(description, "embedding", "scaler", "layers", "log_softmax", "tied")
-    layers = entry(description, "layers", list)
-    if len(layers) > MAX_LAYERS:
-        raise ElmanError(f"A model may have {MAX_LAYERS} layers, and this one has {len(layers)}.")
-    embedding = scaler = None
-    if entry(description, "embedding", bool):
-        (embedding,) = _take(arrays, prefix, "embedding")
-    if "tied" in description and entry(description, "tied", bool):
-        head = f"{prefix}layers.{len(layers) - 1}.weight"
-        if embedding is None or head in arrays:
-            raise ElmanError("A tied network has an embedding, and no weight of its own in its last layer.")
-        arrays[head] = embedding
-    if entry(description, "scaler", bool):
-        scaler = Scaler(*_take(arrays, prefix, "scaler.mean", "scaler.scale"))
-    built = tuple(_layer(layer, arrays, f"{prefix}layers.{at}.") for at, layer in enumerate(layers))
-    return Stack(built, embedding, scaler, entry(description, "log_softmax", bool))
+def unpack(description: Any, arrays: Arrays, prefix: str) -> Network:
+    """The network that `pack` described. The arrays that it uses are removed from `arrays`."""
+    only(description, "embedding", "layers", "output_shape", "frame", "tied")
+    for name, first in _field(description, "tied", dict[str, str]).items():
+        if prefix + name in arrays or prefix + first not in arrays:
+            raise ElmanError(
+                f"Its weight {name!r:.120} must be tied to one that it holds, and have no array."
+            )
+        arrays[prefix + name] = arrays[prefix + first]
+    embedding = (
+        take(arrays, prefix, "embedding")["embedding"] if entry(description, "embedding", bool) else None
+    )
+    layers = (_layer(one, arrays, f"{prefix}layers.{at}.") for at, one in enumerate(layers_of(description)))
+    shape = _field(description, "output_shape", tuple[int, ...] | None)
+    return Network(tuple(layers), embedding, shape, entry(description, "frame", int))
 
 
-def describe(direction: Direction) -> dict[str, Any]:
+def describe(step: Step) -> dict[str, Any]:
     return {
-        "cell": direction.cell.name,
-        "step": to_json(direction.graph),
-        "input_size": int(direction.input_size),
-        "hidden_size": int(direction.hidden_size),
-        "reverse": bool(direction.reverse),
+        "name": step.name,
+        "graph": to_json(step.graph),
+        "hidden_size": int(step.hidden_size),
+        "reverse": bool(step.reverse),
+        "constants": step.constants,
     }
 
 
-def _layer(description: Any, arrays: Arrays, prefix: str) -> Layer:
-    kind = entry(description, "kind", str)
-    if kind == "linear":
-        _only(description, "kind", "activation")
-        weight, bias = _take(arrays, prefix, "weight", "bias")
-        return LinearLayer(weight, bias, description.get("activation"))
-    if kind in DESIGNS:
-        design = _design(description, DESIGNS[kind])
-        names = list(design.shapes)
-        return BaselineLayer(design, dict(zip(names, _take(arrays, prefix, *names), strict=True)))
-    if kind != "recurrent":
-        raise ElmanError(f"It has a layer of the unknown kind {kind!r:.80}. A newer elman may know it.")
-    _only(description, "kind", "directions")
-    sides = entry(description, "directions", list)
-    if len(sides) > 2:
-        raise ElmanError(f"A layer has one or two directions, and one has {len(sides)}.")
-    return RecurrentLayer(
-        tuple(unpack_direction(one, arrays, f"{prefix}{at}.") for at, one in enumerate(sides))
+def unpack_step(description: Any, arrays: Arrays, prefix: str) -> Step:
+    only(description, "name", "graph", "hidden_size", "reverse", "constants")
+    graph = from_json(entry(description, "graph", dict))
+    return Step(
+        entry(description, "name", str),
+        graph,
+        take(arrays, prefix, *graph.shapes),
+        entry(description, "hidden_size", int),
+        entry(description, "reverse", bool),
+        _field(description, "constants", tuple[str, ...]),
     )
 
 
-def _design(description: Any, kind: type[Design]) -> Design:
-    types = get_type_hints(kind)
-    _only(description, *types)
-    return kind(**{name: entry(description, name, types[name]) for name in types if name != "kind"})
+def unpack_baseline(description: Any, arrays: Arrays, prefix: str, reads: tuple[int, ...]) -> BaselineLayer:
+    if (kind := entry(description, "kind", str)) not in DESIGNS:
+        raise ElmanError(f"It has a layer of the unknown kind {kind!r:.80}. A newer elman may know it.")
+    types = get_type_hints(DESIGNS[kind])
+    only(description, "reads", *types)
+    design = DESIGNS[kind](
+        **{name: entry(description, name, types[name]) for name in types if name != "kind"}
+    )
+    return BaselineLayer(design, take(arrays, prefix, *design.shapes), reads)
 
 
-def unpack_direction(description: Any, arrays: Arrays, prefix: str) -> Direction:
-    format1 = isinstance(description, dict) and "graph" in description
-    _only(description, "cell", "graph" if format1 else "step", "input_size", "hidden_size", "reverse")
-    sizes = entry(description, "input_size", int), entry(description, "hidden_size", int)
-    data = entry(description, "graph" if format1 else "step", dict)
-    graph = from_format1(data, *sizes) if format1 else from_json(data)
-    names = list(graph.shapes)
-    weights = dict(zip(names, _take(arrays, prefix, *names), strict=True))
-    cell, reverse = Cell.of(entry(description, "cell", str), graph), entry(description, "reverse", bool)
-    return Direction(cell, *sizes, weights, reverse, data["nodes"] if format1 else None)
+def layers_of(description: Any) -> list[Any]:
+    if len(layers := entry(description, "layers", list)) > MAX_LAYERS:
+        raise ElmanError(f"A model may have {MAX_LAYERS:,} layers, and this one has {len(layers):,}.")
+    return layers
 
 
-def _take(arrays: Arrays, prefix: str, *names: str) -> list[np.ndarray]:
+def take(arrays: Arrays, prefix: str, *names: str) -> Arrays:
     if missing := [prefix + name for name in names if prefix + name not in arrays]:
         raise ElmanError(f"It lacks the weights {list_names(missing)}.")
-    return [arrays.pop(prefix + name) for name in names]
+    return {name: arrays.pop(prefix + name) for name in names}
 
 
-def _only(description: Any, *keys: str) -> None:
+def only(description: Any, *keys: str) -> None:
     """A key that we do not know might change the arithmetic, so here it cannot be passed over."""
     if isinstance(description, dict) and (unknown := description.keys() - keys):
         raise ElmanError(
             f"Its network has the unknown option {list_names(unknown)}. A newer elman may know it."
         )
+
+
+def _layer(description: Any, arrays: Arrays, prefix: str) -> AnyLayer:
+    reads = _field(description, "reads", tuple[int, ...])
+    if "kind" in description:
+        return unpack_baseline(description, arrays, prefix, reads)
+    only(description, "reads", "steps")
+    steps = entry(description, "steps", list)[:3]  # a third is refused
+    return Layer(tuple(unpack_step(one, arrays, f"{prefix}{at}.") for at, one in enumerate(steps)), reads)
+
+
+def _field(description: Any, key: str, kind: Any) -> Any:
+    try:
+        return typed(description.get(key) if isinstance(description, dict) else None, kind)
+    except ElmanError as error:
+        raise ElmanError(f"Its {key} has {error}.") from None

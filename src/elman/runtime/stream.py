@@ -16,7 +16,7 @@ from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
 from elman.runtime.memory_budget import check_memory
-from elman.runtime.stack import Array, list_names
+from elman.runtime.network import Array, list_names
 
 MAX_STREAMS = 1 << 20
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
@@ -49,19 +49,19 @@ class Stream:
     _carries_hidden_state: ClassVar[bool] = True
 
     def __init__(self, engine: Engine, encoder: Encoder, count: int | None = None) -> None:
-        if not engine.stack.causal and self._carries_hidden_state:
+        if not engine.network.causal and self._carries_hidden_state:
             raise ElmanError(
-                "This model is bidirectional, or reads backwards, so it cannot stream: its output at each "
-                "step depends on inputs that have not arrived yet. Give it whole sequences with "
-                "`elman predict` or model.predict(), or use a model that reads only forwards."
+                f"This model cannot stream, because of {engine.network.look_ahead}: its output at each step "
+                "depends on inputs that have not arrived yet. Give it whole sequences with `elman predict` or "
+                "model.predict(), or use a causal model."
             )
-        self._engine, self._stack, self._encoder = engine, engine.stack, encoder
+        self._engine, self._network, self._encoder = engine, engine.network, encoder
         self._axes = () if count is None else (count,)
         self._initial = self._initial_states()
         self._allocate()
         # The inputs that `step` takes without the encoder, whose checks would cost more than a small cell does.
-        plain, embedding = isinstance(encoder, ArrayEncoder), self._stack.embedding
-        self._plain_shape = (*self._axes, self._stack.input_size) if plain and embedding is None else None
+        plain, embedding = isinstance(encoder, ArrayEncoder), self._network.embedding
+        self._plain_shape = (*self._axes, self._network.input_size) if plain and embedding is None else None
         self._plain_tokens = len(embedding) if plain and embedding is not None and count is None else 0
 
     def __len__(self) -> int:
@@ -163,10 +163,10 @@ class Stream:
         return array if self._axes else array[0]
 
     def _export(self, arrays: dict[str, np.ndarray]) -> Any:
-        return {"model": self._engine.fingerprint, **arrays}
+        return {"model": self._network.fingerprint, **arrays}
 
     def _import(self, state: Any, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
-        check_fingerprint(state, self._engine.fingerprint)
+        check_fingerprint(state, self._network.fingerprint)
         if (names := {*map(str, state)} - {"model"}) != self._states.keys():
             raise ElmanError(
                 f"Expected the states {list_names([*self._states])}, but got {list_names(names)}."
@@ -182,7 +182,7 @@ class Stream:
     def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:
         """The outputs [B, T, O] of the network's inputs [B, T, ...]. The caller holds the lock."""
         B, T = xs.shape[:2]
-        outputs = np.empty((B, T, self._stack.output_size), np.float32)
+        outputs = np.empty((B, T, self._network.output_size), np.float32)
         rows = _BLOCK_FLOATS // self._engine.row_floats
         span = max(min(max(rows, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS) // B, 1)
         for start in range(0, T, span):
@@ -196,7 +196,7 @@ class Stream:
                 self._block = program
             inputs = program.inputs[:, :steps]
             inputs[...] = xs[:, start : start + steps]
-            check_tokens(self._stack, inputs, left)  # again: another thread may be writing to `xs`
+            check_tokens(self._network, inputs, left)  # again: another thread may be writing to `xs`
             program.run()
             outputs[:, start : start + steps] = program.outputs[:, :steps]
         return outputs

@@ -18,7 +18,7 @@ from elman.data.tables import BadRow, Cells, LineReader, RowReader, list_columns
 from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.json_values import entry
-from elman.runtime.stack import Array, Stack
+from elman.runtime.network import Array, Network
 from elman.runtime.stream import Stream, TableStream, check_fingerprint
 
 log = logging.getLogger("elman")
@@ -93,15 +93,15 @@ class TextWatcher:
 class RowWatcher:
     """Where outputs predict the next row, a row's surprise is the root mean square of that prediction's error."""
 
-    def __init__(self, stream: Stream, stack: Stack, reader: RowReader, predicts_next: bool) -> None:
-        self.stream, self.reader, self.width = stream, reader, stack.output_size
-        self.predicts_next, self.tokens = predicts_next, stack.embedding is not None
+    def __init__(self, stream: Stream, network: Network, reader: RowReader, predicts_next: bool) -> None:
+        self.stream, self.reader, self.width = stream, reader, network.output_size
+        self.predicts_next, self.tokens = predicts_next, network.embedding is not None
         self.progress = Progress(0, stream.state)
-        if predicts_next and (self.tokens or stack.input_size != stack.output_size):
-            takes = "token numbers" if self.tokens else f"rows of {stack.input_size}"
+        if predicts_next and (self.tokens or network.input_size != network.output_size):
+            takes = "token numbers" if self.tokens else f"rows of {network.input_size}"
             raise ElmanError(
                 "--predicts-next needs a model whose output is a row as wide as its input, "
-                f"but this one takes {takes} and gives rows of {stack.output_size}."
+                f"but this one takes {takes} and gives rows of {network.output_size}."
             )
 
     def resume(self, progress: Progress) -> None:

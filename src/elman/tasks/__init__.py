@@ -72,20 +72,23 @@ def import_onnx(path: PathLike, node: str | None = None) -> Model:
     return as_model(imported.bundle)
 
 
-def save(layer: Any, path: PathLike) -> None:
-    """Save a recurrent layer, to be loaded and streamed without torch.
+def save(layer: Any, path: PathLike, example: Any = None) -> None:
+    """Save a torch network, to be loaded, streamed and exported without torch or its source.
 
+        elman.save(net, "net.elman", example=x)
         elman.save(net.rnn, "layer.elman")
-        elman.save([net.rnn, net.head], "net.elman")
+
+    It is traced in evaluation mode, and checked against the module before anything is written.
 
     Args:
-        layer: A layer of `elman.nn` or `torch.nn`, a list of modules to apply in order, or a `Model`.
+        layer: A module, a list of modules to apply in order, or a `Model`.
         path: The model file to write.
+        example: An input: numbers [B, T, D] or tokens [B, T]. A layer, or a list that starts with one, needs none.
     """
     if not isinstance(layer, Model):
-        from elman.nn.saving import to_stack
+        from elman.models.saving import checked_network
 
-        layer = as_model(Bundle("layer", to_stack(layer)))
+        layer = as_model(Bundle("layer", checked_network(layer, example)))
     layer.save(path)
 
 

@@ -21,6 +21,7 @@ from elman.outputs import reserve
 from elman.runtime.model_file import Bundle, setting, write
 
 if TYPE_CHECKING:
+    from elman.models.restore import NetworkModule
     from elman.runtime import Runtime
     from elman.runtime.watching import Watcher
     from elman.tasks.subject import Subject
@@ -103,7 +104,19 @@ class Model:
         """The network alone, compiled: it takes and gives numbers, whatever the task."""
         from elman.models.running import runtime_for
 
-        return runtime_for(self.bundle.stack)
+        return runtime_for(self.bundle.network)
+
+    def module(self) -> NetworkModule:
+        """Return the network as a new torch module with the trained weights, to train further or build on.
+
+            module = model.module()
+            elman.save(module, "tuned.elman", example=x)
+
+        It takes what the model's ONNX export takes as `x`, and gives its `y`.
+        """
+        from elman.models.restore import NetworkModule
+
+        return NetworkModule(self.bundle.network)
 
     def save(self, path: PathLike) -> None:
         """Write the model file. It holds none of the training data, and so no baseline that was fitted to it.
@@ -280,13 +293,13 @@ class Model:
 
         model.info()["parameters"]
         """
-        stack = self.bundle.stack
+        network = self.bundle.network
         facts = {
             "task": self.task,
-            **stack.backbone_facts(),
-            "input_size": stack.input_size,
-            "output_size": stack.output_size,
-            "parameters": stack.parameter_count,
+            **network.backbone_facts(),
+            "input_size": network.input_size,
+            "output_size": network.output_size,
+            "parameters": network.parameter_count,
         }
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from elman.data.ragged import Places, Ragged
 from elman.data.tokenizers import Words
 from elman.data.vocabulary import Vocabulary
 from elman.errors import ElmanError
-from elman.models.restore import Chain
+from elman.models.restore import LayerList
 from elman.runtime.memory_budget import check_memory
-from elman.runtime.stack import Array, LinearLayer, Stack
+from elman.runtime.network import Array, Network
 
 _MIN_STEPS_IN_MEMORY = 4096  # a lower bound on the activations that a probe holds at once
 
@@ -57,7 +57,7 @@ class WindowBatch:
 
 
 class Subject:
-    """A task overrides the attributes that differ, and `loss` if its model was trained on one.
+    """A task overrides the attributes that differ, and gives its targets to `use_targets`.
 
     `steps` holds all the sequences end to end: token ids, described by `tokens`, or rows, described by `columns`.
     """
@@ -67,31 +67,34 @@ class Subject:
     loss_name = ""  # without one, the loss is the squared distance from the output with the whole window
     output_name = "the output"
     outputs_logits = False
+    gives_probabilities = False  # whose logarithms are then the outputs
+    scale = torch.ones(())
     lookahead = 0  # how many later steps the model reads before it predicts
     prefix = 0  # leading steps of each sequence that are no tokens or rows, such as a caption's image
     tokens: Tokens | None = None
     columns: dict[str, list[int]]  # each input column's features
     network: nn.Module  # holds the layers whose memory is measured
     scored: Places  # the indices of the steps that have a target
-    observed: (
-        Places  # for each sequence, how many of its steps are the user's data; a forecast's future follows
-    )
+    observed: Places  # the steps of each sequence that are the user's data; a forecast's future follows
 
-    def __init__(self, stack: Stack, steps: Ragged) -> None:
-        """The stack's trailing linear layers become `head`, which runs only at the steps that need it."""
-        with_memory = [at for at, layer in enumerate(stack.layers) if not isinstance(layer, LinearLayer)]
-        if not with_memory:
-            raise ElmanError("This model has only linear layers, so it has no memory to probe.")
-        body, rest = stack.layers[: with_memory[-1] + 1], stack.layers[with_memory[-1] + 1 :]
+    def __init__(self, network: Network, steps: Ragged) -> None:
+        """The network's head, which has no state, runs only at the steps that need it."""
+        if not network.cells and not network.baselines:
+            raise ElmanError("This model has no recurrent layer, so it has no memory to probe.")
+        body, head = network.split()
         count = min(_MIN_STEPS_IN_MEMORY, 16 * len(steps.values))
-        check_memory(count * sum(layer.output_size for layer in body), count, "It is too wide to probe.")
-        self.network = Chain(body).requires_grad_(False)
-        self.head = nn.Sequential(*Chain(rest).layers if rest else ()).requires_grad_(False)
-        # The multiply-adds that one prediction takes after `network`.
-        self.head_cost: float = sum(weight.numel() for weight in self.head.parameters())
+        check_memory(count * sum(body.widths[1:]), count, "It is too wide to probe.")
+        self.network = LayerList(body.layers).requires_grad_(False)
+        self._head = head and LayerList(head.layers).requires_grad_(False)
+        self.head_cost: float = head.parameter_count if head else 0  # the multiply-adds of one prediction
         self.unit = "row" if self.rows_a_step == 1 else "step"  # what the verdict calls a step
-        self.steps, self.scaler, self.columns = steps, stack.scaler, {}
+        self.steps, self.columns = steps, {}
         self.scored, self.observed = np.arange(len(steps.values)), steps.lengths
+
+    def use_targets(self, targets: np.ndarray, scale: Any = 1.0) -> None:
+        """Score each step against its class, or its row of numbers in units of `scale`. -1 and NaN mean none."""
+        self.targets, self.scale = torch.as_tensor(targets), torch.as_tensor(scale, dtype=torch.float32)
+        self.scored = np.flatnonzero(targets >= 0 if targets.ndim == 1 else np.isfinite(targets).any(1))
 
     def use_vocabulary(
         self, vocabulary: Vocabulary, embedding: Array, split: Callable[[str], Sequence[str]]
@@ -108,17 +111,23 @@ class Subject:
         """The network's output [B, T, H] on these inputs, in place of the batch's own."""
         if self.tokens:
             values = self.tokens.embedding[values]
-        elif self.scaler:
-            values = (values - self.scaler.mean) / self.scaler.scale
         return self.network(torch.as_tensor(values, dtype=torch.float32), None, batch.lengths)[0]
+
+    def head(self, y: Tensor) -> Tensor:
+        return self._head(y)[0] if self._head else y
 
     def outputs(self, y: Tensor) -> Tensor:
         """What `output_name` names, from the network's output."""
-        return self.head(y)
+        y = self.head(y)
+        return y.clamp(min=1e-30).log() if self.gives_probabilities else y / self.scale
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        """The loss [B] of each row's scored step."""
-        raise NotImplementedError
+        """The loss [B] of each row's scored step: cross-entropy for a class, and else the mean square error."""
+        outputs, targets = self.outputs(batch.at_query(y)), self.targets[batch.scored]
+        if not targets.is_floating_point():
+            return nn.functional.cross_entropy(outputs, targets.long(), reduction="none")
+        errors = (outputs - (targets / self.scale).nan_to_num()) * targets.isfinite()
+        return errors.square().sum(1) / targets.isfinite().sum(1)
 
     def truncated(self, batch: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
         """A subject and a batch that score the same steps, given only the last `count` inputs up to each."""

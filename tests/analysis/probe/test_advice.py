@@ -14,7 +14,8 @@ from elman.analysis.probe.sampling import Sampler
 from elman.analysis.probe.use import measure_use
 from elman.data.ragged import Ragged
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import LinearLayer, Stack
+from elman.runtime.network import Network
+from elman.runtime.network import linear as linear_layer
 from elman.tasks import as_model
 from elman.tasks.subject import Subject
 
@@ -25,7 +26,7 @@ def lagged_sum(terms, width=3):
     head = np.zeros((1, line.output_size), "f4")
     for (column, lag), weight in terms.items():
         head[0, lag * width + column] = weight
-    return line, LinearLayer(head, np.zeros(1, "f4"))
+    return line, linear_layer(head, np.zeros(1, "f4"))
 
 
 class NoisyTarget(Subject):
@@ -35,7 +36,7 @@ class NoisyTarget(Subject):
 
     def __init__(self, terms, deviation, rows):
         x = noise(rows, 3)
-        super().__init__(Stack(lagged_sum(terms)), Ragged(x, np.array([rows])))
+        super().__init__(Network(lagged_sum(terms)), Ragged(x, np.array([rows])))
         y = sum(weight * np.roll(x[:, column], lag) for (column, lag), weight in terms.items())
         self.targets = torch.tensor(y + deviation * np.random.default_rng(2).standard_normal(rows))
         self.scored = self.scored[10:]
@@ -114,10 +115,10 @@ def test_the_default_token_is_one_that_the_predictions_depend_on():
     """The model ignores the small letters, which are the rarest tokens."""
     line, head = delay_line(2, 2)
     embedding = np.array([[0, 0], [0, 0], [0, 0], [3, 0], [0, 3]], "f4")
-    logits = LinearLayer(embedding, np.zeros(5, "f4"))
-    stack = Stack((line, head, logits), embedding, log_softmax=True)
+    logits = linear_layer(embedding, np.zeros(5, "f4"), "log_softmax")
+    network = Network((line, head, logits), embedding)
     text = "".join(np.random.default_rng(0).choice(list("abXY"), 600, p=[0.1, 0.1, 0.4, 0.4]))
-    model = as_model(Bundle("text", stack, ("?", "a", "b", "X", "Y"), {"tokens": "char"}))
+    model = as_model(Bundle("text", network, ("?", "a", "b", "X", "Y"), {"tokens": "char"}))
     sampler = Sampler(model.subject(io.StringIO(text)), 0, None, 64)
     choices = candidates(sampler, None, None, None)
     assert choices[0].item in "ab"

@@ -12,10 +12,12 @@ import elman
 from elman.analysis.probe.gradient import measure_gradient
 from elman.analysis.probe.sampling import Sampler
 from elman.errors import ElmanError
-from elman.models.backbone import build_backbone, to_layers
+from elman.models.backbone import build_backbone
 from elman.models.config import BackboneConfig, BaselineBackbone
+from elman.nn.saved_layers import to_layers
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import LinearLayer, Stack
+from elman.runtime.network import Network, identity
+from elman.runtime.network import linear as linear_layer
 from elman.tasks import as_model
 
 
@@ -93,7 +95,7 @@ def test_growth_is_called_an_explosion_also_past_the_largest_float(gamma):
 def test_two_rates_are_not_one_exponential():
     both = layer(linear_cell, 2, 2, a_weight0=np.eye(2), a_weight1=np.diag([0.3, 0.97]))
     result = gradient_of(
-        bare(both, LinearLayer(np.array([[1, 0.1]], "f4"), np.zeros(1, "f4"))), noise(600, 2)
+        bare(both, linear_layer(np.array([[1, 0.1]], "f4"), np.zeros(1, "f4"))), noise(600, 2)
     )
     assert (result["decay"], result["exponential"]) == ("slow tail", False)
     assert result["effective_context"] == math.ceil(math.log(0.01 * math.hypot(1, 0.1) / 0.1, 0.97))
@@ -133,9 +135,9 @@ def test_tokens_are_recovered_in_bits_beyond_what_the_current_one_tells():
 def test_kinds_of_token_are_told_apart():
     """Only the capitals are handed on. Of a small letter, all that is left is that it was none."""
     names, table = tuple("abcdefghABCD"), np.eye(12, dtype="f4")
-    stack = Stack(delay_line(4, 12, columns=[0] * 8 + [1] * 4), table, log_softmax=True)
+    network = Network((*delay_line(4, 12, columns=[0] * 8 + [1] * 4), identity(12, "log_softmax")), table)
     text = io.StringIO("".join(np.random.default_rng(0).choice(names, 6000)))
-    kinds = probe(Bundle("text", stack, names, {"tokens": "char"}), text, window=8)["recall"]["kinds"]
+    kinds = probe(Bundle("text", network, names, {"tokens": "char"}), text, window=8)["recall"]["kinds"]
     assert by_distance(kinds["capitals"], "bits")[4] == pytest.approx(math.log2(12), abs=0.1)
     assert by_distance(kinds["small letters"], "bits")[4] == pytest.approx(math.log2(12 / 8), abs=0.1)
     assert (kinds["capitals"]["held"], kinds["small letters"]["held"]) == (4, 0)
@@ -180,10 +182,12 @@ def test_the_elman_bound_holds_and_is_loose_for_a_saturating_cell():
 def test_every_state_of_every_layer_gets_the_gradient_that_torch_gives(tmp_path):
     torch.manual_seed(0)
     lstm, head, table = torch.nn.LSTM(3, 5, 2), torch.nn.Linear(5, 3), torch.randn(3, 3)
-    last = LinearLayer(head.weight.detach().numpy(), head.bias.detach().numpy())
-    stack = Stack((*to_layers(lstm), last), table.numpy(), log_softmax=True)
+    last = linear_layer(head.weight.detach().numpy(), head.bias.detach().numpy(), "log_softmax")
+    network = Network((*to_layers(lstm), last), table.numpy())
     (tmp_path / "a.txt").write_text("abbabaabba")
-    subject = as_model(Bundle("text", stack, ("?", "a", "b"), {"tokens": "char"})).subject(tmp_path / "a.txt")
+    subject = as_model(Bundle("text", network, ("?", "a", "b"), {"tokens": "char"})).subject(
+        tmp_path / "a.txt"
+    )
     subject.scored = subject.scored[-1:]
     with torch.no_grad():
         ours = measure_gradient(Sampler(subject, 0, None, 4096))["gradient"]

@@ -12,8 +12,9 @@ from elman.analysis.probe.gates import measure_gates
 from elman.analysis.probe.sampling import Sampler
 from elman.analysis.probe.tracing import traces_of
 from elman.cells import MIXING_LAYERS
-from elman.models.backbone import build_backbone, to_layers
+from elman.models.backbone import build_backbone
 from elman.models.config import BackboneConfig
+from elman.nn.saved_layers import to_layers
 from elman.ops import Output, outer, vecmat, weight, with_shape
 from elman.tasks import as_model
 

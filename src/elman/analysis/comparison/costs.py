@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from elman.analysis.comparison.sizing import Sized
-from elman.models.backbone import Backbone, build_backbone, count_weights, to_layers
+from elman.models.backbone import Backbone, build_backbone, count_weights
 from elman.models.config import spanning
 from elman.models.running import runtime_for
-from elman.runtime.stack import Stack
+from elman.nn.saved_layers import to_layers
+from elman.runtime.network import Network
 from elman.training.device import find_device, precision, seeded, time_step
 from elman.training.memory_budget import within_memory
 
@@ -66,7 +67,7 @@ def _training(backbone: Any, x: Tensor) -> dict[str, Any]:
 
 def _streaming(backbone: Backbone, xs: np.ndarray) -> dict[str, Any]:
     """The cost of a step in `model.stream()`, after these inputs."""
-    stream, times = runtime_for(Stack(to_layers(backbone))).stream(), []
+    stream, times = runtime_for(Network(to_layers(backbone))).stream(), []
     stream.feed(xs)
     for _ in range(_STEPS):
         began = time.perf_counter()

@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from elman.compiler.interpreter import Table, evaluate, flatten
-from elman.models.backbone import to_layers
-from elman.models.restore import MixedDirections
+from elman.models.restore import MixedDirections, Running
 from elman.models.windowed import Windowed
 from elman.nn import Recurrent
 from elman.nn.reference import torch_table
-from elman.runtime.stack import Direction, RecurrentLayer
+from elman.nn.saved_layers import to_layers
+from elman.runtime.network import Layer, Step
 from elman.tasks.subject import Subject, WindowBatch
 
 States = dict[str, Tensor]  # each flat, [..., size]
@@ -27,14 +27,14 @@ States = dict[str, Tensor]  # each flat, [..., size]
 class CellInterpreter:
     """Runs a layer's cell in torch operations, since the kernels expose nothing between two steps."""
 
-    def __init__(self, direction: Direction) -> None:
-        self.graph, self.output_size = direction.graph, direction.output_size
+    def __init__(self, step: Step) -> None:
+        self.graph, self.output_size = step.graph, step.output_size
         self.state_sizes = self.graph.widths("state")
-        self._direction = direction
+        self._step = step
 
     @cached_property
     def weights(self) -> dict[str, Tensor]:
-        return {name: torch.tensor(weight) for name, weight in self._direction.weights.items()}
+        return {name: torch.tensor(weight) for name, weight in self._step.weights.items()}
 
     @property
     def is_classic(self) -> bool:
@@ -154,7 +154,7 @@ def tracing(network: nn.Module) -> Iterator[list[Trace]]:
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, Recurrent | MixedDirections | Windowed):
-        yield module
+        yield from () if any(isinstance(one, Running) for one in module.modules()) else [module]
     else:
         for child in module.children():
             yield from _layers(child)
@@ -163,7 +163,7 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
 class _Recorder:
     def __init__(self, module: nn.Module, traces: list[Trace]) -> None:
         layer, self.traces = to_layers(module)[0], traces
-        forwards = layer.directions[0] if isinstance(layer, RecurrentLayer) else None
+        forwards = layer.steps[0] if isinstance(layer, Layer) else None
         self.cell = CellInterpreter(forwards) if forwards and not forwards.reverse else None
         self.perturbations: States = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 
 _NON_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 _MAX_STRING = 4095  # the longest literal that C99 promises

@@ -10,7 +10,7 @@ from elman.errors import ElmanError
 from elman.interop.c import literals
 from elman.interop.c.step import FUNCTIONS, StepFunction, for_each
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Direction, Stack
+from elman.runtime.network import Network
 
 # In these templates and in FUNCTIONS, @ stands for the prefix, and $ for the prefix in capitals.
 _TOKEN = """int @_token(const char *text, int length)
@@ -27,15 +27,6 @@ _TEXT = """const char *@_text(int token, int *length)
     if (token < 0 || token >= $_TOKENS) return 0;
     if (length) *length = @_vocabulary[token].length;
     return @_vocabulary[token].text;
-}"""
-_LOG_SOFTMAX = """void @_log_softmax(float *y, int n)
-{
-    float max = y[0];
-    for (int j = 1; j < n; j++) max = @_maximum(max, y[j]);
-    float sum = 0.0f;
-    for (int j = 0; j < n; j++) sum += expf(y[j] - max);
-    const float log_sum = logf(sum);
-    for (int j = 0; j < n; j++) y[j] = y[j] - max - log_sum;
 }"""
 _AS_SOURCE = """Compile this file alone, or include it in one source file. Elsewhere, include it thus:
 
@@ -58,36 +49,39 @@ def to_c(
     `names` may list the "inputs" and the "targets".
     """
     header = file_name.lower().endswith(".h")
-    stack = bundle.stack
+    network = bundle.network
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
         raise ElmanError(f"A prefix is a letter and up to 30 more letters, digits or _, but got {prefix!r}.")
-    if not stack.causal:
+    if not network.causal:
         raise ElmanError(
-            "A bidirectional or reverse layer needs inputs that have not arrived yet, so it cannot be a C "
-            "step function. Export it to ONNX, which runs whole sequences, or train it in one direction."
+            f"This model cannot be a C step function, because of {network.look_ahead}, which needs inputs that "
+            "have not arrived yet. Export it to ONNX, which runs whole sequences, or make it causal."
         )
+    if network.frame > 1:
+        raise ElmanError("A network whose step takes several rows cannot be exported to C.")
 
     def filled(template: str) -> str:
         return template.replace("@", prefix).replace("$", prefix.upper())
 
     steps = [
-        StepFunction(part.graph, part.weights, prefix, f"layer{at}") for at, part in enumerate(stack.steps())
+        StepFunction(part.graph, part.weights, prefix, f"layer{at}")
+        for at, part in enumerate(network.steps())
     ]
     public = _public(bundle, steps)
     linkage = "static inline " if header else ""
     usage = _AS_HEADER if header else _AS_SOURCE.format(literals.comment(file_name))
     declarations = [
-        _introduction(stack, steps, usage, names or {}),
+        _introduction(network, steps, usage, names or {}),
         "#ifndef $_DECLARED\n#define $_DECLARED",
-        _types(stack, steps),
+        _types(network, steps),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *(f"/* {about} */\n{linkage}{source.splitlines()[0]};" for about, source in public),
         "#ifdef __cplusplus\n}\n#endif\n#endif",
         "#if !defined($_DECLARATIONS_ONLY) && !defined($_DEFINED)\n#define $_DEFINED\n\n#include <math.h>",
     ]
     code = [
-        *(f"static inline {source}" for source in _private(stack, steps)),
-        *_layers(stack, steps),
+        *(f"static inline {source}" for source in _private(network, steps)),
+        *_layers(network, steps),
         *(linkage + source for _, source in public),
         "#endif\n",
     ]
@@ -95,17 +89,18 @@ def to_c(
     return "\n\n".join([*map(filled, declarations), *_data(bundle, steps, prefix), *map(filled, code)])
 
 
-def _introduction(stack: Stack, steps: list[StepFunction], usage: str, names: dict[str, list[str]]) -> str:
-    between = sum(part.output_size for part in list(stack.steps())[:-1])
+def _introduction(
+    network: Network, steps: list[StepFunction], usage: str, names: dict[str, list[str]]
+) -> str:
+    between = sum(part.output_size for part in list(network.steps())[:-1])
     scratch = max(sum(step.locals.values()) for step in steps) + between
-    scratch += stack.input_size if stack.scaler else 0
     lines = [
-        f"A recurrent model, exported by elman as C99. It has {stack.parameter_count:,} weights.",
+        f"A recurrent model, exported by elman as C99. It has {network.parameter_count:,} weights.",
         "",
         "    @_state state;",
         "    float y[$_OUTPUTS];",
         "    @_reset(&state);",
-        f"    @_step(&state, {'x' if stack.embedding is None else 'token'}, y);  // once for each input",
+        f"    @_step(&state, {'x' if network.embedding is None else 'token'}, y);  // once for each input",
         "",
         *_legend(names),
         *usage.splitlines(),
@@ -126,20 +121,20 @@ def _legend(names: dict[str, list[str]]) -> list[str]:
     return [about, "", *rows, ""] if rows else []
 
 
-def _types(stack: Stack, steps: list[StepFunction]) -> str:
-    first = f"INPUTS {stack.input_size}" if stack.embedding is None else f"TOKENS {len(stack.embedding)}"
+def _types(network: Network, steps: list[StepFunction]) -> str:
+    first = (
+        f"INPUTS {network.input_size}" if network.embedding is None else f"TOKENS {len(network.embedding)}"
+    )
     fields = [f"float {step.label}_{name}[{n}];" for step in steps for name, n in step.states.items()]
     body = "".join(f"    {field}\n" for field in fields or ["char empty;"])
     about = "/* All that the model remembers. Copy it to fork a stream. */"
-    sizes = f"#define $_{first}\n#define $_OUTPUTS {stack.output_size}"
+    sizes = f"#define $_{first}\n#define $_OUTPUTS {network.output_size}"
     return f"{sizes}\n\n{about}\ntypedef struct {{\n{body}}} @_state;"
 
 
 def _data(bundle: Bundle, steps: list[StepFunction], prefix: str) -> list[str]:
-    stack = bundle.stack
-    arrays = {} if stack.embedding is None else {"embedding": stack.embedding}
-    if stack.scaler:
-        arrays |= {"input_mean": stack.scaler.mean, "input_scale": stack.scaler.scale}
+    network = bundle.network
+    arrays = {} if network.embedding is None else {"embedding": network.embedding}
     arrays |= {f"{step.label}_{name}": weight for step in steps for name, weight in step.weights.items()}
     tables = [literals.array(f"{prefix}_{name}", values) for name, values in arrays.items()]
     if not bundle.vocabulary:
@@ -150,18 +145,16 @@ def _data(bundle: Bundle, steps: list[StepFunction], prefix: str) -> list[str]:
     return [literals.vocabulary(f"{prefix}_vocabulary", tokens), *tables]
 
 
-def _private(stack: Stack, steps: list[StepFunction]) -> list[str]:
+def _private(network: Network, steps: list[StepFunction]) -> list[str]:
     """Only the functions that are called, so that no compiler warns of an unused one."""
     ops = {op for step in steps for op in step.ops}
-    if stack.log_softmax:
-        ops |= {"maximum", "log_softmax"}
-    return [source for op, source in (FUNCTIONS | {"log_softmax": _LOG_SOFTMAX}).items() if op in ops]
+    return [source for op, source in FUNCTIONS.items() if op in ops]
 
 
-def _layers(stack: Stack, steps: list[StepFunction]) -> list[str]:
+def _layers(network: Network, steps: list[StepFunction]) -> list[str]:
     functions = []
-    for step, part in zip(steps, stack.steps(), strict=True):
-        kind = literals.comment(part.cell.name) if isinstance(part, Direction) else "linear"
+    for step, part in zip(steps, network.steps(), strict=True):
+        kind = literals.comment(part.name)
         arguments = "@_state *state, " * bool(step.states) + "const float *x, float *y"
         about = f"/* {kind}: {part.input_size} in, {part.output_size} out. */\n"
         functions.append(
@@ -172,7 +165,7 @@ def _layers(stack: Stack, steps: list[StepFunction]) -> list[str]:
 
 def _public(bundle: Bundle, steps: list[StepFunction]) -> list[tuple[str, str]]:
     """What each public function does, and its source."""
-    stack = bundle.stack
+    network = bundle.network
     stateless = [] if any(step.states for step in steps) else ["(void)state;"]
     zeroing = [
         line
@@ -180,9 +173,9 @@ def _public(bundle: Bundle, steps: list[StepFunction]) -> list[tuple[str, str]]:
         for name, width in step.states.items()
         for line in for_each((width,), f"state->{step.label}_{name}[j] = 0.0f;")
     ]
-    gives = "natural-log probabilities" if stack.log_softmax else "outputs"
-    lines = stateless + _calls(stack, steps)
-    if stack.embedding is None:
+    gives = "natural-log probabilities" if network.log_softmax else "outputs"
+    lines = stateless + _calls(network, steps)
+    if network.embedding is None:
         about = f"Takes $_INPUTS numbers and writes $_OUTPUTS {gives}."
         step = _function("void @_step(@_state *state, const float *x, float *y)", lines)
     else:
@@ -198,20 +191,21 @@ def _public(bundle: Bundle, steps: list[StepFunction]) -> list[tuple[str, str]]:
     return functions
 
 
-def _calls(stack: Stack, steps: list[StepFunction]) -> list[str]:
-    lines, value = [], "x" if stack.embedding is None else "@_embedding[token]"
-    if stack.scaler:
-        value = "scaled"
-        lines.append(f"float scaled[{stack.input_size}];")
-        lines += for_each((stack.input_size,), "scaled[j] = (x[j] - @_input_mean[j]) / @_input_scale[j];")
-    for step, part in zip(steps, stack.steps(), strict=True):
-        result = "y" if step is steps[-1] else step.label
-        if result != "y":
-            lines.append(f"float {result}[{part.output_size}];")
-        lines.append(f"@_run_{step.label}({'state, ' * bool(step.states)}{value}, {result});")
-        value = result
-    if stack.log_softmax:
-        lines.append("@_log_softmax(y, $_OUTPUTS);")
+def _calls(network: Network, steps: list[StepFunction]) -> list[str]:
+    lines: list[str] = []
+    values = ["x" if network.embedding is None else "@_embedding[token]"]
+    for at, step in enumerate(steps):
+        value, *others = (values[source] for source in network.sources(at))
+        if others:
+            value, column = f"{step.label}_x", 0
+            lines.append(f"float {value}[{network.layers[at].input_size}];")
+            for source in network.sources(at):
+                lines += for_each((network.widths[source],), f"{value}[{column} + j] = {values[source]}[j];")
+                column += network.widths[source]
+        values.append("y" if step is steps[-1] else step.label)
+        if values[-1] != "y":
+            lines.append(f"float {step.label}[{network.widths[at + 1]}];")
+        lines.append(f"@_run_{step.label}({'state, ' * bool(step.states)}{value}, {values[-1]});")
     return lines
 
 

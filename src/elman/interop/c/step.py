@@ -13,7 +13,7 @@ from elman.compiler.folding import fold_weights
 from elman.compiler.graph import Graph, Node
 from elman.compiler.shapes import Shape
 from elman.interop.c.literals import number
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 
 # NaN passes through each of these, as it does in the runtime. fmaxf and fminf would hide it.
 FUNCTIONS = {

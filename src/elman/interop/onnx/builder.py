@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from elman.runtime.stack import RecurrentLayer
+from elman.runtime.network import Layer
 
 
-def state_widths(at: int, layer: RecurrentLayer) -> dict[str, int]:
+def state_widths(at: int, layer: Layer) -> dict[str, int]:
     """The states of the layer at this place, by what follows "state" or "next" in their names: "0_h", "0r_h"."""
     return {
         f"{at}{'r' * direction.reverse}_{name}": width
-        for direction in layer.directions
+        for direction in layer.steps
         for name, width in direction.graph.widths("state").items()
     }
 

@@ -1,4 +1,4 @@
-"""The stack that an ONNX graph has been found to compute so far.
+"""The network that an ONNX graph has been found to compute so far.
 
 Exporters wrap their layers in all manner of transposes, reshapes and slices. To follow them without a
 pattern for each, the graph is run on *labels*: every element of an input or of a layer's output is a
@@ -16,7 +16,25 @@ import numpy as np
 
 from elman.errors import ElmanError
 from elman.interop.onnx.variants import last_states
-from elman.runtime.stack import Array, LinearLayer, RecurrentLayer, Scaler, Stack
+from elman.runtime.format1 import with_scaler
+from elman.runtime.network import Array, Layer, Network, identity, linear
+
+
+@dataclass(frozen=True)
+class LinearLayer:
+    weight: Array
+    bias: Array
+    activation: str | None = None
+
+    @property
+    def input_size(self) -> int:
+        return self.weight.shape[1]
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: Array
+    scale: Array
 
 
 @dataclass(frozen=True)
@@ -38,13 +56,21 @@ class Chain:
         # The newest layer's output has a row of `_width` labels, from `_first` on, for each of `_origins`.
         self._first = self._width = 0
         self._origins = np.zeros(0, np.int64)
-        self._layers: list[RecurrentLayer | LinearLayer] = []
+        self._layers: list[Layer | LinearLayer] = []
         self._embedding: Array | None = None
         self._scaler: Scaler | None = None
         self._log_softmax = False
 
-    def stack(self) -> Stack:
-        return Stack(tuple(self._layers), self._embedding, self._scaler, self._log_softmax)
+    def network(self) -> Network:
+        layers = [
+            one if isinstance(one, Layer) else linear(one.weight, one.bias, one.activation)
+            for one in self._layers
+        ]
+        if self._log_softmax:
+            layers.append(identity(layers[-1].output_size, "log_softmax"))
+        if self._scaler:
+            layers[0] = with_scaler(layers[0], self._scaler.mean, self._scaler.scale)
+        return Network(tuple(layers), self._embedding)
 
     def label(self, *shape: int) -> np.ndarray:
         """New labels."""
@@ -106,7 +132,7 @@ class Chain:
             self._layers[-1] = replace(layer, activation=activation)
         return _put_back(self._give(origins, width), order, ids.shape)
 
-    def recur(self, ids: np.ndarray, layer: RecurrentLayer) -> np.ndarray:
+    def recur(self, ids: np.ndarray, layer: Layer) -> np.ndarray:
         """The labels [T, B, output size] of a recurrent layer that is given `ids` [T, B, D]."""
         if ids.ndim != 3:
             raise ElmanError(f"its input must have three axes, but has the shape {list(ids.shape)}")
@@ -150,9 +176,9 @@ class Chain:
     def _gathered(self, ids: np.ndarray) -> np.ndarray:
         """The labels; or, if they are the newest layer's last states in both directions, those at one step."""
         layer, (T, B) = self._layers[-1] if self._layers else None, self.grid.shape
-        if not isinstance(layer, RecurrentLayer) or not layer.directions[-1].reverse or T == 1:
+        if not isinstance(layer, Layer) or not layer.steps[-1].reverse or T == 1:
             return ids
-        steps = np.concatenate([[0 if one.reverse else T - 1] * one.output_size for one in layer.directions])
+        steps = np.concatenate([[0 if one.reverse else T - 1] * one.output_size for one in layer.steps])
         rows = steps * B + np.arange(B)[:, None]
         ends = (self._first + rows * self._width + np.arange(self._width)).ravel()
         if ids.size != ends.size or not np.array_equal(np.sort(ids, None), np.sort(ends)):
@@ -192,7 +218,7 @@ class Chain:
         self._first, self._width, self._origins = self._count, width, origins.ravel()
         return self.label(*origins.shape, width)
 
-    def _append(self, layer: RecurrentLayer | LinearLayer, width: int) -> None:
+    def _append(self, layer: Layer | LinearLayer, width: int) -> None:
         if layer.input_size != width:
             raise ElmanError(f"its weights take {layer.input_size} values, but it is given {width}")
         self._layers.append(layer)
@@ -202,7 +228,7 @@ class Chain:
         last = self._layers[-1] if self._layers else None
         if not isinstance(last, LinearLayer) or last.activation:
             self._spend(width * width)
-            last = LinearLayer.identity(width)
+            last = LinearLayer(np.eye(width, dtype=np.float32), np.zeros(width, np.float32))
             self._layers.append(last)
         return last
 

@@ -1,4 +1,4 @@
-"""Runs an ONNX model in onnxruntime and a stack in our own runtime, and compares them."""
+"""Runs an ONNX model in onnxruntime and a network in our own runtime, and compares them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import onnxruntime
 from elman.errors import ElmanError
 from elman.interop.onnx.builder import state_widths
 from elman.runtime import Runtime
-from elman.runtime.stack import RecurrentLayer, Stack
+from elman.runtime.network import Layer, Network
 
 # Relative to the largest output. Rounding, which some cells amplify at every step, stays well below this;
 # a weight in the wrong place lands far above it.
@@ -44,14 +44,13 @@ def session(data: bytes, *, ours: bool = False) -> Callable[[Arrays], Arrays]:
 
 
 def random_inputs(
-    stack: Stack, batch: int, steps: int, transform: Callable[[np.ndarray], np.ndarray] = np.asarray
+    network: Network, batch: int, steps: int, transform: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> np.ndarray:
     """Inputs of the scale that the model expects, the same at every call. `transform` acts on normal draws."""
     random = np.random.default_rng(0)
-    if stack.embedding is not None:
-        return random.integers(len(stack.embedding), size=(batch, steps))
-    xs = transform(random.standard_normal((batch, steps, stack.input_size), np.float32))
-    return xs if stack.scaler is None else xs * stack.scaler.scale + stack.scaler.mean
+    if network.embedding is not None:
+        return random.integers(len(network.embedding), size=(batch, steps))
+    return transform(random.standard_normal((batch, steps, network.input_size), np.float32))
 
 
 def difference(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
@@ -68,20 +67,20 @@ def difference(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
     return largest
 
 
-def check_export(data: bytes, stack: Stack) -> float:
+def check_export(data: bytes, network: Network) -> float:
     """Compare at several shapes, in two chunks with the state carried over, and on large inputs."""
     shapes = {
         label: shape
-        for at, layer in enumerate(stack.layers)
-        if isinstance(layer, RecurrentLayer)
+        for at, layer in enumerate(network.layers)
+        if isinstance(layer, Layer)
         for label, shape in state_widths(at, layer).items()
     }
-    runtime = Runtime(stack)
+    runtime = Runtime(network)
 
     def both(xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         state: Arrays = {f"state{key}": np.zeros((len(xs), n), np.float32) for key, n in shapes.items()}
         ys = []
-        for chunk in np.array_split(xs, min(2, xs.shape[1]) if stack.causal else 1, axis=1):
+        for chunk in np.array_split(xs, min(2, xs.shape[1]) if network.causal else 1, axis=1):
             results = run({"x": chunk, **state})
             state = {f"state{key}": results[f"next{key}"] for key in shapes}
             ys.append(results["y"])
@@ -90,9 +89,13 @@ def check_export(data: bytes, stack: Stack) -> float:
     try:
         run = session(data, ours=True)
         # Some cells take a root or a logarithm of their input, so one batch is positive.
-        batches = random_inputs(stack, 1, 1), random_inputs(stack, 3, 5), random_inputs(stack, 4, 2, np.abs)
+        batches = (
+            random_inputs(network, 1, 1),
+            random_inputs(network, 3, 5),
+            random_inputs(network, 4, 2, np.abs),
+        )
         largest = difference([both(xs) for xs in batches])
-        _check_large(*both(random_inputs(stack, 16, 2, lambda xs: _LARGE * np.sign(xs))))
+        _check_large(*both(random_inputs(network, 16, 2, lambda xs: _LARGE * np.sign(xs))))
         return largest
     except ElmanError as error:
         raise ElmanError(f"The ONNX model failed its check, so nothing was written. {error}") from error

@@ -15,8 +15,8 @@ from elman.interop.onnx.check import check_export
 from elman.interop.onnx.match import Standard, match
 from elman.interop.onnx.walk import RECURRENT
 from elman.runtime.model_file import Bundle
+from elman.runtime.network import Layer
 from elman.runtime.serialize import describe
-from elman.runtime.stack import LinearLayer, RecurrentLayer
 
 # Old enough for the runtimes that people have deployed.
 OPSET, IR_VERSION = 17, 8
@@ -25,43 +25,42 @@ MAX_PARAMETERS = 500_000_000  # a protocol buffer holds 2 GiB
 
 def to_onnx(bundle: Bundle, names: dict[str, list[str]]) -> tuple[bytes, str]:
     """The file's contents, checked in onnxruntime, and a line that describes them."""
-    if bundle.stack.parameter_count > MAX_PARAMETERS:
+    if bundle.network.parameter_count > MAX_PARAMETERS:
         raise ElmanError(
             f"An ONNX file holds up to {MAX_PARAMETERS:,} weights, and this model has "
-            f"{bundle.stack.parameter_count:,}."
+            f"{bundle.network.parameter_count:,}."
         )
+    if bundle.network.frame > 1 or bundle.network.output_shape is not None:
+        raise ElmanError("A pooled or framed network cannot be exported to ONNX.")
     model = build(bundle)
     metadata.attach(model, names)
     data = model.SerializeToString()
-    difference = check_export(data, bundle.stack)
+    difference = check_export(data, bundle.network)
     operators = [node.op_type for node in model.graph.node if node.op_type in (*RECURRENT, "Scan")]
     kinds = ", ".join(operators) or "no state"
     return data, f"ONNX with {kinds}; largest difference from onnxruntime {difference:.1e}"
 
 
 def build(bundle: Bundle) -> ModelProto:
-    stack, draft = bundle.stack, Draft("model")
-    if stack.embedding is not None:
+    network, draft = bundle.network, Draft("model")
+    if network.embedding is not None:
         tokens = draft.input("x", "batch", "time", kind=TensorProto.INT64)
-        value = draft.add("Gather", draft.constant("embedding", stack.embedding), tokens)
+        value = draft.add("Gather", draft.constant("embedding", network.embedding), tokens)
     else:
-        value = draft.input("x", "batch", "time", stack.input_size)
-    if stack.scaler is not None:
-        value = draft.add("Sub", value, draft.constant("scaler.mean", stack.scaler.mean))
-        value = draft.add("Div", value, draft.constant("scaler.scale", stack.scaler.scale))
+        value = draft.input("x", "batch", "time", network.input_size)
 
-    value = draft.add("Transpose", value, perm=[1, 0, 2])  # onnxruntime's operators want time first
+    values = [draft.add("Transpose", value, perm=[1, 0, 2])]  # onnxruntime's operators want time first
     cells: dict[str, Any] = {}
-    for at, layer in enumerate(stack.layers):
-        if isinstance(layer, LinearLayer):
-            value = _linear(draft, f"layer{at}", layer, value)
+    for at, layer in enumerate(network.layers):
+        assert isinstance(layer, Layer)  # `export` has refused a baseline backbone
+        value, *others = (values[source] for source in network.sources(at))
+        value = draft.add("Concat", value, *others, axis=2) if others else value
+        if layer.has_state:
+            values.append(_recurrent(draft, at, layer, value, cells))
         else:
-            assert isinstance(layer, RecurrentLayer)  # `export` has refused a baseline backbone
-            value = _recurrent(draft, at, layer, value, cells)
-    value = draft.add("Transpose", value, perm=[1, 0, 2])
-    if stack.log_softmax:
-        value = draft.add("LogSoftmax", value, axis=-1)
-    draft.output("y", value, "batch", "time", stack.output_size)
+            values.append(scan.stateless(draft, f"layer{at}", layer.steps[0], value))
+    value = draft.add("Transpose", values[-1], perm=[1, 0, 2])
+    draft.output("y", value, "batch", "time", network.output_size)
     draft.outputs.insert(0, draft.outputs.pop())
 
     model = helper.make_model(
@@ -76,13 +75,7 @@ def build(bundle: Bundle) -> ModelProto:
     return model
 
 
-def _linear(draft: Draft, name: str, layer: LinearLayer, value: str) -> str:
-    value = draft.add("MatMul", value, draft.constant(f"{name}.weight", layer.weight.T))
-    value = draft.add("Add", value, draft.constant(f"{name}.bias", layer.bias))
-    return draft.add(layer.activation.title(), value) if layer.activation else value
-
-
-def _recurrent(draft: Draft, at: int, layer: RecurrentLayer, value: str, cells: dict[str, Any]) -> str:
+def _recurrent(draft: Draft, at: int, layer: Layer, value: str, cells: dict[str, Any]) -> str:
     name = f"layer{at}"
     states = state_widths(at, layer).items()
     starts = [draft.input(f"state{label}", "batch", width) for label, width in states]
@@ -90,21 +83,21 @@ def _recurrent(draft: Draft, at: int, layer: RecurrentLayer, value: str, cells: 
         value, ends = _standard(draft, name, layer, matches, value, starts)
     else:
         value, ends = _scan(draft, name, layer, value, starts)
-        cells[name] = [describe(direction) for direction in layer.directions]
+        cells[name] = [describe(direction) for direction in layer.steps]
     for (label, width), end in zip(states, ends, strict=True):
         draft.output(f"next{label}", end, "batch", width)
     return value
 
 
-def _matches(layer: RecurrentLayer) -> list[Standard]:
+def _matches(layer: Layer) -> list[Standard]:
     """Each direction as a standard operator, if one node can hold them all."""
-    found = [standard for direction in layer.directions if (standard := match(direction))]
+    found = [standard for direction in layer.steps if (standard := match(direction))]
     kinds = [(standard.op, standard.attributes, standard.inputs["R"].shape) for standard in found]
-    return found if len(found) == len(layer.directions) and kinds[0] == kinds[-1] else []
+    return found if len(found) == len(layer.steps) and kinds[0] == kinds[-1] else []
 
 
 def _standard(
-    draft: Draft, name: str, layer: RecurrentLayer, matches: list[Standard], value: str, starts: list[str]
+    draft: Draft, name: str, layer: Layer, matches: list[Standard], value: str, starts: list[str]
 ) -> tuple[str, list[str]]:
     first, n_directions = matches[0], len(matches)
     count = len(starts) // n_directions
@@ -118,10 +111,8 @@ def _standard(
     )
     y, *finals = (f"{name}.{key}" for key in ("Y", "Y_h", "Y_c")[: count + 1])
     attributes = {key: v * n_directions if key == "activations" else v for key, v in first.attributes.items()}
-    direction = (
-        "bidirectional" if n_directions == 2 else "reverse" if layer.directions[0].reverse else "forward"
-    )
-    attributes |= {"direction": direction, "hidden_size": layer.directions[0].output_size}
+    direction = "bidirectional" if n_directions == 2 else "reverse" if layer.steps[0].reverse else "forward"
+    attributes |= {"direction": direction, "hidden_size": layer.steps[0].output_size}
     draft.node(first.op, [value, W, R, B, "", *initial, *P], [y, *finals], name, **attributes)
     if n_directions == 1:
         y, *ends = (draft.add("Squeeze", key, draft.integers(-3)) for key in (y, *finals))
@@ -131,10 +122,8 @@ def _standard(
     return y, [draft.add("Gather", final, index) for index in indices for final in finals]
 
 
-def _scan(
-    draft: Draft, name: str, layer: RecurrentLayer, value: str, starts: list[str]
-) -> tuple[str, list[str]]:
-    backwards = [int(direction.reverse) for direction in layer.directions]
+def _scan(draft: Draft, name: str, layer: Layer, value: str, starts: list[str]) -> tuple[str, list[str]]:
+    backwards = [int(direction.reverse) for direction in layer.steps]
     ends = [f"{name}.{start}" for start in starts]
     ys = [f"{name}.Y{at}" for at in range(len(backwards))]
     draft.node(

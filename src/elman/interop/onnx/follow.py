@@ -1,4 +1,4 @@
-"""Follows an ONNX graph node by node, to find the stack that it computes."""
+"""Follows an ONNX graph node by node, to find the network that it computes."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from elman.interop.onnx.fold import MOVES, Folder, to_array, well_formed
 from elman.interop.onnx.scan import is_like_ours, weight_name
 from elman.interop.onnx.variants import to_layer
 from elman.interop.onnx.walk import RECURRENT, needed, recurrent_nodes
-from elman.runtime.serialize import unpack_direction
-from elman.runtime.stack import ACTIVATIONS, Array, RecurrentLayer
+from elman.runtime.network import ACTIVATIONS, Array, Layer
+from elman.runtime.serialize import unpack_step
 
 Tensor = np.ndarray | Labels | None  # a constant, a value that depends on the inputs, or an absent input
 _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
@@ -155,7 +155,7 @@ class Follower:
         starts = {key: _start(value) for key, value in (("h", h), ("c", c)) if isinstance(value, np.ndarray)}
         layer = to_layer(op, options, {key: _floats(array) for key, array in weights.items()}, starts)
         y = self.chain.recur(x.ids, layer)
-        (T, batch, _), n_directions = y.shape, len(layer.directions)
+        (T, batch, _), n_directions = y.shape, len(layer.steps)
         y = y.reshape(T, batch, n_directions, -1).transpose(0, 2, 1, 3)
         for state in (h, c):
             self._state(state, y.shape[1:])
@@ -163,7 +163,7 @@ class Follower:
             self._role(lengths, "lengths", "sequence_lens")
         elif lengths is not None and not np.array_equal(lengths, [T] * batch):
             raise ElmanError("its sequence_lens are constants that cut the sequences short")
-        last = np.stack([y[0 if one.reverse else -1, at] for at, one in enumerate(layer.directions)])
+        last = np.stack([y[0 if one.reverse else -1, at] for at, one in enumerate(layer.steps)])
         finals = [last, self.chain.label(*last.shape)][: 2 if op == "LSTM" else 1]
         self.chain.finals += finals
         return [y, *finals]
@@ -173,14 +173,11 @@ class Follower:
         if not isinstance(described, list) or len(described) > 2 or not isinstance(inputs[-1], Labels):
             raise ElmanError("its description in the metadata does not fit it")
         constants = {key: value for key, value in self.values.items() if isinstance(value, np.ndarray)}
-        layer = RecurrentLayer(
-            tuple(
-                unpack_direction(one, constants, weight_name(name, at, ""))
-                for at, one in enumerate(described)
-            )
+        layer = Layer(
+            tuple(unpack_step(one, constants, weight_name(name, at, "")) for at, one in enumerate(described))
         )
         y = self.chain.recur(inputs[-1].ids, layer)
-        shapes = [(y.shape[1], n) for one in layer.directions for n in one.graph.widths("state").values()]
+        shapes = [(y.shape[1], n) for one in layer.steps for n in one.graph.widths("state").values()]
         if len(inputs) != len(shapes) + len(described) or not all(isinstance(one, Labels) for one in inputs):
             raise ElmanError("its description in the metadata does not fit it")
         for state, shape in zip(inputs, shapes, strict=False):
@@ -188,7 +185,7 @@ class Follower:
         self._try_body(body, [*shapes, *[inputs[-1].ids.shape[1:]] * len(described)])
         finals = [self.chain.label(*shape) for shape in shapes]
         self.chain.finals += finals
-        return [*finals, *np.split(y, [layer.directions[0].output_size], axis=2)[: len(described)]]
+        return [*finals, *np.split(y, [layer.steps[0].output_size], axis=2)[: len(described)]]
 
     def _try_body(self, body: GraphProto, shapes: list[tuple[int, ...]]) -> None:
         """One step within our limits, since onnxruntime is about to run it within none."""

@@ -171,15 +171,15 @@ def _whole(model: ModelProto) -> Imported:
     followers = followed(model, entries.get("cells"))
     endings = {_ending(follower) for follower in followers}
     first = followers[0]
-    stack = first.chain.stack()
-    runtime, run = Runtime(stack), check.session(_runnable(model))
+    network = first.chain.network()
+    runtime, run = Runtime(network), check.session(_runnable(model))
     difference = check.difference([pair for one in followers for pair in _compare(model, one, runtime, run)])
     if len(followers[-1].chain.grid) < 3:
         # A model made for one step at a time has not used its recurrent weights yet.
         for node, scope in recurrent_nodes(model):
             if not first.makers.keys().isdisjoint(node.output):
                 difference = max(difference, _whole(lift(model, node, scope)[0]).difference)
-    bundle = metadata.restore(entries, stack)
+    bundle = metadata.restore(entries, network)
     return Imported(
         bundle, difference, list(_notices(first, endings, entries.get("task", "layer") == bundle.task))
     )
@@ -236,7 +236,7 @@ def _compare(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Our outputs and onnxruntime's for the same random sequences, from a zero state."""
     T, B = follower.chain.grid.shape
-    xs = check.random_inputs(runtime.stack, B, T)
+    xs = check.random_inputs(runtime.network, B, T)
     feeds = _feeds(model, follower, xs)
     ours, theirs = runtime.run(xs).ravel(), run(feeds)
     for name, value in follower.outputs.items():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from elman.compiler.planner import is_vector_step
-from elman.runtime.stack import Array, Direction
+from elman.runtime.network import Array, Step
 
 Term = tuple[int, ...]  # the nodes that are multiplied, in order of position
 Sum = dict[Term, float]  # with each term's coefficient
@@ -29,7 +29,7 @@ class Standard:
     attributes: dict[str, Any] = field(default_factory=dict)
 
 
-def match(direction: Direction) -> Standard | None:
+def match(direction: Step) -> Standard | None:
     """The standard operator that computes the same as this cell with these weights, if there is one."""
     if not (is_vector_step(direction.graph) and direction.graph.output_is_state):
         return None
@@ -57,7 +57,7 @@ class _Gate:
 
 
 class _Matcher:
-    def __init__(self, direction: Direction) -> None:
+    def __init__(self, direction: Step) -> None:
         graph = direction.graph
         self.direction, self.nodes = direction, graph.nodes
         self.x = graph.find("input")["x"]

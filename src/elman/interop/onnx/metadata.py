@@ -11,7 +11,7 @@ from onnx import ModelProto
 from elman.errors import ElmanError
 from elman.runtime.json_values import entry, parse_json
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network
 
 _PREFIX = "elman."
 # What a caller needs to tokenize. Other settings can hold training data, such as the ids of a table's series.
@@ -19,12 +19,10 @@ _SETTINGS = ("tokens", "merges")
 
 
 def entries_of(bundle: Bundle) -> dict[str, Any]:
-    scaler = bundle.stack.scaler
     return {
         "task": bundle.task,
         "settings": {key: bundle.settings[key] for key in _SETTINGS if key in bundle.settings},
         "vocabulary": bundle.vocabulary,
-        "scaler": scaler and {"mean": scaler.mean.tolist(), "scale": scaler.scale.tolist()},
     }
 
 
@@ -43,9 +41,9 @@ def attached(model: ModelProto) -> dict[str, Any]:
         raise ElmanError(f"Its elman metadata is not JSON ({error}).") from error
 
 
-def restore(entries: dict[str, Any], stack: Stack) -> Bundle:
+def restore(entries: dict[str, Any], network: Network) -> Bundle:
     """Only a text model comes back as one: other tasks need arrays that an ONNX file does not hold."""
     task = "text" if entries.get("task") == "text" else "layer"
     vocabulary = tuple(entry(entries, "vocabulary", list)) if "vocabulary" in entries else None
     settings = entry(entries, "settings", dict) if "settings" in entries else {}
-    return Bundle(task, stack, vocabulary, settings)
+    return Bundle(task, network, vocabulary, settings)

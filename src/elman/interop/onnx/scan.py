@@ -8,7 +8,7 @@ from onnx import GraphProto, TensorProto
 from elman.compiler.graph import Graph, Node
 from elman.compiler.shapes import UNARY, with_rank
 from elman.interop.onnx.builder import Draft
-from elman.runtime.stack import RecurrentLayer
+from elman.runtime.network import Layer, Step
 
 _ELEMENT_WISE = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")}
 _ELEMENT_WISE |= {"maximum": "Max", "minimum": "Min", "detach": "Identity"}
@@ -35,15 +35,15 @@ def weight_name(node: str, direction: int, weight: str) -> str:
     return f"{node}.{direction}.{weight}"
 
 
-def body(outer: Draft, name: str, layer: RecurrentLayer) -> GraphProto:
+def body(outer: Draft, name: str, layer: Layer) -> GraphProto:
     """One step of all the layer's directions: (states..., inputs...) to (states..., outputs...), each flat."""
     draft = Draft(name)
     states = [
         {key: draft.input(f"{name}/{at}.{key}", "batch", n) for key, n in one.graph.widths("state").items()}
-        for at, one in enumerate(layer.directions)
+        for at, one in enumerate(layer.steps)
     ]
     ys = []
-    for at, direction in enumerate(layer.directions):
+    for at, direction in enumerate(layer.steps):
         graph = direction.graph
         weights = {key: outer.constant(weight_name(name, at, key), w) for key, w in direction.weights.items()}
         x = draft.input(f"{name}/x{at}", "batch", layer.input_size)
@@ -51,9 +51,20 @@ def body(outer: Draft, name: str, layer: RecurrentLayer) -> GraphProto:
         for key, size in graph.widths("state").items():
             draft.output(f"{name}/next{at}.{key}", step.flat(graph.updates[key]), "batch", size)
         ys.append(step.flat(graph.outputs["y"]))
-    for at, direction in enumerate(layer.directions):
+    for at, direction in enumerate(layer.steps):
         draft.output(f"{name}/y{at}", ys[at], "batch", direction.output_size)
     return draft.finish()
+
+
+def stateless(draft: Draft, name: str, step: Step, value: str) -> str:
+    """A step without a state, on all of [T, B, D] at once."""
+    weights = {key: draft.constant(f"{name}.{key}", weight) for key, weight in step.weights.items()}
+    x = draft.add("Reshape", value, draft.integers(-1, step.input_size))
+    y = _Step(draft, step.graph, {"input": {"x": x}, "state": {}, "weight": weights}).flat(
+        step.graph.outputs["y"]
+    )
+    shape = draft.add("Concat", draft.add("Shape", value, end=2), draft.integers(step.output_size), axis=0)
+    return draft.add("Reshape", y, shape)
 
 
 class _Step:

@@ -14,7 +14,7 @@ from elman.compiler.graph import Value
 from elman.compiler.trace import Cell, cell
 from elman.errors import ElmanError
 from elman.ops import linear, named, vector
-from elman.runtime.stack import Array, Direction, RecurrentLayer
+from elman.runtime.network import Array, Layer, Step
 
 # name: (function, the default of each parameter that it takes). None: runtimes differ, so it must be given.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float | None]]] = {
@@ -50,9 +50,7 @@ class _Form:
         return named(name, self.activations[which](clipped))
 
 
-def to_layer(
-    op: str, options: dict[str, Any], arrays: dict[str, Array], starts: dict[str, Array]
-) -> RecurrentLayer:
+def to_layer(op: str, options: dict[str, Any], arrays: dict[str, Array], starts: dict[str, Array]) -> Layer:
     """`arrays` has W, R and perhaps B and P. `starts` may have constant initial h and c, [directions, H]."""
     reverses = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}.get(
         options.get("direction", b"forward")
@@ -93,11 +91,11 @@ def to_layer(
         chosen = _built_in(op, names[part], form) or replace(_variant(op, form), name=f"onnx_{op.lower()}")
         weights = _weights(op, H, {key: array[at] for key, array in (arrays | starts).items()})
         used = {name: weights[name] for name in chosen.sized(D, H).shapes}
-        directions.append(Direction(chosen, D, H, used, reverse))
-    return RecurrentLayer(tuple(directions))
+        directions.append(Step(chosen.name, chosen.sized(D, H), used, H, reverse))
+    return Layer(tuple(directions))
 
 
-def last_states(layer: RecurrentLayer) -> RecurrentLayer:
+def last_states(layer: Layer) -> Layer:
     """A layer whose last output is the last state of each direction of this one.
 
     A reverse direction ends at the first step, so its part of the first input is held from then on.
@@ -107,8 +105,8 @@ def last_states(layer: RecurrentLayer) -> RecurrentLayer:
     def last_states(x: Value, h: Value, started: Value) -> tuple[Value, float]:
         return ops.where(started * vector("held"), h, x), 1
 
-    held = np.concatenate([np.full(one.output_size, one.reverse, np.float32) for one in layer.directions])
-    return RecurrentLayer((Direction(last_states, len(held), len(held), {"held": held}),))
+    held = np.concatenate([np.full(one.output_size, one.reverse, np.float32) for one in layer.steps])
+    return Layer((Step("last_states", last_states.sized(len(held), len(held)), {"held": held}, len(held)),))
 
 
 def _activations(

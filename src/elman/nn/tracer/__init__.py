@@ -5,10 +5,11 @@
 
 `recording` follows torch's operators, with the rules in `operators`, and leaves `terms` and a `prologue`.
 `lowering` makes a graph of the terms. A `snapshot` tells when the trace no longer holds.
+
+`whole` follows a whole network over time in the same way, with the rules in `sequence_operators`.
 """
 
 from elman.nn.tracer.program import Program, trace
 from elman.nn.tracer.snapshot import Snapshot, same_random_state
-from elman.nn.tracer.terms import UntraceableError
 
-__all__ = ["Program", "Snapshot", "UntraceableError", "same_random_state", "trace"]
+__all__ = ["Program", "Snapshot", "same_random_state", "trace"]

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from elman.compiler.graph import Builder, Constant, Graph, Value
-from elman.nn.tracer.terms import Ids, Term, Terms, UntraceableError
+from elman.errors import UntraceableError
+from elman.nn.tracer.terms import Ids, Term, Terms
 
 _MOST_PARTS = 8  # that a term is cut into; what remains is sliced inside the graph
 _MOST_PIECES = 64  # of one concatenation

@@ -1,21 +1,23 @@
 """torch's operators in terms of the graph's primitives.
 
-A rule takes its operator's arguments, with a `Traced` for each tensor. Operators that only move elements need no
-rule, and those that are not listed go through torch's decompositions. The common ones are listed even where torch
-can decompose them, because loading its decompositions takes a second, and because they do not always keep the
-operator's gradient at a kink, where a state of zeros lies.
+A rule takes its operator's arguments, with a `Traced` for each tensor, or a `Symbol` in a whole network. Operators
+that only move elements need no rule, and those that are not listed go through torch's decompositions. The common ones
+are listed even where torch can decompose them, because loading its decompositions takes a second, and because they do
+not always keep the operator's gradient at a kink, where a state of zeros lies.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from elman.nn.tracer.terms import Operand, Traced, UntraceableError
+from elman.errors import UntraceableError
+from elman.nn.tracer.terms import Operand, Traced
 
 Dims = int | Sequence[int] | None
 
@@ -32,12 +34,12 @@ def _axes(x: Traced, dim: Dims) -> list[int]:
 
 
 def _count(x: Traced, dim: Dims) -> int:
-    return math.prod(x.shape[axis] for axis in _axes(x, dim))
+    return x.count(_axes(x, dim))
 
 
 def _kept(value: Traced, dim: Dims, keepdim: bool) -> Traced:
     """The result of a reduction, without the reduced axes unless they are to be kept."""
-    return value if keepdim else Traced(value.terms, value.ids.squeeze(tuple(_axes(value, dim))))
+    return value if keepdim else value.squeeze(_axes(value, dim))
 
 
 def _sum(x: Traced, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Traced:
@@ -86,7 +88,9 @@ def _var_mean(
 ) -> tuple[Traced, Traced]:
     mean = _mean(x, dim, True)
     centred, count = x - mean, _count(x, dim) - (1 if correction is None else correction)
-    return _sum(centred * centred, dim, keepdim) / max(count, 0), _kept(mean, dim, keepdim)
+    return _sum(centred * centred, dim, keepdim) / (
+        max(count, 0) if isinstance(count, Real) else count
+    ), _kept(mean, dim, keepdim)
 
 
 def _root(x: Traced) -> Traced:
@@ -152,11 +156,11 @@ def _log_softmax(x: Traced, dim: int, half_to_float: bool = False) -> Traced:
 
 
 def _pow(x: Any, power: Any) -> Traced:
-    if not isinstance(x, Traced):
+    if isinstance(x, int | float):
         if x <= 0:
             raise UntraceableError("the compiler has no powers of a number that is not positive")
         return (power * math.log(x)).map("exp")
-    if isinstance(power, Traced):
+    if not isinstance(power, int | float):
         return _general_power(x, power)
     if power < 0:
         return 1 / _pow(x, -power)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import sys
 import sysconfig
+import traceback
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
@@ -34,6 +35,12 @@ def frames_of_trace(frame: FrameType | None = None) -> Iterator[FrameType]:
 def users_line(frame: FrameType | None = None) -> str:
     places = ((one.f_code.co_filename, one.f_lineno) for one in frames_of_trace(frame))
     return next((shown_line(*place) for place in places if is_users(place[0])), "")
+
+
+def failing_line(error: BaseException) -> str:
+    """The innermost line of the user's in an error's traceback, in brackets."""
+    frames = (one for one in traceback.extract_tb(error.__traceback__)[::-1] if is_users(one.filename))
+    return next((f"({shown_line(one.filename, one.lineno or 0)})" for one in frames), "")
 
 
 def shown_line(file: str, number: int) -> str:

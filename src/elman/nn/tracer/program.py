@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elman.compiler.serialize import check_graph
-from elman.errors import CellError
+from elman.errors import CellError, UntraceableError
 from elman.nn.dispatch import recur
 from elman.nn.paths import backend
 from elman.nn.step import Step
@@ -21,7 +21,7 @@ from elman.nn.tracer.places import call_traced
 from elman.nn.tracer.prologue import Slot
 from elman.nn.tracer.recording import TYPES, Draw, Given, Lookup, PerRow, Recorder
 from elman.nn.tracer.snapshot import Snapshot
-from elman.nn.tracer.terms import Term, UntraceableError
+from elman.nn.tracer.terms import Term
 
 StepFunction = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 

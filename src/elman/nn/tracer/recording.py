@@ -19,16 +19,17 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from elman.errors import UntraceableError
 from elman.nn.internals import TorchDispatchMode, decomposition_table, tree_leaves, tree_map_only
 from elman.nn.tracer.operators import MOVES, RULES
 from elman.nn.tracer.places import frames_of_trace, users_line
 from elman.nn.tracer.prologue import Instruction, Prologue, Slot
-from elman.nn.tracer.terms import Ids, MixedRowsError, Term, Terms, Traced, UntraceableError
+from elman.nn.tracer.terms import Ids, MixedRowsError, Term, Terms, Traced
 
 TYPES = (torch.float32, torch.bool)  # of the values that a graph can hold
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
-_SHAPE_ONLY = {f"{fill}_like" for fill in ("zeros", "ones", "full", "empty")}
-_SHAPE_ONLY |= {f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")}
+SHAPE_ONLY = {f"{fill}_like" for fill in ("zeros", "ones", "full", "empty")}
+SHAPE_ONLY |= {f"new_{fill}" for fill in ("zeros", "ones", "full", "empty")}
 _DRAWS = {"rand": "uniform_", "rand_like": "uniform_", "randn": "normal_", "randn_like": "normal_"}
 _DRAWS |= {name: f"{name}_" for name in ("bernoulli", "uniform", "normal", "exponential")}
 # Methods that reach a tensor's memory or its gradient without an operator.
@@ -190,7 +191,7 @@ class Recorder(TorchDispatchMode):
         name = name.removesuffix("_") if target else name
         if torch.Tag.nondeterministic_seeded in func.tags:
             return self._draw(func, name, args, options, target)
-        if name in _SHAPE_ONLY or name.startswith("empty"):
+        if name in SHAPE_ONLY or name.startswith("empty"):
             return self._filled(func(*args, **options), name)
         if torch.Tag.data_dependent_output in func.tags or name == "is_nonzero":
             for view in views:

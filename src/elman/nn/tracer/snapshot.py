@@ -25,8 +25,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elman.errors import UntraceableError
 from elman.nn.tracer.places import is_users, shown_line, users_line
-from elman.nn.tracer.terms import UntraceableError
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _NUMBERS = (bool, int, float, str)

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from elman.errors import UntraceableError
+
 Ids: TypeAlias = NDArray[np.int64]
 Operand: TypeAlias = "Traced | float"
 
@@ -24,14 +26,6 @@ Operand: TypeAlias = "Traced | float"
 ROW_BITS = 24
 _ROW = (1 << ROW_BITS) - 1
 _LEAST_BLOCK, _MOST_BLOCKS = 64, 8  # of a block-diagonal weight that is worth a matmul for each block
-
-
-class UntraceableError(Exception):
-    """Why a function cannot be turned into a graph, and where."""
-
-    def __init__(self, cause: str, place: str = "") -> None:
-        super().__init__(f"{cause} ({place})" if place else cause)
-        self.cause, self.place = cause, place
 
 
 class MixedRowsError(UntraceableError):
@@ -259,6 +253,12 @@ class Traced:
 
     def reshape(self, *shape: int) -> Traced:
         return Traced(self.terms, self.ids.reshape(shape))
+
+    def squeeze(self, axes: Sequence[int]) -> Traced:
+        return Traced(self.terms, self.ids.squeeze(tuple(axes)))
+
+    def count(self, axes: Sequence[int]) -> int:
+        return math.prod(self.shape[axis] for axis in axes)
 
     def transposed(self) -> Traced:
         return Traced(self.terms, self.ids.swapaxes(-1, -2))

@@ -178,11 +178,11 @@ class CaptionModel(Model):
     def _facts(self) -> dict[str, Any]:
         encoder = setting(self.bundle, "encoder", EncoderRecord, any_text=True)
         folder = in_memory(self.bundle, "encoder_folder", str)
-        layers = [self.bundle.stack, *self.bundle.stacks.values()]
+        layers = [self.bundle.network, *self.bundle.networks.values()]
         learned = [array for name, array in self.bundle.arrays.items() if name.startswith(_LEARNED)]
         return {
             "layers": len(layers),
-            "parameters": sum(stack.parameter_count for stack in layers)
+            "parameters": sum(network.parameter_count for network in layers)
             + sum(array.size for array in learned),
             "output_size": len(self.bundle.vocabulary or ()),
             "condition": setting(self.bundle, "decoder.condition", str),

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from elman.data.captions import read_captioned
 from elman.data.options import ReadOptions
@@ -42,15 +41,16 @@ class Caption(Subject):
         captioner.check(captioned.grids)
         tokenizer = captioner.seq2seq.tokenizer
         examples = captioned.examples(tokenizer)
-        self.targets, self.owners, self.image_token = examples.targets.values, examples.owners, len(tokenizer)
-        inputs = np.roll(self.targets, 1)
+        self.owners, self.image_token = examples.owners, len(tokenizer)
+        inputs = np.roll(examples.targets.values, 1)
         inputs[examples.targets.starts] = self.image_token
-        super().__init__(bundle.stack, Ragged(inputs, examples.targets.lengths))
+        super().__init__(bundle.network, Ragged(inputs, examples.targets.lengths))
+        self.use_targets(examples.targets.values.astype(np.int64))
         self.network = self.decoder = captioner.seq2seq.decoder.requires_grad_(False)
         self.context = self.decoder.context(captioner.reader.requires_grad_(False)(captioned.grids))
-        assert bundle.stack.embedding is not None
+        assert bundle.network.embedding is not None
         tokens = Vocabulary([*tokenizer.vocabulary.tokens, _IMAGE_TOKEN], tokenizer.vocabulary.tokenizer)
-        self.use_vocabulary(tokens, np.pad(bundle.stack.embedding, ((0, 1), (0, 0))), tokenizer.split)
+        self.use_vocabulary(tokens, np.pad(bundle.network.embedding, ((0, 1), (0, 0))), tokenizer.split)
 
     def run(self, values: np.ndarray, batch: WindowBatch) -> Tensor:
         context = self.context.take(torch.as_tensor(self.owners[self.sequence_of(batch.scored)]))
@@ -63,10 +63,3 @@ class Caption(Subject):
 
     def outputs(self, y: Tensor) -> Tensor:
         return self.decoder.head(self.decoder.norm(y))
-
-    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        return cross_entropy(
-            self.outputs(batch.at_query(y)),
-            torch.as_tensor(self.targets[batch.scored]).long(),
-            reduction="none",
-        )

@@ -17,12 +17,13 @@ from elman.data.features import EncodedExamples, SeriesFeatures, TextFeatures, p
 from elman.data.ragged import Places, Ragged
 from elman.data.tables import Roles, list_columns
 from elman.errors import ElmanError
-from elman.models.arrays import to_array, to_linear, to_tensor
+from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import State
 from elman.models.classifier import Classifier
 from elman.models.config import find_cell
+from elman.nn.saving import trace
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Stack
+from elman.runtime.network import Network, linear
 from elman.tasks.classify.baseline import Logistic
 from elman.tasks.classify.options import MAX_CLASSES, ClassifyOptions
 from elman.tasks.classify.saved import SavedClassifier
@@ -165,9 +166,23 @@ class ClassifyJob:
     def bundle(self) -> Bundle:
         network = self.network.eval()
         with torch.no_grad():
-            head = Stack((to_linear(network.head, self._calibrated()[0]),), log_softmax=True)
+            head = Network(
+                (
+                    linear(
+                        *(to_array(one * self._calibrated()[0]) for one in network.head.parameters()),
+                        "log_softmax",
+                    ),
+                )
+            )
         embedding = None if network.pieces is None else to_array(network.pieces.weight)
-        networks = Stack(network.backbone.to_layers()), head, embedding
+        networks = (
+            trace(
+                network.backbone,
+                network.head.weight.new_zeros(1, 1, network.width),
+            ),
+            head,
+            embedding,
+        )
         saved = SavedClassifier(*networks, self.features, self.classes, self.train.schema)
         record = {"train_examples": len(self.train), "dropout": self.shape.dropout}
         figures = self.split.labelled(saved.score(self.valid, self.baseline))

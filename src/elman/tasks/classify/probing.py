@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from elman.data.features import TextFeatures, plain, words_of
 from elman.data.options import ReadOptions
 from elman.models.classifier import pooled
-from elman.models.restore import Chain
+from elman.models.restore import LayerList
 from elman.runtime.model_file import Bundle
 from elman.tasks.classify.saved import SavedClassifier
 from elman.tasks.subject import Subject, Tokens, WindowBatch
@@ -30,7 +30,7 @@ class Classify(Subject):
         steps, extractor = saved.features.encode(examples.inputs), saved.features
         self.rows_a_step = 1 if isinstance(extractor, TextFeatures) else extractor.segment
         super().__init__(saved.backbone, steps.sequences)
-        self.classifier = Chain(saved.head.layers).requires_grad_(False)
+        self.classifier = LayerList(saved.head.layers).requires_grad_(False)
         numbers = {label: number for number, label in enumerate(saved.classes)}
         self.labels = np.array([numbers.get(label, -1) for label in examples.labels])
         self.scored = (self.steps.starts + self.steps.lengths - 1)[self.labels >= 0]

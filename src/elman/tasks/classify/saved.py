@@ -16,7 +16,7 @@ from elman.errors import OptionError
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
-from elman.runtime.stack import Array, Stack
+from elman.runtime.network import Array, Network
 from elman.tasks.classify.baseline import Logistic
 
 _SERIES_LAYOUTS = ("long", "wide", "lists", "file")
@@ -24,8 +24,8 @@ _SERIES_LAYOUTS = ("long", "wide", "lists", "file")
 
 @dataclass(frozen=True, eq=False)
 class SavedClassifier:
-    backbone: Stack
-    head: Stack  # over the mean and the maximum of the backbone's outputs
+    backbone: Network
+    head: Network  # over the mean and the maximum of the backbone's outputs
     embedding: Array | None  # of a text's pieces
     features: TextFeatures | SeriesFeatures
     classes: list[str]

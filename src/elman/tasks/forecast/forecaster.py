@@ -12,7 +12,7 @@ from elman.data.options import ReadOptions
 from elman.data.tables import Rows, Table, Timeline, evenly_spaced, note_gaps, read_series_for, thinned
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network, setting
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 from elman.tasks.forecast.windows import Geometry, Rowset, Windows, every_target
 from elman.tasks.series.preprocessing import Preprocessor, first_recorded, is_past
 from elman.tasks.series.scores import MODEL, Errors, apply_ridge, fit_ridge

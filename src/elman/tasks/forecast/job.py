@@ -12,14 +12,15 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from elman.data.tables import Rows, SeriesTable
 from elman.models.backbone import State
 from elman.models.config import spanning
 from elman.models.running import runtime_for
+from elman.nn.saving import trace
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import Stack
 from elman.tasks.forecast.forecaster import RIDGE_WINDOWS, Data
 from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.forecast.split import ForecastSplit
@@ -95,10 +96,11 @@ class ForecastJob(SeriesJob):
         return sum(total.item() for total, _ in sums) / sum(count for _, count in sums)
 
     def bundle(self) -> Bundle:
-        entry, *layers = self.network.to_layers()
-        entry = replace(entry, weight=entry.weight[:, :-1].copy())  # a real window's flag is zero
-        split, stack = self.split, Stack((entry, *layers))
-        forecaster, runtime = split.forecaster, runtime_for(stack)
+        split, steps = self.split, self.network.entry.weight[None, :1, :-1]
+        network = trace(
+            self.network, steps, lambda x: self.network(functional.pad(x, (0, 1)))
+        )  # a real window's flag is 0
+        forecaster, runtime = split.forecaster, runtime_for(network)
         if len(self.geometry.levels) > 1:
             widths = fit_widths(runtime, self.geometry, split.valid, split.valid_origins)
             forecaster = replace(forecaster, geometry=replace(self.geometry, widths=widths))
@@ -112,7 +114,7 @@ class ForecastJob(SeriesJob):
         }
         settings, arrays = self.seen
         own = {"geometry": asdict(forecaster.geometry), "quantiles": forecaster.quantiles, "training": record}
-        return forecaster.bundle("forecast", stack, settings | own, arrays | {"private.ridge": self.ridge})
+        return forecaster.bundle("forecast", network, settings | own, arrays | {"private.ridge": self.ridge})
 
     def _steps_and_flipping(self, examples: int) -> tuple[int, bool]:
         options, schema, horizon = self.options, self.split.forecaster.schema, self.geometry.horizon

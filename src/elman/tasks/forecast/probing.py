@@ -30,13 +30,13 @@ class Forecast(Subject):
         self.forecaster = forecaster = Forecaster.of(bundle)
         self.series, geometry = forecaster.read(data, options), forecaster.geometry
         origins = scoring_origins(self.series, geometry, self.series.line.starts)
-        cells = (geometry.past_steps + geometry.future_steps) * bundle.stack.input_size
+        cells = (geometry.past_steps + geometry.future_steps) * bundle.network.input_size
         origins = thinned(origins, min(_MAX_WINDOWS, _MAX_CELLS // cells))
         self.origins = origins[::-1].copy()  # the latest first
         channels = np.arange(len(self.origins)) % len(forecaster.schema.targets)
         self.windows = self.series.windows(geometry, self.origins, channels)
         self.rows_a_step = geometry.segment
-        super().__init__(bundle.stack, _sequences(self.windows))
+        super().__init__(bundle.network, _sequences(self.windows))
         self.actual = torch.tensor(self.series.outcomes(self.windows))
         self.observed = np.full(len(self.origins), geometry.past_steps)
         self.scored = (self.steps.starts + geometry.past_steps - 1)[self.actual.isfinite().any(1).numpy()]

@@ -10,7 +10,7 @@ import numpy as np
 from elman.data.ragged import places_between
 from elman.data.tables import Rows, SeriesTable, Timeline, evenly_spaced, thinned
 from elman.errors import ElmanError
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 from elman.tasks.forecast.forecaster import Data, Forecaster
 from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.forecast.windows import Geometry, Rowset, choose_geometry, find_season, steady_units

@@ -15,7 +15,7 @@ from elman.data.tables import BadRow, Cells, Times, list_columns
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import RowEncoder, one_each, padded
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 from elman.runtime.stream import TableStream, forward_filled
 from elman.runtime.watching import Outcome, Progress, Row, Saved, TableWatcher, require
 from elman.tasks.forecast.forecaster import Forecaster

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elman.data.tables import Rows
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 
 FUTURE_STEPS = 24  # at most, unless --window is shorter than the segment that this takes
 MAX_FLAT = 1000  # numbers that ridge reads of the other columns

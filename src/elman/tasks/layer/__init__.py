@@ -1,1 +1,1 @@
-"""What a bare or imported stack can do. Nothing trains it, so it has no line in `TASKS`."""
+"""What a bare or imported network can do. Nothing trains it, so it has no line in `TASKS`."""

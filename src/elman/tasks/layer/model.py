@@ -11,7 +11,7 @@ from elman.data.sources import is_file
 from elman.data.tables import RowReader, read_rows, to_csv
 from elman.errors import ElmanError
 from elman.runtime.inputs import as_array, as_inputs
-from elman.runtime.stack import Array, Stack
+from elman.runtime.network import TIME, Array, Network
 from elman.runtime.stream import Stream
 from elman.runtime.watching import RowWatcher
 from elman.tasks.model import Model, reads_data
@@ -29,7 +29,7 @@ class LayerModel(Model):
 
     @reads_data
     def predict(self, data: Any, *, lengths: Any = None, **reading: Unpack[ReadKeywords]) -> Array:
-        """Return the output at every step: [T, O] for one sequence, or [B, T, O] for a batch.
+        """Return what the module gave, such as [B, T, O] for a batch. For one sequence, the batch axis is left out.
 
             y = model.predict(x, lengths=[5, 3])
 
@@ -39,13 +39,15 @@ class LayerModel(Model):
             reading: How to read the data, such as `encoding`.
         """
         options = self._read_options(reading)
-        stack = self.bundle.stack
+        network = self.bundle.network
         if is_table(data):
-            data, _ = read_sequence(stack, data, options)
+            data, _ = read_sequence(network, data, options)
         xs = as_sequences(data)
-        if lengths is not None or is_batch(stack, xs):
-            return self.runtime.run(xs, lengths)
-        return self.runtime.run(as_inputs(stack, xs, ("T",), "A batch has one more axis, in front.")[None])[0]
+        if lengths is not None or is_batch(network, xs):
+            return self.runtime.predict(xs, lengths)
+        return self.runtime.predict(
+            as_inputs(network, xs, ("T",), "A batch has one more axis, in front.")[None]
+        )[0]
 
     @reads_data
     def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> NoReturn:
@@ -61,17 +63,19 @@ class LayerModel(Model):
         return self.runtime.streams(count)
 
     def format_predictions(self, data: Any, **options: Any) -> str:
-        outputs = self.predict(data, **options)
+        outputs, network = self.predict(data, **options), self.bundle.network
+        time = (network.output_shape or (TIME,)).index(TIME) if not network.pooled else 0
+        outputs = np.moveaxis(np.atleast_1d(outputs), time, 0).reshape(-1, network.output_size)
         return to_csv([f"output_{at + 1}" for at in range(outputs.shape[1])], outputs)
 
     def watcher(
         self, *, predicts_next: bool | None = None, inputs: str | None = None, **reading: Unpack[ReadKeywords]
     ) -> RowWatcher:
         options = self._read_options(reading)
-        stack = self.bundle.stack
+        network = self.bundle.network
         names = [name.strip() for name in inputs.split(",")] if inputs else []
-        reader = RowReader(row_width(stack), names, options)
-        return RowWatcher(self.runtime.stream(), stack, reader, bool(predicts_next))
+        reader = RowReader(row_width(network), names, options)
+        return RowWatcher(self.runtime.stream(), network, reader, bool(predicts_next))
 
     def subject(self, data: Any, **reading: Unpack[ReadKeywords]) -> Subject:
         from elman.tasks.layer.probing import Layer
@@ -82,9 +86,9 @@ class LayerModel(Model):
         return {"encoding", "decimal", "missing", "sheet"}
 
 
-def row_width(stack: Stack) -> int:
-    """The columns of a table that the stack reads."""
-    return stack.input_size if stack.embedding is None else 1
+def row_width(network: Network) -> int:
+    """The columns of a table that the network reads."""
+    return network.input_size if network.embedding is None else 1
 
 
 def is_table(data: Any) -> bool:
@@ -92,10 +96,10 @@ def is_table(data: Any) -> bool:
     return is_file(data) or (hasattr(data, "columns") and np.asarray(data).dtype == object)
 
 
-def read_sequence(stack: Stack, table: Any, options: ReadOptions) -> tuple[np.ndarray, list[str]]:
+def read_sequence(network: Network, table: Any, options: ReadOptions) -> tuple[np.ndarray, list[str]]:
     """Rows [T, D] or token numbers [T], and the names in the table's header, if it has one."""
-    values, names = read_rows(table, row_width(stack), options)
-    if stack.embedding is not None and (values == values.round()).all():
+    values, names = read_rows(table, row_width(network), options)
+    if network.embedding is not None and (values == values.round()).all():
         return values[:, 0].clip(-1, 1 << 62).astype(np.int64), names
     return values, names
 
@@ -104,5 +108,5 @@ def as_sequences(data: Any) -> np.ndarray:
     return as_array(data, "numbers, in sequences of one length", "biuf")
 
 
-def is_batch(stack: Stack, xs: np.ndarray) -> bool:
-    return xs.ndim >= (3 if stack.embedding is None else 2)
+def is_batch(network: Network, xs: np.ndarray) -> bool:
+    return xs.ndim >= (3 if network.embedding is None else 2)

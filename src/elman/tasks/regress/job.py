@@ -15,8 +15,8 @@ from elman.data.tables import Rows, SeriesTable, Table, Timeline, steps_between,
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.running import runtime_for
+from elman.nn.saving import trace
 from elman.runtime.model_file import Bundle
-from elman.runtime.stack import LinearLayer, Scaler, Stack
 from elman.tasks.regress.options import RegressOptions
 from elman.tasks.regress.regressor import (
     RIDGE_ROWS,
@@ -193,13 +193,22 @@ class RegressJob(SeriesJob):
         return total.item() / count
 
     def bundle(self) -> Bundle:
-        """The scaling goes into the stack, so that streams and exports work in the table's own units."""
+        """The scaling goes into the network, so that streams and exports work in the table's own units."""
         split, regressor = self.split, self.regressor
-        mean, scale = regressor.target_mean.astype(np.float32), regressor.target_scale.astype(np.float32)
-        layers = self.network.to_layers()
-        head = LinearLayer(layers[-1].weight * scale[:, None], layers[-1].bias * scale + mean)
-        scaler = Scaler(regressor.covariate_mean, regressor.covariate_scale)
-        stack = Stack((*layers[:-1], *_clipped(head, regressor.nonnegative)), scaler=scaler)
+        tensor = self.network.tensor
+        scaling = (
+            regressor.covariate_mean,
+            regressor.covariate_scale,
+            regressor.target_mean,
+            regressor.target_scale,
+        )
+        shift, unit, mean, scale = (tensor(one).float() for one in scaling)
+        lowest = tensor(np.where(regressor.nonnegative, 0, -np.inf)).float()
+
+        def predict(x: Tensor) -> Tensor:
+            return (self.network((x - shift) / unit)[0] * scale + mean).maximum(lowest)
+
+        network = trace(self.network, shift[None, None], predict)
         earliest = split.held_out[-self.options.affordable(_FINAL_ROWS) :][0]
         firsts = np.clip(earliest, split.firsts, split.valid.line.bounds[1:])
         record = {
@@ -207,14 +216,14 @@ class RegressJob(SeriesJob):
             "window": self.window,
             "dropout": self.shape.dropout,
             "valid_fraction": self.options.valid_fraction,
-            "figures": regressor.score(runtime_for(stack), self.ridge, split.valid, firsts),
+            "figures": regressor.score(runtime_for(network), self.ridge, split.valid, firsts),
         }
         settings, arrays = self.seen
         own = {
             "sequence_to_one": is_sequence_to_one(split.train.line, split.train.actual),
             "training": record,
         }
-        return regressor.bundle("regress", stack, settings | own, arrays | {"private.ridge": self.ridge})
+        return regressor.bundle("regress", network, settings | own, arrays | {"private.ridge": self.ridge})
 
     def _find_fold(self, number: int, folds: int) -> Fold:
         train, find = self.split.train, fold_of_series if self.split.whole_series else fold_in_time
@@ -241,16 +250,3 @@ class RegressJob(SeriesJob):
         outputs, state = self.network(inputs, state, None if resets is None else tensor(resets))
         errors = (outputs - tensor(np.where(real, wanted, 0))) * tensor(real)
         return errors.square().sum(), int(real.sum()), state
-
-
-def _clipped(head: LinearLayer, nonnegative: np.ndarray) -> tuple[LinearLayer, ...]:
-    """The head, with these outputs clipped at zero. As layers, the clipping reaches streams and exports too."""
-    if not nonnegative.any():
-        return (head,)
-    if nonnegative.all():
-        return (LinearLayer(head.weight, head.bias, "relu"),)
-    # The others pass through as relu(y) - relu(-y).
-    eye = np.eye(len(nonnegative), dtype=np.float32)
-    parts = np.vstack([eye, -eye[~nonnegative]])
-    rectified = LinearLayer(parts @ head.weight, parts @ head.bias, "relu")
-    return rectified, LinearLayer(parts.T.copy(), np.zeros_like(head.bias))

@@ -14,7 +14,7 @@ from elman.data.tables import Rows, Table, Timeline, note_gaps, read_series_for,
 from elman.errors import ElmanError
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, expect, network
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 from elman.tasks.regress.arrays import from_arrays
 from elman.tasks.series.preprocessing import Preprocessor, after_marked, count_marked, has_target
 from elman.tasks.series.scores import MODEL, Errors, apply_ridge, fit_ridge

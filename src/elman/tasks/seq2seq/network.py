@@ -16,9 +16,9 @@ from elman.data.ragged import Places, Ragged
 from elman.models.decoder import Decoder
 from elman.models.decoder_file import decoder_parts, restore_decoder
 from elman.runtime.model_file import Bundle, expect, setting
+from elman.runtime.network import Network
 from elman.runtime.search import Beam, Hypothesis
 from elman.runtime.serialize import Arrays
-from elman.runtime.stack import Stack
 from elman.tasks.seq2seq.examples import MAX_TOKENS, Examples, Inputs
 
 References = Sequence[Sequence[str]]  # one or more for each output
@@ -115,7 +115,7 @@ class Seq2Seq(nn.Module):
         return cls(reader, decoder, tokenizer, length_limit).eval()
 
     def bundle(
-        self, task: str, settings: dict[str, Any], arrays: Arrays, stacks: dict[str, Stack] | None = None
+        self, task: str, settings: dict[str, Any], arrays: Arrays, networks: dict[str, Network] | None = None
     ) -> Bundle:
         """The model file. The arguments are the task's own parts, its encoder's among them."""
         main, others, weights = decoder_parts(self.decoder)
@@ -123,7 +123,12 @@ class Seq2Seq(nn.Module):
         described = {"condition": self.decoder.condition, "room": self.length_limit._asdict()}
         settings = self.tokenizer.settings | {"decoder": described} | settings
         return Bundle(
-            task, main, self.tokenizer.vocabulary.tokens, settings, weights | arrays, others | (stacks or {})
+            task,
+            main,
+            self.tokenizer.vocabulary.tokens,
+            settings,
+            weights | arrays,
+            others | (networks or {}),
         )
 
     @torch.no_grad()

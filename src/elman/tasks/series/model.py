@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from elman.runtime.model_file import expect, setting
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 from elman.tasks.model import Figures, Model
 from elman.tasks.series.options import DEFAULT_VALID_FRACTION
 

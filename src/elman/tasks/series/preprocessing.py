@@ -15,8 +15,8 @@ import numpy as np
 from elman.data.tables import Frequency, Rows, Schema, Table, Timeline, mean_and_scale
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle, array, expect, setting
+from elman.runtime.network import Array, Network
 from elman.runtime.serialize import Arrays
-from elman.runtime.stack import Array, Stack
 from elman.training.measured import resuming_format_1
 
 
@@ -69,13 +69,13 @@ class Preprocessor:
             schema, frequency, mean, scale, np.array([name in nonnegative for name in schema.targets])
         )
 
-    def bundle(self, task: str, stack: Stack, settings: dict[str, Any], arrays: Arrays) -> Bundle:
+    def bundle(self, task: str, network: Network, settings: dict[str, Any], arrays: Arrays) -> Bundle:
         own = {
             "columns": asdict(self.schema),
             "frequency": asdict(self.frequency),
             "nonnegative": list(compress(self.schema.targets, self.nonnegative)),
         }
-        return Bundle(task, stack, None, own | settings, {"mean": self.mean, "scale": self.scale} | arrays)
+        return Bundle(task, network, None, own | settings, {"mean": self.mean, "scale": self.scale} | arrays)
 
     @property
     def target_mean(self) -> np.ndarray:

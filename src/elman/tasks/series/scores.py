@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from elman.errors import ElmanError
-from elman.runtime.stack import Array
+from elman.runtime.network import Array
 
 MODEL = "model"
 _PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0)  # for each example

@@ -143,7 +143,7 @@ class TagJob:
         return ""
 
     def bundle(self) -> Bundle:
-        networks = *self.network.to_stacks(), to_array(self.network.words.weight)
+        networks = *self.network.to_networks(), to_array(self.network.words.weight)
         baseline = FrequentTag.fit(self.train)
         tagger = SavedTagger(*networks, self.vocabulary, self.tags, self.options.column)
         record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}

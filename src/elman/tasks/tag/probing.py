@@ -5,15 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from elman.data.conll import split_words
 from elman.data.options import ReadOptions
 from elman.data.sentences import tagged_sentences
 from elman.runtime.model_file import Bundle
-from elman.tasks.subject import Subject, Tokens, WindowBatch
+from elman.tasks.subject import Subject, Tokens
 from elman.tasks.tag.saved import SavedTagger
 
 
@@ -32,10 +29,4 @@ class Tag(Subject):
         self.tokens = Tokens(names, tagger.vectors(words), split_words, " ")
         self.unit = "word"
         numbers = {tag: number for number, tag in enumerate(tagger.tags)}
-        self.tags = np.array([numbers.get(tag, -1) for one in sentences for tag in one.tags])
-        self.scored = np.flatnonzero(self.tags >= 0)
-
-    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        return cross_entropy(
-            self.head(batch.at_query(y)), torch.as_tensor(self.tags[batch.scored]), reduction="none"
-        )
+        self.use_targets(np.array([numbers.get(tag, -1) for one in sentences for tag in one.tags]))

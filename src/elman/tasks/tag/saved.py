@@ -15,7 +15,7 @@ from elman.data.words import EncodedSentences, WordVocabulary
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, array, network, setting
-from elman.runtime.stack import Array, Stack
+from elman.runtime.network import Array, Network
 from elman.tasks.overlap import Hashes, example_hashes
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.scores import marks_spans, score_tags
@@ -25,8 +25,8 @@ HELD_OUT = 2_000  # sentences, by default at most: they measure an accuracy to a
 
 @dataclass(frozen=True, eq=False)
 class SavedTagger:
-    backbone: Stack  # over a sentence's words
-    speller: Stack  # over a word's characters
+    backbone: Network  # over a sentence's words
+    speller: Network  # over a word's characters
     embedding: Array  # of the vocabulary's words
     vocabulary: WordVocabulary
     tags: list[str]
@@ -50,8 +50,8 @@ class SavedTagger:
             "lexicon": asdict(self.vocabulary),
             "training": training,
         }
-        arrays, stacks = {"embedding": self.embedding}, {"speller": self.speller}
-        return Bundle("tag", self.backbone, None, settings, arrays, stacks)
+        arrays, networks = {"embedding": self.embedding}, {"speller": self.speller}
+        return Bundle("tag", self.backbone, None, settings, arrays, networks)
 
     def vectors(self, words: EncodedSentences) -> Array:
         """[different words, D]: each word's own vector, and then its spelling's."""

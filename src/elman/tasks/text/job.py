@@ -19,9 +19,10 @@ from elman.models.config import BackboneConfig, find_cell
 from elman.models.head import SampledLoss
 from elman.models.language import LanguageModel, LanguageModels, Noise, Tokens
 from elman.models.restore import rebuilt
+from elman.runtime import Runtime
 from elman.runtime.model_file import Bundle, read
+from elman.runtime.network import AnyLayer, Array, Layer, Network, linear
 from elman.runtime.search import Sampler, Scores
-from elman.runtime.stack import LinearLayer
 from elman.tasks.overlap import DataRecord, with_training_data
 from elman.tasks.text.baseline import NGram
 from elman.tasks.text.corpus import Corpus, Text, TokenFile, hide_rare
@@ -47,13 +48,13 @@ class Pretrained:
         bundle = read(self.path)
         if bundle.task != "text":
             raise ElmanError(f"--init needs a text model, but {self.path} is a {bundle.task} model.")
-        self.stack, self.vocabulary = bundle.stack, Vocabulary.saved(bundle.vocabulary, bundle.settings)
-        *self.layers, head = self.stack.layers
-        if not (self.layers and isinstance(head, LinearLayer) and head.activation is None):
+        self.network, self.vocabulary = bundle.network, Vocabulary.saved(bundle.vocabulary, bundle.settings)
+        *self.layers, head = self.network.layers
+        if not self.layers or (found := _linear_weights(head)) is None:
             raise ElmanError(
                 f"--init needs a model that ends in a plain linear layer, and {self.path} does not."
             )
-        self.head, self.fingerprints = head, DataRecord.of(bundle).fingerprints
+        self.head, self.fingerprints = found, DataRecord.of(bundle).fingerprints
         _, self.cell, self.shape = rebuilt(self.layers)
         self._check(options)
 
@@ -71,7 +72,7 @@ class Pretrained:
         for name, (given, has) in pairs.items():
             if given is not None and given != has:
                 raise self._conflict(f"--{name} {given}", f"has --{name} {has}")
-        if options.tie is not None and options.tie != self.stack.tied:
+        if options.tie is not None and options.tie != self.network.tied:
             raise self._conflict(*(("--tie", "is not tied") if options.tie else ("--no-tie", "is tied")))
         if options.vocab and options.vocab < len(self.vocabulary):
             raise self._conflict(f"--vocab {options.vocab}", f"has {len(self.vocabulary):,} tokens already")
@@ -82,21 +83,32 @@ class Pretrained:
         )
 
 
+def _linear_weights(head: AnyLayer) -> tuple[Array, Array] | None:
+    """The matrix and the bias of a head that is a linear layer and a log-softmax."""
+    weights = sorted(head.steps[0].weights.values(), key=np.ndim) if isinstance(head, Layer) else []
+    shapes = [(head.output_size,), (head.output_size, head.input_size)]
+    if head.has_state or head.reads != (1,) or [weight.shape for weight in weights] != shapes:
+        return None
+    x, (bias, matrix) = np.random.default_rng(0).standard_normal((1, 2, head.input_size)), weights
+    found, plain = (Runtime(Network((one,))).run(x) for one in (head, linear(matrix, bias, "log_softmax")))
+    return (matrix, bias) if np.allclose(found, plain, 1e-3, 1e-3) else None
+
+
 class FineTunedModels(LanguageModels):
     """The pretrained model, with a row for each new token, under any regularisation."""
 
     def __init__(self, pretrained: Pretrained, counts: Tokens, device: torch.device) -> None:
-        super().__init__(pretrained.cell, counts, device, pretrained.stack.tied)
+        super().__init__(pretrained.cell, counts, device, pretrained.network.tied)
         self.pretrained = pretrained
 
     def build(self, shape: BackboneConfig, noise: Noise = Noise()) -> LanguageModel:  # noqa: B008 (it is frozen)
-        stack, head = self.pretrained.stack, self.pretrained.head
+        network, (weights, bias) = self.pretrained.network, self.pretrained.head
         backbone = rebuilt(self.pretrained.layers, shape.dropout, shape.weight_drop)[0]
-        model = LanguageModel(self.counts, stack.input_size, backbone, shape.dropout, noise, self.tied)
+        model = LanguageModel(self.counts, network.input_size, backbone, shape.dropout, noise, self.tied)
         for weight, saved in (
-            (model.table, stack.embedding),
-            (model.head.weight, head.weight),
-            (model.head.bias, head.bias),
+            (model.table, network.embedding),
+            (model.head.weight, weights),
+            (model.head.bias, bias),
         ):
             # A token that scores the mean of the others is less likely than 1 / V, so it upsets nothing.
             assert saved is not None
@@ -275,7 +287,7 @@ class TextJob:
             "baseline": {"name": self.baseline.name, "valid_loss": float(baseline)},
         }
         settings = self.vocabulary.tokenizer.settings | {"training": record}
-        bundle = Bundle("text", self.network.to_stack(), self.vocabulary.tokens, settings)
+        bundle = Bundle("text", self.network.to_network(), self.vocabulary.tokens, settings)
         data = DataRecord.for_run(self.fingerprints, self.options)
         return with_training_data(bundle, data, self.corpus.seen, self.baseline)
 

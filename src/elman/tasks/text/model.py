@@ -134,7 +134,7 @@ class TextModel(Model):
         return probing.Text(self.bundle, data, options.encoding)
 
     def _facts(self) -> dict[str, Any]:
-        return {"tied": self.bundle.stack.tied}
+        return {"tied": self.bundle.network.tied}
 
     def _checked_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
@@ -170,7 +170,7 @@ def score(bundle: Bundle, tokens: TokenFile, baseline: NGram | None) -> Figures:
         raise ElmanError(
             f"Scoring needs at least 2 {vocabulary.tokenizer.unit}s, but the text has {len(tokens)}."
         )
-    stream, total = runtime_for(bundle.stack).stream(), 0.0
+    stream, total = runtime_for(bundle.network).stream(), 0.0
     size = max(1, _LOGITS_AT_ONCE // len(vocabulary))
     for start in range(0, len(tokens) - 1, size):
         block = tokens[start : start + size + 1]

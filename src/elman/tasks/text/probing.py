@@ -5,15 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
 from elman.data.ragged import Ragged
 from elman.data.text import read_in_pieces
 from elman.data.vocabulary import Vocabulary
 from elman.runtime.model_file import Bundle
-from elman.tasks.subject import Subject, WindowBatch
+from elman.tasks.subject import Subject
 from elman.tasks.text.corpus import TokenFile
 
 _MAX_CHARACTERS = 5_000_000  # the probes sample far fewer
@@ -31,11 +28,7 @@ class Text(Subject):
             if len(text := text + piece) >= _MAX_CHARACTERS:
                 break
         ids = TokenFile([text[:_MAX_CHARACTERS]], vocabulary, "The text")[:]
-        super().__init__(bundle.stack, Ragged(ids, np.array([len(ids)])))
-        assert bundle.stack.embedding is not None
-        self.use_vocabulary(vocabulary, bundle.stack.embedding, vocabulary.tokenizer.split)
-        self.scored = self.scored[:-1]
-
-    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        targets = torch.as_tensor(self.steps.values[batch.scored + 1], dtype=torch.int64)
-        return cross_entropy(self.head(batch.at_query(y)), targets, reduction="none")
+        super().__init__(bundle.network, Ragged(ids, np.array([len(ids)])))
+        assert bundle.network.embedding is not None
+        self.use_vocabulary(vocabulary, bundle.network.embedding, vocabulary.tokenizer.split)
+        self.use_targets(np.append(ids[1:].astype(np.int64), -1))

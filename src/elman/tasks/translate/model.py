@@ -148,10 +148,12 @@ class TranslateModel(Model):
 
     def _facts(self) -> dict[str, Any]:
         others = sum(array.size for name, array in self.bundle.arrays.items() if name.startswith("decoder."))
-        layers = sum(stack.parameter_count for stack in (self.bundle.stack, *self.bundle.stacks.values()))
+        layers = sum(
+            network.parameter_count for network in (self.bundle.network, *self.bundle.networks.values())
+        )
         tokens = len(setting(self.bundle, "source.vocabulary", list[str], any_text=True))
         return {
-            "layers": 1 + sum(name.startswith("decoder.") for name in self.bundle.stacks),
+            "layers": 1 + sum(name.startswith("decoder.") for name in self.bundle.networks),
             "encoder_layers": network(self.bundle, "encoder", tokens=tokens).backbone_facts()["layers"],
             "bidirectional": True,
             "output_size": len(self.bundle.vocabulary or ()),

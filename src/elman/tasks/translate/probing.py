@@ -23,13 +23,13 @@ class Translate(Subject):
     output_name = "the encoder's output"
 
     def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
-        translator, encoder = Translator.of(bundle), bundle.stacks["encoder"]
+        translator, encoder = Translator.of(bundle), bundle.networks["encoder"]
         pairs = complete_pairs(data, options, schema=translator.schema)
         super().__init__(encoder, translator.source.encode(pairs.sources, MAX_TOKENS))
         self.seq2seq = translator.seq2seq.requires_grad_(False)
-        self.targets = self.seq2seq.tokenizer.encode(pairs.targets, MAX_TOKENS)
+        self.translations = self.seq2seq.tokenizer.encode(pairs.targets, MAX_TOKENS)
         self.scored = self.steps.starts + self.steps.lengths - 1
-        self.head_cost = self.targets.lengths.mean() * sum(
+        self.head_cost = self.translations.lengths.mean() * sum(
             one.numel() for one in self.seq2seq.decoder.parameters()
         )
         assert encoder.embedding is not None
@@ -40,7 +40,7 @@ class Translate(Subject):
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
         reader, decoder = self.seq2seq.reader, self.seq2seq.decoder
         assert isinstance(reader, TokenEncoder)
-        targets = self.targets.take(self.sequence_of(batch.scored))
+        targets = self.translations.take(self.sequence_of(batch.scored))
         hidden = decoder(reader.memory(self.head(y), torch.as_tensor(batch.lengths)), targets)[0]
         nll = cross_entropy(decoder.head(hidden), torch.as_tensor(targets.values).long(), reduction="none")
         owners = torch.as_tensor(np.arange(len(targets)).repeat(targets.lengths))

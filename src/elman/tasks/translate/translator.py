@@ -70,8 +70,8 @@ class Translator:
         }
         settings = {"source": source, "columns": self.schema and asdict(self.schema), "training": training}
         assert isinstance(self.seq2seq.reader, TokenEncoder)
-        stacks = {"encoder": self.seq2seq.reader.to_stack()}
-        return self.seq2seq.bundle("translate", settings, {}, stacks)
+        networks = {"encoder": self.seq2seq.reader.to_network()}
+        return self.seq2seq.bundle("translate", settings, {}, networks)
 
     def translate(self, lines: Sequence[str], beam: Beam) -> list[list[Output]]:
         """For each tidy line, its best outputs. A blank line has one, which is blank."""

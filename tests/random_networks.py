@@ -1,4 +1,4 @@
-"""Stacks with random weights, cells that use every corner of the language, and two ways to run them."""
+"""Networks with random weights, cells that use every corner of the language, and two ways to run them."""
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from elman.models.config import BackboneConfig
 from elman.models.residual import as_layer
 from elman.ops import linear, named, sigmoid, tanh, vector
 from elman.runtime import Runtime
-from elman.runtime.stack import BaselineLayer, Direction, LinearLayer, RecurrentLayer, Scaler, Stack
+from elman.runtime.format1 import with_scaler
+from elman.runtime.network import BaselineLayer, Layer, Network, Step
+from elman.runtime.network import linear as linear_layer
 
 
 def normal(*shape, seed=0, scale=1.0):
@@ -23,15 +25,15 @@ def direction(cell, D, H, *, reverse=False, seed=0):
         name: normal(*shape, seed=100 * seed + k, scale=shape[-1] ** -0.5 if len(shape) == 2 else 0.5)
         for k, (name, shape) in enumerate(shapes.items())
     }
-    return Direction(cell, D, H, weights, reverse)
+    return Step(cell.name, cell.sized(D, H), weights, H, reverse)
 
 
 def recurrent(cell, D, H, *, sides=(False,), seed=0):
-    return RecurrentLayer(tuple(direction(cell, D, H, reverse=r, seed=2 * seed + r) for r in sides))
+    return Layer(tuple(direction(cell, D, H, reverse=r, seed=2 * seed + r) for r in sides))
 
 
 def dense(D, H, activation=None):
-    return LinearLayer(normal(H, D, scale=D**-0.5), normal(H), activation)
+    return linear_layer(normal(H, D, scale=D**-0.5), normal(H), activation)
 
 
 def baseline(kind, D, H, layers=1, bidirectional=False):
@@ -41,27 +43,27 @@ def baseline(kind, D, H, layers=1, bidirectional=False):
 
 
 def bare(cell, D=3, H=5, **options):
-    return Stack((recurrent(cell, D, H, **options),))
+    return Network((recurrent(cell, D, H, **options),))
 
 
-def text_stack(V, cell=BUILT_IN["lstm"]):
-    layers = (recurrent(cell, 4, 6), recurrent(cell, 6, 6, seed=1), dense(6, V))
-    return Stack(layers, embedding=normal(V, 4), log_softmax=True)
+def text_network(V, cell=BUILT_IN["lstm"]):
+    layers = (recurrent(cell, 4, 6), recurrent(cell, 6, 6, seed=1), dense(6, V, "log_softmax"))
+    return Network(layers, embedding=normal(V, 4))
 
 
-def mixed_stack(activation):
+def mixed_network(activation):
     """A scaler, linear layers before, between and after, and two kinds of cell."""
     layers = (dense(3, 4, "tanh"), recurrent(BUILT_IN["gru"], 4, 9), dense(9, 7), recurrent(mgu, 7, 5))
-    scaler = Scaler(np.float32([10, -3, 0]), np.float32([4, 0.5, 2]))
-    return Stack((*layers, dense(5, 4, activation)), scaler=scaler)
+    first = with_scaler(layers[0], np.float32([10, -3, 0]), np.float32([4, 0.5, 2]))
+    return Network((first, *layers[1:], dense(5, 4, activation)))
 
 
-def run_compiled(stack, xs):
-    return Runtime(stack).run(xs)
+def run_compiled(network, xs):
+    return Runtime(network).run(xs)
 
 
-def run_float64(stack, xs):
-    """The stack's outputs [B, T, O] by the graph's interpreter."""
+def run_float64(network, xs):
+    """The network's outputs [B, T, O] by the graph's interpreter."""
 
     def over_time(step, xs):
         state = {key: np.zeros((len(xs), width)) for key, width in step.graph.widths("state").items()}
@@ -71,19 +73,12 @@ def run_float64(stack, xs):
             ys[:, t] = outputs["y"]
         return ys
 
-    def log_softmax(v):
-        return v - np.logaddexp.reduce(v, -1, keepdims=True)
-
-    activations = NUMPY | {None: lambda v: v, "softmax": lambda v: np.exp(log_softmax(v))}
-    xs = (xs if stack.embedding is None else stack.embedding[xs]).astype(np.float64)
-    xs = xs if stack.scaler is None else (xs - stack.scaler.mean) / stack.scaler.scale
+    values = [(xs if network.embedding is None else network.embedding[xs]).astype(np.float64)]
     with np.errstate(all="ignore"):
-        for layer in stack.layers:
-            if isinstance(layer, LinearLayer):
-                xs = activations[layer.activation](xs @ layer.weight.T + layer.bias)
-            else:
-                xs = np.concatenate([over_time(one, xs) for one in layer.directions], -1)
-        return log_softmax(xs) if stack.log_softmax else xs
+        for layer in network.layers:
+            x = np.concatenate([values[-back] for back in layer.reads], -1)
+            values.append(np.concatenate([over_time(step, x) for step in layer.steps], -1))
+    return values[-1]
 
 
 @elman.cell

@@ -1,0 +1,153 @@
+"""A network as compiled kernels with packed weights, and the programs that run them in one native call."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+from array import array
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from elman.compiler.abi import Work
+from elman.compiler.call import Call, Lookup
+from elman.compiler.folding import fold_weights
+from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, has_one_vector_loop, load_library
+from elman.compiler.llvm.jit import Library, host
+from elman.compiler.llvm.loops import CHAIN, emit_chain
+from elman.compiler.sequences import Sequences, View
+from elman.compiler.serialize import to_json
+from elman.errors import ElmanError
+from elman.runtime.engine import Engine, States
+from elman.runtime.memory_budget import check_memory
+from elman.runtime.network import Layer, Network, Step, identity
+
+Place = tuple[int, int]  # a buffer, and the first of some columns in it
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One step from x to y, compiled."""
+
+    kernel: Kernel
+    packed: np.ndarray
+    source: Place
+    target: Place
+    widths: tuple[int, int]  # of x and y
+    states: dict[str, str]  # the graph's name for each state, and the network's
+    reverse: bool
+
+
+class CompiledEngine(Engine):
+    """`parts` run in order, between `buffers` of these widths. Buffer 0 is the input."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self._kernels: dict[str, Kernel] = {}  # the layers of a deep network mostly have one graph
+        widths, self.buffers, self.parts = network.widths, [network.widths[0]], list[Part]()
+        # A layer that reads several values has a buffer in which they lie side by side. Each value is written
+        # straight into the first such buffer, and copied into any other.
+        homes: dict[int, Place] = {0: (0, 0)}
+        joined: dict[tuple[int, ...], Place] = {}
+        copies: dict[int, list[Place]] = {}
+        for sources in map(network.sources, range(len(network.layers))):
+            if len(sources) > 1 and sources not in joined:
+                buffer, column = joined[sources] = self._buffer(sum(widths[value] for value in sources))
+                for value in sources:
+                    if homes.setdefault(value, (buffer, column)) != (buffer, column):
+                        copies.setdefault(value, []).append((buffer, column))
+                    column += widths[value]
+        for at, layer in enumerate(network.layers):
+            if not isinstance(layer, Layer):
+                raise ElmanError(f"A {layer.design.kind} has no compiled form. Run it with `model.runtime`.")
+            for place in copies.get(at, ()):
+                self._add(identity(widths[at]).steps[0], at, homes[at], place)
+            sources = network.sources(at)
+            buffer, column = homes[at + 1] = homes.get(at + 1) or self._buffer(layer.output_size)
+            for step in layer.steps:
+                self._add(step, at, joined.get(sources) or homes[sources[0]], (buffer, column))
+                column += step.output_size
+        self.row_floats = sum(self.buffers)
+        self._scratch = sum(
+            part.kernel.layout.scratch_row_floats()[1] for part in self.parts
+        )  # a chunk's row
+
+    def program(self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None) -> Program:
+        B, T = shape
+        states_floats = B * sum(self.state_widths.values())
+        check_memory(B * T * self.row_floats + min(B * T, CHUNK_ROWS) * self._scratch + states_floats, B * T)
+        sequences = Sequences.dense(*shape) if lengths is None else Sequences.padded(lengths, *shape)
+        return Program(self, sequences, self.zero_states(B) if states is None else states)
+
+    def _buffer(self, width: int) -> Place:
+        self.buffers.append(width)
+        return len(self.buffers) - 1, 0
+
+    def _add(self, step: Step, layer: int, source: Place, target: Place) -> None:
+        graph, weights = step.graph, step.weights
+        if not has_one_vector_loop(graph):
+            graph, weights = fold_weights(graph, weights)
+        key = json.dumps(to_json(graph))
+        if key not in self._kernels:
+            self._kernels[key] = compile_forward(graph)
+        call = Call(self._kernels[key], Sequences.dense(1, 1))
+        call.set_weights({name: View.of(np.atleast_1d(weight)) for name, weight in weights.items()})
+        call.run(Work.PACK)
+        widths = graph.widths("state")
+        states = {name: f"{layer}.{name}{'.reverse' if step.reverse else ''}" for name in widths}
+        self.state_widths |= {states[name]: width for name, width in widths.items()}
+        sizes = step.input_size, step.output_size
+        self.parts.append(Part(call.kernel, call.packed, source, target, sizes, states, step.reverse))
+
+
+class Program:
+    """Fill `inputs` [B, T, ...], call `run`, and read `outputs` [B, T, O]. The states advance in place.
+
+    Token numbers must be within the embedding. Outputs past a row's length are zero.
+    """
+
+    def __init__(self, engine: CompiledEngine, sequences: Sequences, states: States) -> None:
+        shape, embedding = sequences.shape, engine.network.embedding
+        rows: list[np.ndarray] = [np.zeros((*shape, width), np.float32) for width in engine.buffers]
+        if embedding is not None:
+            rows[0] = np.zeros(shape, np.int64)
+        self.inputs, self.outputs = rows[0], rows[engine.parts[-1].target[0]]
+
+        def columns(place: Place, width: int) -> View:
+            return View.of(rows[place[0]][..., place[1] : place[1] + width])
+
+        self._calls: list[Call] = []
+        for part in engine.parts:
+            x: View | Lookup
+            if embedding is not None and part.source[0] == 0:
+                x = Lookup(View.of(self.inputs), View.of(embedding))
+            else:
+                x = columns(part.source, part.widths[0])
+            call = Call(part.kernel, sequences, part.reverse, packed=part.packed)
+            carried = {name: View.of(states[ours]) for name, ours in part.states.items()}
+            call.set_data({"x": x}, {"y": columns(part.target, part.widths[1])}, carried, carried)
+            call.set_job(Work.RUN)
+            self._calls.append(call)
+
+        self._steps = sequences.steps
+        table = array("q", [len(self._calls)])
+        table.extend(address for call in self._calls for address in (call.kernel.address, call.address))
+        self._kept = (engine, states, rows, table)  # native code holds their addresses
+        self.run: Callable[[], None] = partial(_chain()[1], table.buffer_info()[0])
+
+    def stop_after(self, steps: int) -> None:
+        """From now on, run only this many of the steps."""
+        if steps != self._steps:
+            self._steps = 0  # so that an interrupt cannot leave half of the calls changed
+            for call in self._calls:
+                call.set_job(Work.RUN, (0, steps))
+            self._steps = steps
+
+
+@cache
+def _chain() -> tuple[Library, Callable[..., None]]:
+    target = host()
+    library = load_library(target, CHAIN, lambda module: emit_chain(module, target.lanes), (CHAIN,))
+    return library, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.addresses[0])  # releases the GIL
