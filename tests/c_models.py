@@ -24,11 +24,18 @@ def pointer(array):
 
 
 class Compiled:
-    def __init__(self, model, folder):
+    def __init__(self, model, folder, *flags, compiler="cc"):
         model.export(folder / "net.c")
-        compile_in(folder, "-shared", "-fPIC", "net.c", "-o", "net.so")
+        compile_in(folder, *flags, "-shared", "-fPIC", "net.c", "-o", "net.so", compiler=compiler)
         self.library, self.width = ctypes.CDLL(str(folder / "net.so")), model.bundle.network.output_size
         self.state = np.full(10_000, np.nan, np.float32)  # so that a state which reset misses shows
+
+    def process(self, xs):
+        ys = np.zeros((*xs.shape[:2], self.width), np.float32)
+        for row, outputs in zip(xs if xs.ndim == 3 else xs.astype(np.int32), ys, strict=True):
+            self.library.net_reset(pointer(self.state))
+            self.library.net_process(pointer(self.state), pointer(row), pointer(outputs), len(row))
+        return ys
 
     def run(self, xs):
         ys = np.zeros((*xs.shape[:2], self.width), np.float32)

@@ -1,9 +1,12 @@
 import ctypes
 import re
+import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from c_devices import run_on
 from c_models import Compiled, compile_in, pointer
 from numpy.testing import assert_allclose
 from random_cells import random_cell
@@ -14,22 +17,27 @@ from random_networks import (
     dense,
     mixed_network,
     normal,
+    recurrent,
     run_compiled,
     run_float64,
     text_network,
 )
 
 import elman
+from elman.compiler.graph import Builder
 from elman.interop import export
 from elman.interop.c.source import to_c
 from elman.ops import linear, maximum, minimum, relu, tanh, where
 from elman.runtime.model_file import Bundle
-from elman.runtime.network import ACTIVATIONS, Network
+from elman.runtime.network import ACTIVATIONS, Layer, Network, Step
 from elman.tasks import as_model
 
 
-def assert_agrees(network, xs, folder):
-    ys = Compiled(as_model(Bundle("layer", network)), folder).run(xs)
+def assert_agrees(network, xs, folder, flags="-DNET_LANES=4", compiler="cc"):
+    """By default without the second copy for AVX2, which doubles the time to compile."""
+    compiled = Compiled(as_model(Bundle("layer", network)), folder, *flags.split(), compiler=compiler)
+    ys = compiled.run(xs)
+    assert_allclose(compiled.process(xs), ys, atol=1e-5, rtol=1e-5)
     for oracle in (run_compiled, run_float64):
         assert_allclose(ys, oracle(network, xs), atol=1e-5, rtol=1e-5)
     return ys
@@ -62,6 +70,85 @@ def test_scaler_and_linear_layers(activation, tmp_path):
 @pytest.mark.parametrize("network", [bare(CELLS["lnlstm"], 1, 1), Network((dense(1, 2, "softmax"),))])
 def test_the_smallest_models(network, tmp_path):
     assert_agrees(network, normal(1, 3, 1), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"),
+    [("cc", ""), ("cc", "-O3 -march=native"), ("cc", "-Ofast"), ("cc", "-O0 -DNET_LANES=1"), ("clang", "")],
+)
+def test_every_build_and_every_kind_of_tile(compiler, flags, tmp_path):
+    if compiler != "cc" and not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    network = Network((recurrent(CELLS["gru"], 5, 61), dense(61, 21, "log_softmax")))
+    # Linking with -Ofast would change this process's floating-point mode.
+    flags = flags.replace(
+        "-Ofast", "-O3 -fassociative-math -freciprocal-math -fno-signed-zeros -fno-trapping-math"
+    )
+    assert_agrees(network, normal(1, 39, 5), tmp_path, flags, compiler)
+
+
+def test_the_inline_activations_are_accurate_in_their_tails(tmp_path):
+    builder = Builder()
+    x = builder.leaf("input", "x", (7,))
+    y = builder.concat([builder.add(op, x) for op in ("exp", "sigmoid", "tanh", "softplus")])
+    network = Network((Layer((Step("own", builder.finish({}, {"y": y}), {}),)),))
+    xs = (np.float32([[1], [-1]]) * np.geomspace(1e-9, 86, 700, dtype=np.float32)).reshape(1, -1, 7)
+    compiled = Compiled(as_model(Bundle("layer", network)), tmp_path)
+    assert_allclose(compiled.process(xs), run_float64(network, xs), rtol=1e-6)
+    ends = compiled.run(np.float32([[[np.inf, -np.inf, np.nan, 0, 0, 0, 0]]])).reshape(4, 7)[:, :3]
+    expected = [[np.inf, 0, np.nan], [1, 0, np.nan], [1, -1, np.nan], [np.inf, 0, np.nan]]
+    assert_allclose(ends, expected, atol=1e-37)
+
+
+def test_int8_with_an_embedding_and_rows_longer_than_a_block(tmp_path):
+    layers = (recurrent(CELLS["lstm"], 530, 7), dense(7, 9, "log_softmax"))
+    small = as_model(Bundle("layer", Network(layers, normal(9, 530)))).quantize()
+    compiled, tokens = Compiled(small, tmp_path), np.random.default_rng(0).integers(9, size=(2, 21))
+    for ys in (compiled.run(tokens), compiled.process(tokens)):
+        assert_allclose(ys, small.predict(tokens), atol=2e-5)
+    sizes = re.findall(r"static const signed char \w+\[(\d+)\]", (tmp_path / "net.c").read_text())
+    assert sum(map(int, sizes)) == 9 * 530 + 28 * 537 + 63
+    before = compiled.state.copy()
+    assert compiled.library.net_process(pointer(compiled.state), pointer(np.int32([0, 9])), None, 2) == -1
+    np.testing.assert_array_equal(compiled.state, before)
+
+
+def test_frames_skip_connections_and_pooling_take_raw_rows(tmp_path):
+    @elman.cell
+    def running_maximum(x, h):
+        return maximum(x, h)
+
+    joined = replace(recurrent(running_maximum, 11, 11), reads=(1, 2))
+    network = Network(
+        (recurrent(CELLS["gru"], 6, 5), joined, dense(11, 4, "softmax")), output_shape=(4,), frame=3
+    )
+    model, xs = as_model(Bundle("layer", network)), normal(2, 14, 2)
+    frames = run_float64(network, xs[:, :12].reshape(2, 4, 6))
+    expected = np.pad(frames.repeat(3, 1), ((0, 0), (2, 0), (0, 0)))
+    compiled, y = Compiled(model, tmp_path), np.zeros(4, np.float32)
+    for ys in (compiled.run(xs), compiled.process(xs), model.streams(2).feed(xs)):
+        assert_allclose(ys, expected, atol=1e-5)
+    compiled.library.net_reset(pointer(compiled.state))
+    for frame in xs[0, :12].reshape(4, 6):
+        compiled.library.net_frame(pointer(compiled.state), pointer(frame), pointer(y))
+    assert_allclose(y, model.predict(xs[0]), atol=1e-5)
+
+
+def test_a_block_can_be_processed_in_place(tmp_path):
+    network, xs = Network((dense(5, 5, "tanh"),)), normal(1, 37, 5)
+    compiled, block = Compiled(as_model(Bundle("layer", network)), tmp_path), xs.copy()
+    compiled.library.net_process(pointer(compiled.state), pointer(block), pointer(block), 37)
+    assert_allclose(block, run_float64(network, xs), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("device", "needs"),
+    [("Cortex-M4F", "arm-none-eabi-gcc qemu-system-arm"), ("WebAssembly SIMD", "wasm-ld node")],
+)
+def test_other_devices(device, needs, tmp_path):
+    if not all(map(shutil.which, needs.split())):
+        pytest.skip(f"needs {needs}")
+    assert run_on(device, as_model(Bundle("layer", bare(CELLS["gru"]))), tmp_path)[0] < 1e-5
 
 
 def test_gates_saturate_and_nan_is_not_hidden(tmp_path):

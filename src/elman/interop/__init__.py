@@ -23,7 +23,7 @@ def export(
 
     `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too.
     """
-    names = {key: facts[key] for key in ("inputs", "targets") if facts and key in facts}
+    names = {key: facts[key] for key in ("inputs", "targets", "classes") if facts and key in facts}
     for network in (bundle.network, *bundle.networks.values()):
         if network.baselines:
             raise ElmanError(
@@ -47,7 +47,7 @@ def export(
 
         prefix = default_prefix(Path(path).stem) if prefix is None else prefix
         data = to_c(bundle, prefix, Path(path).name, names).encode("ascii")
-        summary = f"C99 with {prefix}_state, {prefix}_reset and {prefix}_step"
+        summary = f"C99 with {prefix}_state, {prefix}_reset, {prefix}_step and {prefix}_process"
     else:
         raise ElmanError(f"Expected a file name that ends in .onnx, .c or .h, but got {path}.")
     replace_file(path, data)

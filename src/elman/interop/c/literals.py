@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from elman.compiler import int8
 from elman.runtime.network import Array
 
 _NON_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
@@ -19,11 +21,34 @@ def number(value: float) -> str:
         return _literals(np.array([value], np.float32))[0]
 
 
-def array(name: str, values: Array) -> str:
-    size = "".join(f"[{n}]" for n in values.shape)
-    rows = [",\n     ".join(_lines(_literals(row))) for row in np.atleast_2d(values)]
-    body = ",\n".join(f"    {{{row}}}" for row in rows) if values.ndim == 2 else f"     {rows[0]}"
-    return f"static const float {name}{size} = {{\n{body}\n}};"
+class Data:
+    """The constant arrays of a file, all flat. Equal ones are written once."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._names: dict[tuple[str, bytes], str] = {}
+
+    def add(self, name: str, values: np.ndarray) -> str:
+        """The array's name in C, with @ for the prefix."""
+        key = values.dtype.name, hashlib.sha256(values.tobytes()).digest()
+        if key not in self._names:
+            name = f"@_{name}"
+            while name in self.arrays:
+                name += "x"
+            self._names[key], self.arrays[name] = name, values.ravel()
+        return self._names[key]
+
+    def add_int8(self, name: str, matrix: Array) -> tuple[str, str]:
+        """The names of a rounded matrix's bytes, and of its scales."""
+        whole, scales = int8.split(matrix)
+        return self.add(name, whole), self.add(f"{name}_scales", scales)
+
+    def definitions(self) -> Iterator[str]:
+        for name, values in self.arrays.items():
+            kind, each = ("float", 7) if values.dtype == np.float32 else ("signed char", 20)
+            items = _literals(values) if kind == "float" else values.astype(str).tolist()
+            body = ",\n    ".join(_lines(items, each))
+            yield f"static const {kind} {name}[{len(values)}] $_ALIGNED = {{\n    {body}\n}};"
 
 
 def vocabulary(name: str, tokens: Sequence[bytes]) -> str:
@@ -58,5 +83,5 @@ def _literals(values: Array) -> list[str]:
     return [_NON_FINITE.get(text, text + "f") for text in values.astype(str).tolist()]
 
 
-def _lines(items: list[str]) -> list[str]:
-    return [", ".join(items[at : at + 7]) for at in range(0, len(items), 7)]
+def _lines(items: list[str], each: int = 7) -> list[str]:
+    return [", ".join(items[at : at + each]) for at in range(0, len(items), each)]

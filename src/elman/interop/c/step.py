@@ -1,40 +1,27 @@
 """One layer's graph as the body of a C function that reads like the cell's own equations.
 
 A loop nest runs over one shape, and computes as much as it can. A new one starts only where an operation
-needs other elements of a value than the one at hand. Every array is flat, in row-major order.
+needs other elements of a value than the one at hand. Every array is flat, in row-major order. As in
+`routines`, @ and $ stand for the prefix.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 
-from elman.compiler.folding import fold_weights
-from elman.compiler.graph import Graph, Node
-from elman.compiler.shapes import Shape
-from elman.interop.c.literals import number
-from elman.runtime.network import Array
+import numpy as np
 
-# NaN passes through each of these, as it does in the runtime. fmaxf and fminf would hide it.
-FUNCTIONS = {
-    "matmul": """float @_dot(const float *a, const float *b, int n)
-{
-    /* Eight sums, so that a compiler may use vector instructions without -ffast-math. */
-    float sums[8] = {0}, rest = 0.0f;
-    const int whole = n - n % 8;
-    for (int j = 0; j < whole; j += 8)
-        for (int k = 0; k < 8; k++) sums[k] += a[j + k] * b[j + k];
-    for (int j = whole; j < n; j++) rest += a[j] * b[j];
-    for (int k = 0; k < 8; k++) rest += sums[k];
-    return rest;
-}""",
-    "sigmoid": "float @_sigmoid(float a) { return 1.0f / (1.0f + expf(-a)); }",
-    "relu": "float @_relu(float a) { return a < 0.0f ? 0.0f : a; }",
-    "softplus": "float @_softplus(float a) { return (a > 0.0f ? a : 0.0f) + log1pf(expf(-fabsf(a))); }",
-    "maximum": "float @_maximum(float a, float b) { return a > b || isnan(a) ? a : b; }",
-    "minimum": "float @_minimum(float a, float b) { return a < b || isnan(a) ? a : b; }",
-}
-_LIBRARY = {op: f"{op}f" for op in ("tanh", "exp", "log", "sqrt", "sin", "cos", "erf")} | {"abs": "fabsf"}
+from elman.compiler import int8
+from elman.compiler.folding import fold_weights
+from elman.compiler.graph import Node
+from elman.compiler.shapes import Shape
+from elman.interop.c.literals import Data, number
+from elman.interop.c.routines import PANEL, in_panels
+from elman.runtime.network import Array, Step
+
+_LIBRARY = {op: f"{op}f" for op in ("log", "sqrt", "sin", "cos", "erf")} | {"abs": "fabsf"}
 _ADDITIVE, _MULTIPLICATIVE, _ATOM = 1, 2, 3  # operator precedence
 _INFIX = {
     "add": ("+", _ADDITIVE),
@@ -47,21 +34,22 @@ _LEAVES = ("input", "state", "weight", "const")
 _REDUCTIONS = {"sum": "0.0f", "max": "-INFINITY"}  # with the value that each starts from
 # These read their arguments at other indices.
 _GATHERS = ("matmul", "reshape", "transpose", "slice", "concat")
+_LONG = 16  # of an axis that is worth reducing in vectors
 _MAX_DEPTH = 8  # of an expression, before a part of it gets a name
 
 Loop = tuple[int, Shape]  # its place in the order, and the shape that it runs over
 
 
 class StepFunction:
-    """`prefix` starts every global name. The layer's weights and states have `label` before their own."""
+    """The body of a function of `state`, `xs`, `ys` and `steps`. Its states' and weights' names start with `label`."""
 
-    def __init__(self, graph: Graph, weights: dict[str, Array], prefix: str, label: str) -> None:
-        graph, weights = fold_weights(graph, weights)
-        self.prefix, self.label, self.nodes = prefix, label, list(graph.nodes)
-        self.states, self.output = graph.widths("state"), graph.outputs["y"]
+    def __init__(self, step: Step, label: str, data: Data) -> None:
+        graph, self.weights = fold_weights(step.graph, step.weights)
+        self.label, self.data, self.nodes = label, data, list(graph.nodes)
+        self.states, self.sizes = graph.widths("state"), (step.input_size, step.output_size)
         roots = {f"new_{name}": at for name, at in graph.updates.items()}
-        if self.output not in graph.updates.values():
-            roots["output" if self.states else "y"] = self.output
+        if graph.outputs["y"] not in graph.updates.values():
+            roots["output"] = graph.outputs["y"]
         self.live = sorted(graph.sources(roots.values()))
         self.names: dict[int, str] = {}
         for name, at in roots.items():
@@ -75,11 +63,24 @@ class StepFunction:
         self.arrays = set(self.names)
         self.loops: dict[int, Loop] = {}
         self._schedule({at: name for name, at in graph.named.items()})
-        used = {self.nodes[at].name for at in self.live if self.nodes[at].op == "weight"}
-        self.weights = {name: weight.ravel() for name, weight in weights.items() if name in used}
-        self.ops = {{"max": "maximum"}.get(op := self.nodes[at].op, op) for at in self.live}
-        self.locals = {self.names[at]: self.nodes[at].size for at in sorted(self.arrays)}
-        self.locals.pop("y", None)  # the caller's
+
+        # The matmuls of one vector are stacked. Those of the input run on all the steps at once.
+        stacks: dict[tuple[int, int], list[int]] = defaultdict(list)
+        for at in self.live:
+            if (node := self.nodes[at]).op == "matmul":
+                stacks[node.args[0], at if node.size > node.width else -1].append(at)
+        self.stacks = list(stacks.values())
+        self.hoisted = [stack for stack in self.stacks if self._array(self.nodes[stack[0]].args[0]) == "x"]
+        self.block_floats = sum(
+            self.nodes[at].size for stack in self.hoisted for at in stack
+        )  # for each step
+        self.floats = sum(self.nodes[at].size for at in self.arrays) - self.block_floats
+        self.int8 = [stack for stack in self.stacks if int8.are_rounded(*self._matrices(stack).values())]
+        self.rounded = max(
+            (min(self.nodes[self.nodes[stack[0]].args[0]].width, int8.BLOCK) for stack in self.int8),
+            default=0,
+        )
+        self.floats += -(-self.rounded // 2)
 
     def _schedule(self, named: dict[int, str]) -> None:
         """Choose the values that get a name, the loop of every value, and those that must be arrays."""
@@ -99,7 +100,9 @@ class StepFunction:
                 continue
             computed.append(at)
             depths[at] = 1 + max(depths.get(arg, 0) for arg in node.args)
-            if node.op in _REDUCTIONS or any(self._needs_whole(user, at) for user in users[at]):
+            if node.op in (*_REDUCTIONS, "matmul", "concat") or any(
+                self._needs_whole(user, at) for user in users[at]
+            ):
                 self.arrays.add(at)
             if at in named or at in self.arrays or len(users[at]) != 1 or depths[at] > _MAX_DEPTH:
                 self.names.setdefault(at, f"v_{named[at]}" if at in named else f"t{at}")
@@ -109,39 +112,112 @@ class StepFunction:
             if any(self.loops.get(user) != self.loops[at] for user in users[at]):
                 self.arrays.add(at)
 
-    def _domain(self, at: int) -> Shape:
-        """The shape that a node's loop runs over. A reduction accumulates in its argument's."""
+    def _accumulates(self, at: int) -> bool:
+        """Whether a node is a reduction within its argument's loop. One along a long last axis is a call."""
         node = self.nodes[at]
-        return self.nodes[node.args[0]].shape if node.op in _REDUCTIONS else node.shape
+        if node.op not in _REDUCTIONS:
+            return False
+        shape = self.nodes[node.args[0]].shape
+        return node.attrs != (len(shape) - 1,) or shape[-1] < _LONG
+
+    def _domain(self, at: int) -> Shape:
+        """The shape that a node's loop runs over."""
+        node = self.nodes[at]
+        return self.nodes[node.args[0]].shape if self._accumulates(at) else node.shape
 
     def _needs_whole(self, at: int, arg: int) -> bool:
         """Whether the argument's loop must have ended before this node's starts."""
-        source = self.nodes[arg]
-        return self.nodes[at].op in _GATHERS or source.op in _REDUCTIONS or source.shape != self._domain(at)
+        if self.nodes[at].op in _GATHERS or self._accumulates(arg):
+            return True
+        return self.nodes[arg].shape != self._domain(at)
 
     def lines(self) -> list[str]:
-        lines = [] if "input" in self.ops else ["(void)x;"]
-        lines += [f"float {name}[{size}];" for name, size in self.locals.items()]
-        for loop in sorted(set(self.loops.values())):
-            members = [at for at in sorted(self.names) if self.loops[at] == loop]
-            for at in members:
-                if start := _REDUCTIONS.get(self.nodes[at].op):
-                    lines += for_each((self.nodes[at].size,), f"{self.names[at]}[j] = {start};")
-            lines += for_each(loop[1], *map(self._statement, members))
+        (inputs, outputs), nodes = self.sizes, self.nodes
+        before = [] if self.states else ["(void)state;"]
+        if self.int8:
+            before.append(f"short rounded[{self.rounded}] $_ALIGNED;")
+        lines = [f"const float *x = xs + t * {inputs};"]
+        for stack in self.stacks:
+            name, start = f"products{stack[0]}", 0
+            size = sum(nodes[at].size for at in stack)
+            spare = " + $_LANES - 1" * any(nodes[at].width % PANEL for at in stack)
+            if stack in self.hoisted:
+                before += [
+                    f"float {name}[$_BLOCK * {size}{spare}] $_ALIGNED;",
+                    self._matmul(stack, "xs", "steps"),
+                ]
+                name += f" + t * {size}"
+            else:
+                lines.append(f"float {name}[{size}{spare}] $_ALIGNED;")
+            for at in stack:
+                lines.append(f"const float *{self.names[at]} = {name}{f' + {start}' * (start > 0)};")
+                start += nodes[at].size
+        own = [at for at in sorted(self.arrays) if nodes[at].op != "matmul"]
+        lines += [f"float {self.names[at]}[{nodes[at].size}];" for at in own]
+        for level in sorted({level for level, _ in self.loops.values()}):
+            lines += self._level(level)
         for name, size in self.states.items():
             lines += for_each((size,), f"state->{self.label}_{name}[j] = new_{name}[j];")
-        if self.states:  # last, so that the caller's y may be its x
-            lines += for_each((self.nodes[self.output].size,), f"y[j] = {self.output_name}[j];")
+        # Last, so that the caller's y may be its x.
+        lines += for_each((outputs,), f"ys[t * {outputs} + j] = {self.output_name}[j];")
+        if not any(re.search(r"(?<![\w>])x\b", line) for line in lines[1:]):
+            lines[:1] = [] if self.hoisted else ["(void)xs;"]
+        return [*before, "for (int t = 0; t < steps; t++) {", *(f"    {line}" for line in lines), "}"]
+
+    def _level(self, level: int) -> list[str]:
+        """The matmuls and joins, which need only earlier levels, and then a loop nest for each shape."""
+        lines = [
+            self._matmul(stack, self._array(self.nodes[stack[0]].args[0]))
+            for stack in self.stacks
+            if self.loops[stack[0]][0] == level and stack not in self.hoisted
+        ]
+        nests: dict[Shape, list[str]] = defaultdict(list)
+        for at in sorted(at for at in self.names if self.loops[at][0] == level):
+            node = self.nodes[at]
+            if self._accumulates(at):
+                lines += for_each((node.size,), f"{self.names[at]}[j] = {_REDUCTIONS[node.op]};")
+            if node.op == "concat":
+                lines += self._concat(at)
+            elif node.op != "matmul":
+                nests[self.loops[at][1]].append(self._statement(at))
+        summed = {self.loops[at] for at in self.names if self._accumulates(at)}
+        for shape in sorted(nests):
+            lines += for_each(shape, *nests[shape], repeatable=(level, shape) not in summed)
+        return lines
+
+    def _matrices(self, stack: list[int]) -> dict[str, Array]:
+        names = (self.nodes[self.nodes[at].args[1]].name for at in stack)
+        return {name: self.weights[name] for name in names}
+
+    def _matmul(self, stack: list[int], source: str, steps: str = "") -> str:
+        matrices, first = self._matrices(stack), self.nodes[stack[0]]
+        matrix = np.concatenate([*matrices.values()])
+        rows = first.size // first.width
+        count = (f"{steps} * {rows}" if rows > 1 else steps) if steps else rows
+        name = f"{self.label}_{next(iter(matrices))}{'_stacked' * (len(stack) > 1)}"
+        rest = f"{source}, products{stack[0]}, {count}, {matrix.shape[1]}, {len(matrix)});"
+        if stack in self.int8:
+            return f"@_matmul8({', '.join(self.data.add_int8(name, matrix))}, rounded, {rest}"
+        return f"@_matmul({self.data.add(name, in_panels(matrix))}, {rest}"
+
+    def _concat(self, at: int) -> list[str]:
+        node, lines, start = self.nodes[at], [], 0
+        axis, index = node.attrs[0], _indices(len(node.shape))
+        for arg in node.args:
+            moved = [f"({start} + {i})" if start and own == axis else i for own, i in enumerate(index)]
+            shape = self.nodes[arg].shape
+            lines += for_each(shape, f"{self._element(at, moved)} = {self._value(arg, index)};")
+            start += shape[axis]
         return lines
 
     def _statement(self, at: int) -> str:
         node, index = self.nodes[at], _indices(len(self._domain(at)))
-        if node.op in _REDUCTIONS:
+        if self._accumulates(at):
             target = self._element(at, [one for axis, one in enumerate(index) if axis not in node.attrs])
             value = self._value(node.args[0], index)
             if node.op == "sum":
                 return f"{target} += {value};"
-            return f"{target} = {self.prefix}_maximum({target}, {value});"
+            return f"{target} = @_maximum({target}, {value});"
         target = self._element(at, index) if at in self.arrays else f"const float {self.names[at]}"
         return f"{target} = {self._formula(at, index)[0]};"
 
@@ -152,7 +228,7 @@ class StepFunction:
         if node.op == "state":
             return f"state->{self.label}_{node.name}"
         if node.op == "weight":
-            return f"{self.prefix}_{self.label}_{node.name}"
+            return self.data.add(f"{self.label}_{node.name}", self.weights[node.name])
         return "x" if node.op == "input" else self.names[at]
 
     def _element(self, at: int, index: list[str]) -> str:
@@ -163,6 +239,8 @@ class StepFunction:
         node = self.nodes[at]
         if node.op == "const":
             return number(node.value)
+        if node.op == "reshape" and self.nodes[node.args[0]].op == "const":
+            return self._value(node.args[0], index)
         if node.op in (*_LEAVES, "reshape") or at in self.arrays:
             return self._element(at, index)
         if at in self.names:
@@ -178,7 +256,7 @@ class StepFunction:
         def argument(which: int, precedence: int = 0) -> str:
             return self._value(args[which], index, precedence)
 
-        if op in _GATHERS:
+        if op in (*_GATHERS, *_REDUCTIONS):
             return self._gather(node, index), _ATOM
         if op in _INFIX:  # floats do not associate, so the right operand keeps its brackets
             sign, precedence = _INFIX[op]
@@ -194,45 +272,32 @@ class StepFunction:
             return f"-({value})" if value.startswith("-") else f"-{value}", _ATOM
         if op in ("broadcast", "detach"):
             return argument(0, _ATOM), _ATOM
-        function = _LIBRARY.get(op, f"{self.prefix}_{op}")
+        function = _LIBRARY.get(op, f"@_{op}")
         return f"{function}({', '.join(self._value(arg, index) for arg in args)})", _ATOM
 
     def _gather(self, node: Node, index: list[str]) -> str:
-        if node.op == "matmul":
-            value, matrix = node.args
-            rows = (
-                f"&{self._element(at, [*row, '0'])}"
-                for at, row in ((matrix, index[-1:]), (value, index[:-1]))
-            )
-            return f"{self.prefix}_dot({', '.join(rows)}, {self.nodes[matrix].shape[1]})"
+        arg = node.args[0]
+        if node.op in _REDUCTIONS:
+            return f"@_{node.op}(&{self._element(arg, [*index, '0'])}, {self.nodes[arg].width})"
         if node.op == "transpose":
-            return self._value(node.args[0], [index[node.attrs.index(axis)] for axis in range(len(index))])
-        axis = node.attrs[0]
-
-        def moved(arg: int, position: str) -> str:
-            return self._value(arg, [*index[:axis], f"({position})", *index[axis + 1 :]])
-
-        if node.op == "slice":
-            _, start, step = node.attrs
-            return moved(node.args[0], f"{start} + {index[axis]}" + f" * {step}" * (step != 1))
-        choices, end = [], 0
-        for arg in node.args:
-            part = moved(arg, f"{index[axis]} - {end}")
-            end += self.nodes[arg].shape[axis]
-            choices.append(f"{index[axis]} < {end} ? {part}" if end < node.shape[axis] else part)
-        return f"({' : '.join(choices)})"
+            return self._value(arg, [index[node.attrs.index(axis)] for axis in range(len(index))])
+        axis, start, step = node.attrs
+        position = f"({start} + {index[axis]}{f' * {step}' * (step != 1)})"
+        return self._value(arg, [*index[:axis], position, *index[axis + 1 :]])
 
     def _test(self, at: int, index: list[str]) -> str:
         a, b = (self._value(arg, index, _ADDITIVE) for arg in self.nodes[at].args)
         return f"{a} {_COMPARISONS[self.nodes[at].op]} {b}"
 
 
-def for_each(shape: Shape, *statements: str) -> list[str]:
-    """A loop nest, whose indices are i0, i1, ... and last j."""
+def for_each(shape: Shape, *statements: str, repeatable: bool = False) -> list[str]:
+    """A loop nest, whose indices are i0, i1, ... and last j. If it is `repeatable`, it may take a j twice."""
     heads = [f"for (int {i} = 0; {i} < {n}; {i}++)" for i, n in zip(_indices(len(shape)), shape, strict=True)]
+    if repeatable and shape and shape[-1] >= 4:
+        heads[-1] = f"$_EACH({shape[-1]}, {min(1 << (shape[-1].bit_length() - 1), PANEL)})"
     lines = list(statements)
     for head in reversed(heads):
-        if len(lines) == 1 and len(lines[0]) < 64 and not lines[0].startswith("for "):
+        if len(lines) == 1 and len(lines[0]) < 64 and not lines[0].startswith(("for ", "$_EACH")):
             lines = [f"{head} {lines[0]}"]
         else:
             lines = [f"{head} {{", *(f"    {line}" for line in lines), "}"]
