@@ -32,6 +32,7 @@ nav:
           - gpu.md
       - Running a model:
           - streaming.md
+          - int8.md
           - c.md
           - export.md
       - Measuring:

@@ -26,9 +26,8 @@ TARGETS = {"step": 3.0, "feed": 1.7}
 GATES = {"GRU": (1, 0, 2), "LSTM": (0, 3, 1, 2)}  # where torch keeps each of ONNX's gates
 
 
-def peer_session(kind, layer, steps):
+def peer_model(kind, layer, steps):
     """onnxruntime at its best: one standard operator, constant weights, fixed shapes, no spare output."""
-    import onnxruntime
     from onnx import TensorProto, helper, numpy_helper
 
     D, H = layer.input_size, layer.hidden_size
@@ -53,11 +52,18 @@ def peer_session(kind, layer, steps):
     )
     constants = [numpy_helper.from_array(array, name) for name, array in weights.items()]
     graph = helper.make_graph([node], kind, *ports, constants)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def peer_session(model):
+    """The session, its outputs' names, and its initial states."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return session, [*outputs], {name: np.zeros((1, 1, H), np.float32) for name in states}
+    zeros = {one.name: np.zeros(one.shape, np.float32) for one in session.get_inputs()[1:]}
+    return session, [one.name for one in session.get_outputs()], zeros
 
 
 def contestants(kind, D, H, folder):
@@ -70,7 +76,9 @@ def contestants(kind, D, H, folder):
     stream = elman.load(folder / "layer.elman").stream()
     xs = np.random.default_rng(0).standard_normal((STEPS, D), np.float32)
     rows, peer_rows = list(xs), list(xs[:, None, None])
-    (single, names, zeros), (whole, whole_names, _) = (peer_session(kind, layer, n) for n in (1, STEPS))
+    (single, names, zeros), (whole, whole_names, _) = (
+        peer_session(peer_model(kind, layer, n)) for n in (1, STEPS)
+    )
 
     def our_steps():
         stream.reset()

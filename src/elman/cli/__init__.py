@@ -32,6 +32,7 @@ COMMANDS = {
     "compare": ("compare", "Train several backbones at equal size and time, side by side."),
     "bench": ("bench", "Time the layers beside torch.nn's on this machine."),
     "info": ("info", "Describe a model file."),
+    "quantize": ("quantize", "Make a smaller, faster model with int8 weights."),
     "export": ("export", "Write a model as ONNX, or as one C file."),
     "import": ("import_", "Make a model from an ONNX file."),
 }

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from elman.cli.figures import print_figures
+from elman.cli.figures import heading, print_figures
 from elman.cli.flags import (
     BeamWidth,
     ImageEncoder,
@@ -46,17 +46,7 @@ def command(
     if json:
         print_json(figures)
     else:
-        print(_heading(figures))
+        print(heading(figures))
         print_figures(loaded, figures)
     if loaded.baseline_wins(figures):
         notice(f"The {figures['baseline']['name']} baseline beats the model on this data.")
-
-
-def _heading(figures: dict[str, Any]) -> str:
-    """Says whether the scores are a test. `trained_on` is absent where a model cannot tell."""
-    unit, trained = figures["unit"], figures.get("trained_on")
-    if trained:
-        return f"Not a test: the model was trained on {trained:,} of these {unit}."
-    if validated := figures.get("validated_on"):
-        return f"Validation scores, not a test: {validated:,} of these {unit} chose the model's weights."
-    return "On the test data:" if trained == 0 else "On the test data, if training saw none of it:"

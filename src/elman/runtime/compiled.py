@@ -14,7 +14,16 @@ import numpy as np
 from elman.compiler.abi import Work
 from elman.compiler.call import Call, Lookup
 from elman.compiler.folding import fold_weights
-from elman.compiler.kernel import CHUNK_ROWS, Kernel, compile_forward, has_one_vector_loop, load_library
+from elman.compiler.int8 import are_rounded
+from elman.compiler.kernel import (
+    CHUNK_ROWS,
+    Kernel,
+    compile_forward,
+    compile_int8,
+    has_one_vector_loop,
+    load_library,
+    pack_int8,
+)
 from elman.compiler.llvm.jit import Library, host
 from elman.compiler.llvm.loops import CHAIN, emit_chain
 from elman.compiler.sequences import Sequences, View
@@ -89,12 +98,15 @@ class CompiledEngine(Engine):
         graph, weights = step.graph, step.weights
         if not has_one_vector_loop(graph):
             graph, weights = fold_weights(graph, weights)
-        key = json.dumps(to_json(graph))
+        int8 = are_rounded(*(weights[name] for name in graph.matrices))
+        key = json.dumps([to_json(graph), int8])
         if key not in self._kernels:
-            self._kernels[key] = compile_forward(graph)
+            self._kernels[key] = (compile_int8 if int8 else compile_forward)(graph)
         call = Call(self._kernels[key], Sequences.dense(1, 1))
         call.set_weights({name: View.of(np.atleast_1d(weight)) for name, weight in weights.items()})
         call.run(Work.PACK)
+        if int8:
+            pack_int8(call.kernel, weights, call.packed)
         widths = graph.widths("state")
         states = {name: f"{layer}.{name}{'.reverse' if step.reverse else ''}" for name in widths}
         self.state_widths |= {states[name]: width for name, width in widths.items()}

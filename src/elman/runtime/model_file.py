@@ -12,6 +12,7 @@ from elman.errors import ElmanError
 from elman.runtime import container, format1
 from elman.runtime.json_values import entry, typed
 from elman.runtime.network import Network, list_names
+from elman.runtime.quantize import from_bytes, to_bytes
 from elman.runtime.serialize import Arrays, pack, unpack
 
 _MODEL = container.Kind(
@@ -86,13 +87,14 @@ def write(path: str | os.PathLike[str], bundle: Bundle) -> None:
         "vocabulary": bundle.vocabulary,
         "settings": bundle.settings,
     }
-    container.write(path, _MODEL, description, arrays)
+    container.write(path, _MODEL, description, to_bytes(arrays))
 
 
 def read(path: str | os.PathLike[str]) -> Bundle:
     """Load a bundle, and check all of it. Nothing in the file is run."""
     description, arrays = container.read(path, _MODEL)
     try:
+        arrays = from_bytes(arrays)
         key, unpacked = ("stacks", format1.unpack) if description["format"] == 1 else ("networks", unpack)
         described = entry(description, key, dict)
         if len(described) > _MAX_NETWORKS:

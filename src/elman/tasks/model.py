@@ -6,11 +6,11 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, Unpack
 
 from elman.data.options import ReadKeywords, ReadOptions
 from elman.data.tables import frame_to_csv
@@ -19,6 +19,7 @@ from elman.optional import wrap_methods
 from elman.options import as_flag
 from elman.outputs import reserve
 from elman.runtime.model_file import Bundle, setting, write
+from elman.runtime.quantize import is_quantized, quantize, round_matrices
 
 if TYPE_CHECKING:
     from elman.models.restore import NetworkModule
@@ -64,6 +65,7 @@ class Model:
     training_options: ClassVar[type[Options]]
     ranked_by: ClassVar[tuple[str, Callable[..., Any]]]  # the score that ranks models, and `min` or `max`
     why_not_exported: ClassVar[str] = ""
+    learned_arrays: ClassVar[tuple[str, ...]] = ()  # how the names of weights in `bundle.arrays` start
     predicts_several_files: ClassVar[bool] = False
 
     def __init__(self, bundle: Bundle, path: Path | None = None) -> None:
@@ -148,6 +150,17 @@ class Model:
             facts = self.info()
         with reserve(path, self.path):
             return export(self.bundle, path, prefix=prefix, facts=facts)
+
+    def quantize(self) -> Self:
+        """Return a copy with int8 weights, scaled by row. It is a quarter of the size, and a large one runs faster.
+
+        model.quantize().save("small.elman")
+        """
+        bundle = self.bundle
+        learned = {name: one for name, one in bundle.arrays.items() if name.startswith(self.learned_arrays)}
+        networks = {name: quantize(network) for name, network in bundle.networks.items()}
+        arrays = bundle.arrays | round_matrices(learned)
+        return type(self)(replace(bundle, network=quantize(bundle.network), networks=networks, arrays=arrays))
 
     @reads_data
     def predict(self, data: Any, **reading: Unpack[ReadKeywords]) -> Any:
@@ -301,6 +314,8 @@ class Model:
             "output_size": network.output_size,
             "parameters": network.parameter_count,
         }
+        if is_quantized(network):
+            facts["weights"] = "int8"
         if self.vocabulary is not None:
             facts |= {"tokens": self.bundle.settings.get("tokens"), "vocabulary_size": len(self.vocabulary)}
         return facts | self._facts() | ({"training": self.training} if self.training else {})

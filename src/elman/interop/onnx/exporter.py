@@ -12,6 +12,7 @@ from elman.errors import ElmanError
 from elman.interop.onnx import metadata, scan
 from elman.interop.onnx.builder import Draft, state_widths
 from elman.interop.onnx.check import check_export
+from elman.interop.onnx.int8 import store_as_int8
 from elman.interop.onnx.match import Standard, match
 from elman.interop.onnx.walk import RECURRENT
 from elman.runtime.model_file import Bundle
@@ -33,6 +34,7 @@ def to_onnx(bundle: Bundle, names: dict[str, list[str]]) -> tuple[bytes, str]:
     if bundle.network.frame > 1 or bundle.network.output_shape is not None:
         raise ElmanError("A pooled or framed network cannot be exported to ONNX.")
     model = build(bundle)
+    store_as_int8(model.graph)
     metadata.attach(model, names)
     data = model.SerializeToString()
     difference = check_export(data, bundle.network)

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from elman.tasks.subject import Subject
     from elman.training.job import Job
 
-_LEARNED = ("decoder.", "reader.projection.", "reader.places")
-
 
 class CaptionModel(Model):
     """A captioner: a sentence for an image.
@@ -34,6 +32,7 @@ class CaptionModel(Model):
 
     training_options = CaptionOptions
     ranked_by = "bleu", max
+    learned_arrays = ("decoder.", "reader.projection.", "reader.places")
     why_not_exported = "it needs its image encoder and a beam search as well"
     predicts_several_files = True
 
@@ -179,7 +178,9 @@ class CaptionModel(Model):
         encoder = setting(self.bundle, "encoder", EncoderRecord, any_text=True)
         folder = in_memory(self.bundle, "encoder_folder", str)
         layers = [self.bundle.network, *self.bundle.networks.values()]
-        learned = [array for name, array in self.bundle.arrays.items() if name.startswith(_LEARNED)]
+        learned = [
+            array for name, array in self.bundle.arrays.items() if name.startswith(self.learned_arrays)
+        ]
         return {
             "layers": len(layers),
             "parameters": sum(network.parameter_count for network in layers)

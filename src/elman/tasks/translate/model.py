@@ -38,6 +38,7 @@ class TranslateModel(Model):
 
     training_options = TranslateOptions
     ranked_by = "chrf", max
+    learned_arrays = ("decoder.",)
     why_not_exported = "it is an encoder, a decoder and a search, and not one network"
 
     @classmethod
