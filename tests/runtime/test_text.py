@@ -73,6 +73,6 @@ def test_a_dataframe_is_read_as_its_file_is(tmp_path):
         assert_array_equal(model.predict(table), model.predict(rows))
 
 
-def test_only_a_recurrent_layer_is_saved(tmp_path):
-    with pytest.raises(ElmanError, match="recurrent layer"):
+def test_only_a_module_is_saved(tmp_path):
+    with pytest.raises(ElmanError, match="a torch module"):
         elman.save("layer.elman", tmp_path / "layer.elman")

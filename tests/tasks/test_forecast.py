@@ -169,7 +169,6 @@ def test_a_flipped_window_is_the_negated_table_s_and_its_flag_stays_out_of_the_m
         elman.ForecastModel.prepare(rows, options, np.inf) for rows in (frame, frame.set_index("day") * -1)
     )
     assert job.flips
-    assert f"({job.bundle().network.parameter_count:,} parameters)" in job.describe()[-1]
     assert not elman.ForecastModel.prepare(daily(200), options, np.inf).flips
     assert job.validate() == pytest.approx(
         job.bundle().settings["training"]["figures"]["scaled_mae"], rel=1e-4

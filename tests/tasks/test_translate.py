@@ -216,7 +216,7 @@ def test_mistakes_are_explained(data, options, message):
 def damaged(bundle: Bundle):
     for name, array in bundle.arrays.items():
         yield replace(bundle, arrays=bundle.arrays | {name: array[1:]})
-    yield replace(bundle, stacks={})
+    yield replace(bundle, networks={})
     for part in ("source", "decoder"):
         for name in bundle.settings[part]:
             yield replace(bundle, settings=bundle.settings | {part: bundle.settings[part] | {name: [-1]}})
