@@ -90,8 +90,8 @@ def test_a_restored_decoder_is_the_same(cell, condition):
     decoder, memory, targets = built(cell, condition), memory_of([5, 2]), Ragged.of([[2, 3, END], [3, END]])
     for weight in decoder.parameters():
         weight.data += torch.randn_like(weight) / 10
-    main, stacks, arrays = decoder_parts(decoder)
-    restored = restore_decoder(Bundle("translate", main, arrays=arrays, stacks=stacks), 12, condition)
+    main, networks, arrays = decoder_parts(decoder)
+    restored = restore_decoder(Bundle("translate", main, arrays=arrays, networks=networks), 12, condition)
     np.testing.assert_allclose(
         restored.teacher_forced(memory, targets), decoder.teacher_forced(memory, targets), rtol=1e-5
     )

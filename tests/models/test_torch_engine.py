@@ -90,11 +90,11 @@ def test_a_spoilt_clock_is_no_crash(clock):
     assert np.isfinite(stream.feed(TOKENS[0])).all()
 
 
-def test_what_a_rival_cannot_do_is_refused(tmp_path):
+def test_what_a_baseline_backbone_cannot_do_is_refused(tmp_path):
     with pytest.raises(elman.ElmanError, match="cannot stream"):
         runtime_for(Network((baseline(KINDS[3], 4, 8, bidirectional=True),))).stream()
     with pytest.raises(elman.ElmanError, match="no compiled form"):
-        Runtime(network_of(KINDS[0]))
+        Runtime(network_of(KINDS[0])).stream()
     with pytest.raises(elman.ElmanError, match="a batch may have"):
         runtime_for(network_of(BaselineBackbone("transformer", None, 4096))).streams(100_000)
     for name in ("m.onnx", "m.c"):

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -76,3 +77,40 @@ def test_a_dataframe_is_read_as_its_file_is(tmp_path):
 def test_only_a_module_is_saved(tmp_path):
     with pytest.raises(ElmanError, match="a torch module"):
         elman.save("layer.elman", tmp_path / "layer.elman")
+
+
+CHARACTERS = as_model(Bundle("text", text_network(5), ("?", "a", "b", "c", "\n"), {"tokens": "char"}))
+
+
+def test_lines_are_encoded_scored_and_embedded():
+    assert CHARACTERS.encode("cab!") == [3, 1, 2, 0]
+    assert CHARACTERS.decode(np.array([3, 1, 4])) == "ca\n"
+    lines, network = ["abca", "", "b\n"] * 12, CHARACTERS.bundle.network
+    for line, score in zip(lines, CHARACTERS.score(lines), strict=True):
+        tokens = CHARACTERS.encode(f"\n{line.strip()}\n")
+        assert score == pytest.approx(
+            run_float64(network, [tokens[:-1]])[0, range(len(tokens) - 1), tokens[1:]].sum()
+        )
+    vectors = CHARACTERS.embed(lines)
+    assert_allclose(vectors[0], run_float64(network.split()[0], [[1, 2, 3, 1]])[0].mean(0), atol=1e-6)
+    assert vectors.shape == (36, 6)
+    with pytest.raises(ElmanError, match="from 0 to 4"):
+        CHARACTERS.decode([5])
+
+
+def test_generation_stops_before_a_text():
+    whole = CHARACTERS.generate("a", 300, temperature=3, seed=0)
+    stops = [whole[40:44], whole[90:93]]
+    assert (
+        CHARACTERS.generate("a", 300, temperature=3, seed=0, stop=stops)
+        == whole[: min(map(whole.index, stops))]
+    )
+    assert CHARACTERS.generate("a", 300, temperature=3, seed=0, stop=whole[-1] + "never") == whole
+
+
+def test_generation_goes_on_from_a_state():
+    stream, expected = CHARACTERS.stream(), CHARACTERS.generate("abcab", 40, seed=1)
+    stream.feed("abc")
+    assert CHARACTERS.generate("ab", 40, seed=1, state=stream) == expected
+    stream.feed("ab")
+    assert CHARACTERS.generate(length=40, seed=1, state=stream.state) == expected

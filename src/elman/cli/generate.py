@@ -28,10 +28,14 @@ def command(
     beam: Annotated[
         int | None, typer.Option(metavar="N", help="Do not draw: search for the likeliest text, N at a time.")
     ] = None,
+    stop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="End just before this text. It may be given again."),
+    ] = None,
 ) -> None:
     """Write text with a text model: the prompt, and then each token as it is drawn."""
     pieces = load(model).generate_pieces(
-        prompt, length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, beam=beam
+        prompt, length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, beam=beam, stop=stop
     )
     print_as_made(prompt, pieces)
 

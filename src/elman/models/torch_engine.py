@@ -62,9 +62,17 @@ class TorchProgram:
         self.outputs = np.zeros((*shape, network.output_size), np.float32)
         self._module, self._steps = engine.module, shape[1]
         self._lengths = None if lengths is None or (lengths == shape[1]).all() else torch.tensor(lengths)
+        self._shapes = engine.shapes
+        self.bind(states or States())
+
+    def advance(self) -> None:
+        self.run()
+
+    def bind(self, states: States) -> None:
+        self.states = states
         self._state = {  # views of the streams' own rows, as [layers, B, ...]
-            name: torch.from_numpy(rows).view(len(rows), *engine.shapes[name]).transpose(0, 1)
-            for name, rows in (states or {}).items()
+            name: torch.from_numpy(rows).view(len(rows), *self._shapes[name]).transpose(0, 1)
+            for name, rows in states.items()
         }
 
     def stop_after(self, steps: int) -> None:

@@ -144,10 +144,27 @@ class Program:
             self._calls.append(call)
 
         self._steps = sequences.steps
-        table = array("q", [len(self._calls)])
-        table.extend(address for call in self._calls for address in (call.kernel.address, call.address))
-        self._kept = (engine, states, rows, table)  # native code holds their addresses
-        self.run: Callable[[], None] = partial(_chain()[1], table.buffer_info()[0])
+        addresses = [address for call in self._calls for address in (call.kernel.address, call.address)]
+        with_state = max((at + 1 for at, part in enumerate(engine.parts) if part.states), default=1)
+        whole, self._body = (array("q", [count, *addresses]) for count in (len(self._calls), with_state))
+        self._kept = (engine.parts, embedding, rows, whole)  # native code holds their addresses
+        self.run: Callable[[], None] = partial(_chain()[1], whole.buffer_info()[0])
+        self.states = states
+        self._state_fields = [
+            (call.arguments, call.layout.fields["initial", name], call.layout.fields["final", name], ours)
+            for call, part in zip(self._calls, engine.parts, strict=True)
+            for name, ours in part.states.items()
+            if name in call.kernel.plan.carried
+        ]
+
+    def advance(self) -> None:
+        _chain()[1](self._body.buffer_info()[0])
+
+    def bind(self, states: States) -> None:
+        addresses = states.addresses
+        for arguments, initial, final, name in self._state_fields:
+            arguments[initial] = arguments[final] = addresses[name]
+        self.states = states
 
     def stop_after(self, steps: int) -> None:
         """From now on, run only this many of the steps."""

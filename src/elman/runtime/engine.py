@@ -3,37 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from elman.runtime.network import Array, Network
 
-# Named "LAYER.STATE", such as "0.h", and each [B, width].
-States = dict[str, Array]
+_KEPT_SHAPES = 32  # of batch, for which idle programs are kept
+
+
+class States(dict[str, Array]):
+    """A batch's states, named "LAYER.STATE" as in "0.h", and each [B, width]. The arrays are never replaced."""
+
+    @cached_property
+    def addresses(self) -> dict[str, int]:
+        return {name: rows.ctypes.data for name, rows in self.items()}
 
 
 class Executable(Protocol):
-    """Fill `inputs` [B, T, ...], call `run`, and read `outputs` [B, T, O]. The states advance in place."""
+    """Fill `inputs` [B, T, ...], call `run`, and read `outputs` [B, T, O]. The `states` advance in place."""
 
     inputs: np.ndarray
     outputs: np.ndarray
+    states: States
 
     @property
     def run(self) -> Callable[[], None]: ...
+
+    def advance(self) -> None:
+        """As `run`, for the states alone: the outputs may be left out."""
+
+    def bind(self, states: States) -> None:
+        """From now on, use these states, which the engine made for the same batch size."""
 
     def stop_after(self, steps: int) -> None:
         """From now on, run only this many of the steps."""
 
 
 class Engine:
-    """A network made ready to run: all that its streams share, and never change."""
+    """A network made ready to run: all that its streams share."""
 
     row_floats: int  # the working memory of one step of one stream
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.state_widths: dict[str, int] = {}
+        # The programs that no stream is running, by shape. A stream pops one and appends it again, and so owns none.
+        self.idle: Callable[[int, int], list[Executable]] = lru_cache(_KEPT_SHAPES)(lambda batch, steps: [])
 
     def program(
         self, shape: tuple[int, int], lengths: np.ndarray | None, states: States | None
@@ -42,7 +59,9 @@ class Engine:
         raise NotImplementedError
 
     def zero_states(self, batch: int) -> States:
-        return {name: np.zeros((batch, width), np.float32) for name, width in self.state_widths.items()}
+        return States(
+            {name: np.zeros((batch, width), np.float32) for name, width in self.state_widths.items()}
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.network,)  # addresses mean nothing in a copy, or in another process

@@ -36,14 +36,20 @@ class FramedProgram:
     ) -> None:
         self.inputs = np.zeros((*shape, engine.network.input_size), np.float32)
         self.outputs = np.zeros((*shape, engine.network.output_size), np.float32)
-        self._engine, self._states, self._steps = engine, states, shape[1]
+        self._engine, self.states, self._steps = engine, states, shape[1]
         self._lengths = np.full(shape[0], shape[1]) if lengths is None else lengths
+
+    def advance(self) -> None:
+        self.run()
+
+    def bind(self, states: States) -> None:
+        self.states = states
 
     def stop_after(self, steps: int) -> None:
         self._steps = steps
 
     def run(self) -> None:
-        states, frame, (B, _, D), T = self._states, self._engine.network.frame, self.inputs.shape, self._steps
+        states, frame, (B, _, D), T = self.states, self._engine.network.frame, self.inputs.shape, self._steps
         waiting, latest = states["frame.rows"].reshape(B, frame, D), states["frame.output"]
         # A state may come from anywhere.
         before = np.nan_to_num(states["frame.count"]).clip(0, frame - 1).astype(np.int64)
@@ -54,8 +60,7 @@ class FramedProgram:
         rows[streams, before + np.arange(T)] = self.inputs[:, :T]
         outputs = latest[:, None]
         if most := int(frames.max()):
-            inner = {name: states[name] for name in self._engine.state_widths}
-            program = self._engine.program((B, most), frames, inner)
+            program = self._engine.program((B, most), frames, states)
             program.inputs[...] = rows[:, : most * frame].reshape(B, most, -1)
             program.run()
             outputs = np.concatenate([outputs, program.outputs], 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,17 +13,19 @@ from numpy.typing import ArrayLike
 
 from elman.data.tables import Schema
 from elman.errors import ElmanError, ShapeError
-from elman.runtime.engine import Engine, Executable
+from elman.runtime.engine import Engine, Executable, States
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
 from elman.runtime.memory_budget import check_memory
 from elman.runtime.network import Array, list_names
+from elman.runtime.slots import Slots, State
 
 MAX_STREAMS = 1 << 20
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
 _MIN_BLOCK_ROWS = 32  # enough to reuse a wide head's weights
 _MAX_BLOCK_ROWS = 2048  # enough to hide the cost of a call
+_ALL_FIRST = (slice(None), 0)
 _FLOAT32 = np.dtype(np.float32)
-_BUFFERS = ("_lock", "_hidden", "_step", "_block", "_x", "_y")  # a copy must not share these
+_BUFFERS = ("_lock", "_hidden", "_programs")  # a copy must not share these
 
 
 class Stream:
@@ -35,7 +37,8 @@ class Stream:
 
         streams = model.streams(64)
         streams.step(xs)            # [64, D] -> [64, O]
-        streams.reset(5)
+        streams[[3, 7]].step(xs)    # [2, D] -> [2, O]; the other slots cost nothing
+        streams[5].reset()
 
     In a batch, every input, output and state has one more axis, in front. Calls on one stream from several threads
     take turns, and different streams run at the same time.
@@ -67,6 +70,21 @@ class Stream:
     def __len__(self) -> int:
         return math.prod(self._axes)
 
+    def __iter__(self) -> Iterator[Any]:
+        return (self[slot] for slot in range(len(self)))
+
+    def __getitem__(self, slots: Any) -> Any:
+        """Some streams of a batch, which then act as a batch of their own, or one as a single stream.
+
+            streams[[3, 7]].step(xs)
+            saved = streams[3].state
+            streams[3].state = saved
+
+        Args:
+            slots: A stream's number, or several different ones, or a slice, or a mask of true and false.
+        """
+        return Slots(self, slots)
+
     def step(self, x: Any) -> Array:
         """Read one input, or one for each stream of a batch, and return the output after it."""
         if not (
@@ -75,20 +93,19 @@ class Stream:
         ):
             x = self._encoder.step(x, self._axes)
         with self._lock:
-            self._x[...] = x
-            self._step.run()
-            return self._y.copy()
+            return self._step(x)
 
-    def feed(self, xs: Any, lengths: Any = None) -> Array:
+    def feed(self, xs: Any, lengths: Any = None, *, last: bool = False) -> Array:
         """Read a sequence, and return the output after each of its inputs. If any is refused, none is read.
 
         Args:
             xs: The sequence, or one for each stream of a batch. Texts and tables may differ in length.
             lengths: In a batch, how many of its inputs each stream reads. Its other outputs are zero.
+            last: Return only the output after the last input, which saves time and memory. With no input it is zero.
         """
         xs, lengths = self._encoder.feed(xs, self._axes, lengths)
         with self._lock:
-            return self._unbatched(self._advance(xs, lengths))
+            return self._unbatched(self._advance(xs, lengths, last))
 
     def reset(self, which: ArrayLike | None = None) -> None:
         """Forget all that has been read.
@@ -108,7 +125,7 @@ class Stream:
     def state(self) -> Any:
         """A dict with a copy of all that the stream remembers, and the model's fingerprint under "model".
 
-        Assign it to any stream of the same model, in any process, to go on from here.
+        Assign it to any stream of the same model, in any process, to go on from here. `json.dumps` takes it.
         """
         with self._lock:
             return self._export({name: self._unbatched(rows).copy() for name, rows in self._states.items()})
@@ -145,15 +162,43 @@ class Stream:
         B, initial = len(self), self._initial
         check_memory(2 * B * sum(array.size for array in initial.values()), B)  # they are float64
         self._lock = threading.Lock()
-        self._hidden = self._engine.zero_states(B) if self._carries_hidden_state else {}
-        self._states: dict[str, np.ndarray] = self._hidden | {
+        self._hidden = self._engine.zero_states(B) if self._carries_hidden_state else States()
+        self._states: dict[str, np.ndarray] = dict(self._hidden) | {
             name: np.repeat(array[None], B, 0) for name, array in initial.items()
         }
-        self._block: Executable | None = None  # for several steps, and made only when it is needed
-        if self._carries_hidden_state:
-            self._step = self._engine.program((B, 1), None, self._hidden)
-            first = (slice(None) if self._axes else 0, 0, ...)
-            self._x, self._y = self._step.inputs[first], self._step.outputs[first]
+        self._programs = self._engine.idle(B, 1)
+
+    def _program(self, idle: list[Executable], steps: int) -> Executable:
+        """One on this stream's state. The caller appends it to `idle` afterwards, unless it is interrupted."""
+        try:
+            program = idle.pop()
+        except IndexError:
+            return self._engine.program((len(self), steps), None, self._hidden)
+        if program.states is not self._hidden:
+            program.bind(self._hidden)
+        return program
+
+    def _step(self, x: Any) -> Array:
+        """The output after one of the network's inputs, or one for each stream. The caller holds the lock."""
+        program, first = self._program(self._programs, 1), (_ALL_FIRST if self._axes else (0, 0))
+        program.inputs[first] = x
+        program.run()
+        y = program.outputs[first].copy()
+        self._programs.append(program)
+        return y
+
+    def _part(self, rows: np.ndarray, axes: tuple[int, ...]) -> Self:
+        """A new stream with a copy of these rows' states."""
+        part = object.__new__(type(self))
+        vars(part).update(vars(self), _axes=axes, _plain_shape=None, _plain_tokens=0)
+        part._allocate()
+        for name, values in self._states.items():
+            part._states[name][:] = values[rows]
+        return part
+
+    def _put_back(self, rows: np.ndarray, part: Self) -> None:
+        for name, values in self._states.items():
+            values[rows] = part._states[name]
 
     def _clear(self, rows: slice | np.ndarray) -> None:
         for name, values in self._states.items():
@@ -163,7 +208,7 @@ class Stream:
         return array if self._axes else array[0]
 
     def _export(self, arrays: dict[str, np.ndarray]) -> Any:
-        return {"model": self._network.fingerprint, **arrays}
+        return State(model=self._network.fingerprint, **arrays)
 
     def _import(self, state: Any, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
         check_fingerprint(state, self._network.fingerprint)
@@ -179,26 +224,33 @@ class Stream:
                 )
         return arrays
 
-    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:
-        """The outputs [B, T, O] of the network's inputs [B, T, ...]. The caller holds the lock."""
-        B, T = xs.shape[:2]
-        outputs = np.empty((B, T, self._network.output_size), np.float32)
+    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None, last: bool = False) -> Array:
+        """The outputs [B, T, O], or the `last` [B, O], of the network's inputs. The caller holds the lock."""
+        (B, T), O = xs.shape[:2], self._network.output_size
+        outputs = np.zeros((B, O), np.float32) if last else np.empty((B, T, O), np.float32)
+        ends = np.full(B, T) if lengths is None else lengths
         rows = _BLOCK_FLOATS // self._engine.row_floats
         span = max(min(max(rows, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS) // B, 1)
         for start in range(0, T, span):
             steps = min(span, T - start)
             left = None if lengths is None else (lengths - start).clip(0, steps)
             if left is not None and left.min() < steps:
-                program = self._engine.program((B, steps), left, self._hidden)
+                idle, program = [], self._engine.program((B, steps), left, self._hidden)
             else:
-                program = self._block or self._engine.program((B, span), None, self._hidden)
+                program = self._program(idle := self._engine.idle(B, span), span)
                 program.stop_after(steps)
-                self._block = program
             inputs = program.inputs[:, :steps]
             inputs[...] = xs[:, start : start + steps]
             check_tokens(self._network, inputs, left)  # again: another thread may be writing to `xs`
-            program.run()
-            outputs[:, start : start + steps] = program.outputs[:, :steps]
+            if not last:
+                program.run()
+                outputs[:, start : start + steps] = program.outputs[:, :steps]
+            elif (ending := (ends > start) & (ends <= start + steps)).any():
+                program.run()
+                outputs[ending] = program.outputs[ending, ends[ending] - 1 - start]
+            else:
+                program.advance()
+            idle.append(program)
         return outputs
 
 
@@ -250,10 +302,9 @@ class TableStream(Stream):
         with self._lock:
             latest = self._states["latest"]
             np.copyto(latest, row[..., :D], where=~np.isnan(row[..., :D]))
-            self._x[...] = self._unbatched(latest)
-            self._step.run()
-            self._errors = (row[..., D:] - self._y).reshape(len(latest), -1)
-            return self._y.copy()
+            y = self._step(self._unbatched(latest))
+            self._errors = (row[..., D:] - y).reshape(len(latest), -1)
+            return y
 
     def skip(self, count: int) -> None:
         """Pass over `count` rows that never came. They are read as rows of missing values."""
@@ -265,9 +316,18 @@ class TableStream(Stream):
                 self._forget_errors()
 
     def _skip(self, count: int) -> None:
-        self._x[...] = self._unbatched(self._states["latest"])
         for _ in range(count):
-            self._step.run()
+            self._step(self._unbatched(self._states["latest"]))
+
+    def _part(self, rows: np.ndarray, axes: tuple[int, ...]) -> Self:
+        part = super()._part(rows, axes)
+        part._errors = self._errors[rows]
+        return part
+
+    def _put_back(self, rows: np.ndarray, part: Self) -> None:
+        super()._put_back(rows, part)
+        self._forget_errors(rows)
+        self._errors[rows] = part._errors
 
     def _initial_states(self) -> dict[str, np.ndarray]:
         return {"latest": self._mean}
@@ -292,10 +352,10 @@ class TableStream(Stream):
         each = [self._import(one, ()) for one in one_each(state, len(self), "state")]
         return {name: np.stack([arrays[name] for arrays in each]) for name in self._states}
 
-    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None) -> Array:
+    def _advance(self, xs: np.ndarray, lengths: np.ndarray | None, last: bool = False) -> Array:
         latest = self._states["latest"]
         rows = forward_filled(np.concatenate([latest[:, None], xs], 1))
-        outputs = super()._advance(rows[:, 1:], lengths)
+        outputs = super()._advance(rows[:, 1:], lengths, last)
         latest[:] = rows[np.arange(len(rows)), -1 if lengths is None else lengths]
         self._forget_errors()
         return outputs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import cached_property
@@ -217,6 +217,8 @@ class Model:
         top_p: float | None = None,
         seed: int | None = None,
         beam: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        state: Any = None,
     ) -> str:
         """Continue a prompt with a text model. The prompt is not part of the result.
 
@@ -230,12 +232,11 @@ class Model:
             top_p: Sample from the fewest tokens that hold this much probability (nucleus sampling).
             seed: The same seed gives the same text.
             beam: Run a beam search of this width in place of sampling.
+            stop: End just before this text, or before the first of several.
+            state: A stream, or its `state`, to go on from. The prompt follows what it has read. It is not changed.
         """
-        return "".join(
-            self.generate_pieces(
-                prompt, length, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed, beam=beam
-            )
-        )
+        sampling: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+        return "".join(self.generate_pieces(prompt, length, beam=beam, stop=stop, state=state, **sampling))
 
     def generate_pieces(
         self,
@@ -247,6 +248,8 @@ class Model:
         top_p: float | None = None,
         seed: int | None = None,
         beam: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        state: Any = None,
     ) -> Iterator[str]:
         """Yield each token's text as soon as it is sampled. The arguments are those of `generate`.
 

@@ -9,6 +9,7 @@ import torch
 from known_cells import bare, delay_line, noise
 
 import elman
+from elman.analysis.probe.columns import measure_columns
 from elman.analysis.probe.item import candidates, most_important
 from elman.analysis.probe.sampling import Sampler
 from elman.analysis.probe.use import measure_use
@@ -122,4 +123,14 @@ def test_the_default_token_is_one_that_the_predictions_depend_on():
     sampler = Sampler(model.subject(io.StringIO(text)), 0, None, 64)
     choices = candidates(sampler, None, None, None)
     assert choices[0].item in "ab"
-    assert most_important(sampler, choices, 3).item in "XY"
+    assert most_important(sampler, choices, 3, None).item in "XY"
+
+
+@torch.no_grad()
+def test_columns_are_ranked_by_importance_with_their_reach():
+    subject = NoisyTarget({(1, 1): 5.0, (2, 6): 2.0}, 0.1, 4000)
+    subject.columns = {name: [at] for at, name in enumerate(["noise", "a", "b"])}
+    a, b, unused = measure_columns(Sampler(subject, 0, None, 1024), 16)
+    assert [(one["name"], one["reach"]) for one in (a, b, unused)] == [("a", 1), ("b", 6), ("noise", None)]
+    # Swapping a term of weight w for an independent one adds 2 w^2 to the squared error.
+    assert [a["importance"], b["importance"], unused["share"]] == pytest.approx([50, 8, 0], rel=0.15)

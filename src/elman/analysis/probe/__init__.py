@@ -30,6 +30,7 @@ def probe(
 
     import torch
 
+    from elman.analysis.probe.columns import measure_columns
     from elman.analysis.probe.gates import measure_gates, measure_units
     from elman.analysis.probe.gradient import measure_gradient
     from elman.analysis.probe.item import candidates, measure_item, most_important
@@ -46,7 +47,8 @@ def probe(
         if gradient["explodes"]:  # further back, the other probes would overflow
             sampler.stop_at(max(2, gradient["window"]))
         use = measure_use(sampler, gradient["effective_context"] or gradient["window"])
-        perturbation = most_important(sampler, choices, use["context"])
+        columns = measure_columns(sampler, use["needed"])
+        perturbation = most_important(sampler, choices, use["context"], columns)
         reach = max(gradient["effective_context"] or 0, use["window"])
         result = {
             "task": task,
@@ -55,6 +57,7 @@ def probe(
             "history": use["needed"] * subject.rows_a_step + subject.overlap,
             **gradient,
             "use": use,
+            "columns": columns,
             "recall": measure_recall(sampler, reach),
             "item": measure_item(sampler, perturbation, reach),
             "gates": measure_gates(sampler),

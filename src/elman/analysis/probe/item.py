@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from elman.analysis.probe.gradient import FADED
 from elman.analysis.probe.sampling import Sampler, kinds_of
-from elman.analysis.probe.use import Ablation, predictions
+from elman.analysis.probe.use import predictions
 from elman.data.ragged import Places
 from elman.data.tables import list_columns
 from elman.data.text import plain_line_ends
@@ -20,7 +20,7 @@ from elman.errors import ElmanError
 from elman.tasks.subject import Subject, WindowBatch
 
 _WARM_UP = 32  # steps before a default item, so that the state is no longer empty
-_CANDIDATE_TOKENS, _CASES_A_TOKEN, _CASES_A_COLUMN = 16, 16, 256
+_CANDIDATE_TOKENS, _CASES_A_TOKEN = 16, 16
 _SHOWN_BEFORE, _SHOWN_AFTER = 24, 160  # tokens around the item, in the report
 
 
@@ -49,15 +49,15 @@ def candidates(sampler: Sampler, item: str | None, at: int | None, to: str | Non
     return found
 
 
-def most_important(sampler: Sampler, choices: list[Perturbation], context: int) -> Perturbation:
+def most_important(
+    sampler: Sampler, choices: list[Perturbation], context: int, columns: list[dict[str, Any]] | None
+) -> Perturbation:
     """The one whose input moves the loss most, or the output of a network that has no loss."""
     if len(choices) == 1:
         return choices[0]
-    if sampler.subject.tokens:
-        importances = [_token_importance(sampler.subject, one, context) for one in choices]
-    else:
-        ablation = Ablation(sampler, context - 1, _CASES_A_COLUMN, 1 / len(choices))
-        importances = [_column_importance(ablation, one.item) for one in choices]
+    if columns:
+        return min(choices, key=lambda one: [column["name"] for column in columns].index(one.item))
+    importances = [_token_importance(sampler.subject, one, context) for one in choices]
     return choices[int(np.nan_to_num(importances).argmax())]
 
 
@@ -151,19 +151,6 @@ def _of_columns(subject: Subject, item: str | None, at: int | None, to: str | No
     return list(map(raised, names))
 
 
-def _column_importance(ablation: Ablation, name: str) -> float:
-    """Permutation importance: how far the predictions move when the column's values come from random steps."""
-    subject, random = ablation.subject, ablation.sampler.random()
-    values, features = subject.steps.values, subject.columns[name]
-
-    def resampled(indices: np.ndarray) -> np.ndarray:
-        inputs = values[indices]
-        inputs[..., features] = values[random.integers(len(values), size=indices.shape)[..., None], features]
-        return inputs
-
-    return _distance(predictions(subject, ablation.batch, resampled), ablation.intact)
-
-
 def _of_tokens(sampler: Sampler, item: str | None, at: int | None, to: str | None) -> list[Perturbation]:
     subject, (names, symbols, counts) = sampler.subject, sampler.symbols
     assert subject.tokens
@@ -199,8 +186,8 @@ def _token_importance(subject: Subject, perturbation: Perturbation, context: int
     later = later[:: -(-len(later) // _CASES_A_TOKEN)]
     batch = subject.batch(later, int(later[-1]) - index + _WARM_UP)
 
-    def replaced(indices: np.ndarray) -> np.ndarray:
-        return np.where(indices == index, perturbation.inputs[0], subject.steps.values[indices])
+    def replaced(part: WindowBatch) -> np.ndarray:
+        return np.where(part.indices == index, perturbation.inputs[0], subject.steps.values[part.indices])
 
     return _distance(predictions(subject, batch, replaced), predictions(subject, batch))
 

@@ -113,11 +113,13 @@ def _visible(piece: str) -> str:
     return clipped("".join(_BLANKS.get(c, "?" if unicodedata.category(c) == "Cc" else c) for c in text), 12)
 
 
-_MAX_LINES = 6
+_MAX_LINES, _MAX_COLUMNS = 6, 12
 
 
 def write(path: str | os.PathLike[str], result: Result, subtitle: str = "") -> None:
-    sections = [make(result) for make in (_recall, _use, _gradient, _item, gates_section, units_section)]
+    sections = [
+        make(result) for make in (_recall, _use, _columns, _gradient, _item, gates_section, units_section)
+    ]
     write_page(
         path,
         "What this model remembers",
@@ -213,6 +215,34 @@ def _use(result: Result) -> Section:
         narrow=True,
     )
     return Section("What the answers use", [chart, table])
+
+
+def _columns(result: Result) -> Section:
+    columns = (result["columns"] or [])[:_MAX_COLUMNS]
+    if len(columns) < 2:
+        return Section("", [])
+
+    def draw(axes: Any) -> None:
+        places = np.arange(len(columns))
+        sizes, errors = (
+            np.nan_to_num([one[key] for one in columns], posinf=0) for key in ("importance", "error")
+        )
+        axes.barh(places, sizes.clip(0), 0.7, xerr=2 * errors, color=COLOURS[0], ecolor=INK)
+        axes.set_yticks(places, [clipped(one["name"], 24) for one in columns], parse_math=False)
+        axes.set(
+            ylim=(len(columns) - 0.5, -0.5), xlim=(0, None), xlabel=f"rise in {result['use']['loss_name']}"
+        )
+        axes.grid(False, axis="y")
+
+    rows = [[one["name"], 100 * one["share"], one["reach"]] for one in columns]
+    caption = (
+        "A column's values are swapped with those of another stretch of the data. Columns that move together stand "
+        "in for one another, so each may seem to matter little. Swapping it further back does under 5% of that harm."
+    )
+    table = Table(
+        ["column", "% of the rise", f"used up to {result['unit']}s back"], rows, caption, narrow=True
+    )
+    return Section("Which columns matter", [chart("Permutation importance", draw), table])
 
 
 def _gradient(result: Result) -> Section:

@@ -55,6 +55,25 @@ class Ablation:
         indices = np.take_along_axis(batch.indices, keys.argsort(1), 1)
         return self._rise(predictions(self.subject, WindowBatch(indices, batch.lengths, batch.query)))
 
+    def permute(self, features: list[int], back: int = 0) -> Rise:
+        """With these features taken from other windows: all of them, or those from `back` steps before on."""
+        subject, values = self.subject, self.subject.steps.values
+        others = self.sampler.random().permutation(self.batch.scored)
+        shifts = dict(zip(self.batch.scored.tolist(), (others - self.batch.scored).tolist(), strict=True))
+
+        def swapped(part: WindowBatch) -> np.ndarray:
+            inputs, shift = values[part.indices], np.array([shifts[index] for index in part.scored.tolist()])
+            sequences = subject.sequence_of(part.scored + shift)
+            first, count = (one[sequences, None] for one in (subject.steps.starts, subject.steps.lengths))
+            other = values[
+                (part.indices + shift[:, None]).clip(first, first + count - 1)[..., None], features
+            ]
+            old = (np.arange(part.indices.shape[1]) <= part.query[:, None] - back) | (not back)
+            inputs[..., features] = np.where(old[..., None], other, inputs[..., features])
+            return inputs
+
+        return self._rise(predictions(subject, self.batch, swapped))
+
     def tolerance(self, gain: float) -> float:
         """The rise that counts as no harm, where all of the history lowers the loss by `gain`."""
         if not self.subject.loss_name:
@@ -71,12 +90,12 @@ class Ablation:
 
 
 def predictions(
-    subject: Subject, batch: WindowBatch, edit: Callable[[np.ndarray], np.ndarray] | None = None
+    subject: Subject, batch: WindowBatch, edit: Callable[[WindowBatch], np.ndarray] | None = None
 ) -> np.ndarray:
-    """The scored steps' losses [B] or, without a loss, their outputs [B, O]. `edit` maps indices to inputs."""
+    """The scored steps' losses [B] or, without a loss, their outputs [B, O]. `edit` gives a batch's inputs."""
     results = []
     for part in minibatches(batch):
-        y = subject.run(edit(part.indices), part) if edit else subject.read(part)
+        y = subject.run(edit(part), part) if edit else subject.read(part)
         results.append(subject.loss(y, part) if subject.loss_name else subject.outputs(part.at_query(y)))
     return torch.cat(results).double().numpy()
 

@@ -26,7 +26,7 @@ def verdict(result: Result) -> list[str]:
         order = [_say_gradient, _say_recall, _say_sample, _say_kinds, _say_use, _say_history]
     else:
         order = [_say_recall, _say_sample, _say_kinds, _say_use, _say_history, _say_gradient]
-    lines = [line for say in (*order, _say_gates, _say_item) if (line := say(result))]
+    lines = [line for say in (*order, _say_columns, _say_gates, _say_item) if (line := say(result))]
     if result["rows_a_step"] > 1:
         lines[0] += f" (This model reads {result['rows_a_step']:,} rows as one step.)"
     return lines
@@ -189,6 +189,22 @@ def _say_history(result: Result) -> str:
         f"Give it at least {history} of history: the loss is then {losses[use['needed']]:#.3g}, at most "
         f"{TOLERANCE:.0%} above that with the whole window.{reason}"
     )
+
+
+def _say_columns(result: Result) -> str:
+    columns = result["columns"] or []
+    used = [column for column in columns if column["reach"] is not None]
+    if len(columns) < 2 or not used:
+        return ""
+
+    def said(column: Result) -> str:
+        reach, unit = column["reach"], result["unit"]
+        back = f"up to {counted(reach, unit)} back" if reach else f"the current {unit} only"
+        return f"{_listed([column['name']])} ({_percent(column['share'])}, {back})"
+
+    unused = [column["name"] for column in columns if column["share"] < 0.005]
+    line = f"The columns that matter most: {joined([*map(said, used[:4])])}."
+    return line + (f" It makes no measurable use of {_listed(unused)}." if unused else "")
 
 
 def history_unit(result: Result) -> str:

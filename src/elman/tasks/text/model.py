@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
@@ -19,9 +19,10 @@ from elman.data.vocabulary import UNKNOWN, Vocabulary
 from elman.errors import ElmanError
 from elman.models.running import runtime_for
 from elman.options import check_whole
-from elman.runtime import Stream
-from elman.runtime.inputs import TextEncoder
+from elman.runtime import Runtime, Stream
+from elman.runtime.inputs import TextEncoder, as_inputs, check_tokens, padded
 from elman.runtime.model_file import Bundle
+from elman.runtime.network import Layer
 from elman.runtime.search import Beam, Sampler
 from elman.runtime.watching import TextWatcher
 from elman.tasks.model import Figures, Model, reads_data
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("elman")
 _LOGITS_AT_ONCE = 1 << 22  # tokens times vocabulary: bounds the memory that scoring takes
+
+_LINES_AT_ONCE = 32
 
 
 class TextModel(Model):
@@ -95,6 +98,8 @@ class TextModel(Model):
         top_p: float | None = None,
         seed: int | None = None,
         beam: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        state: Any = None,
     ) -> Iterator[str]:
         if beam is not None and (temperature is not None or top_k or top_p):
             raise ElmanError(
@@ -106,12 +111,74 @@ class TextModel(Model):
             raise ElmanError("--length must be a whole number, not None.")
         length, seed = check_whole("length", length, 0, sys.maxsize), check_whole("seed", seed, 0, MAX_SEED)
         prompt, vocabulary, stream = self._checked_prompt(prompt), self._vocabulary, self.runtime.stream()
-        for token in vocabulary.encode(prompt).tolist() or [vocabulary.opening]:
-            scores = stream.step(token)
+        stops, tokens = _checked_stops(stop), vocabulary.encode(prompt).tolist()
+        if state is not None:
+            stream.state = getattr(state, "state", state)
+        if state is not None and not tokens:
+            scores = self._scores_of(stream.state)
+        else:
+            scores = stream.feed(tokens or [vocabulary.opening], last=True)
         if beam is not None:
-            return vocabulary.decode(_beam_search(Beam(beam), stream, scores, length), after=prompt)
-        tokens = sampler.sample(stream.step, scores, np.random.default_rng(seed))
-        return vocabulary.decode(islice(tokens, length), after=prompt)
+            written: Iterable[int] = _beam_search(Beam(beam), stream, scores, length)
+        else:
+            written = islice(sampler.sample(stream.step, scores, np.random.default_rng(seed)), length)
+        pieces = vocabulary.decode(written, after=prompt or "." * (state is not None))
+        return _until(stops, pieces) if stops else pieces
+
+    def encode(self, text: str) -> list[int]:
+        """Return a text's tokens, as positions in `vocabulary`. One that training never saw is 0, the unknown token.
+
+            model.encode("To be")
+
+        Args:
+            text: The text to tokenize.
+        """
+        if not isinstance(text, str):
+            raise ElmanError(f"Expected one string, but got a {type(text).__name__}.")
+        return self._vocabulary.encode(plain_line_ends(text)).tolist()
+
+    def decode(self, tokens: Any) -> str:
+        """Return the text that these tokens spell.
+
+            model.decode(model.encode("To be"))
+
+        Args:
+            tokens: Positions in `vocabulary`, as a list or an array.
+        """
+        numbers = as_inputs(self.bundle.network, tokens, ("T",))
+        check_tokens(self.bundle.network, numbers)
+        return "".join(self._vocabulary.decode(numbers.tolist()))
+
+    def score(self, lines: str | Iterable[str]) -> np.ndarray:
+        """Return each line's log-probability, in nats, as a whole line: from a line's start, and with its end.
+
+            model.score(["To be, or not to be", "be be or not to To"])
+
+        Args:
+            lines: The strings to score, each on its own. A single string is one line.
+        """
+        end = "\n" * ("\n" in self._vocabulary.numbers)
+        rows = [[self._vocabulary.opening, *tokens] for tokens in self._encoded(lines, end)]
+        totals = np.zeros(len(rows))
+        for which, outputs, later in _in_blocks(
+            self.runtime, [row[:-1] for row in rows], [row[1:] for row in rows]
+        ):
+            totals[which] += np.take_along_axis(outputs, later[..., None], 2).sum((1, 2), dtype=np.float64)
+        return totals
+
+    def embed(self, data: str | Iterable[str]) -> np.ndarray:
+        """Return a vector for each text: the mean of the last recurrent layer's outputs over its tokens.
+
+            model.embed(["To be", "or not to be"])  # [2, hidden]
+
+        Args:
+            data: The strings, each read on its own. A single string gives one row.
+        """
+        rows, body = self._encoded(data), self._body
+        vectors = np.zeros((len(rows), body.network.output_size), np.float32)
+        for which, outputs, _ in _in_blocks(body, rows, rows):
+            vectors[which] += outputs.sum(1)
+        return vectors / np.array([max(len(row), 1) for row in rows], np.float32).reshape(-1, 1)
 
     def stream(self) -> Stream:
         return self.runtime.stream(TextEncoder(self._vocabulary))
@@ -135,6 +202,28 @@ class TextModel(Model):
 
     def _facts(self) -> dict[str, Any]:
         return {"tied": self.bundle.network.tied}
+
+    def _encoded(self, lines: Any, end: str = "") -> list[list[int]]:
+        listed = [lines] if isinstance(lines, str) or not isinstance(lines, Iterable) else list(lines)
+        if odd := [line for line in listed if not isinstance(line, str)]:
+            raise ElmanError(f"Expected a list of strings, but it holds {odd[0]!r:.40}.")
+        return [self.encode(line.rstrip("\r\n") + end) for line in listed]
+
+    @cached_property
+    def _body(self) -> Runtime:
+        return runtime_for(self.bundle.network.split()[0])
+
+    def _scores_of(self, state: Any) -> np.ndarray:
+        """What a stream last returned, where that follows from its state: as it does for an LSTM or a GRU."""
+        body, head = self.bundle.network.split()
+        last = body.layers[-1]
+        if head is None or not isinstance(last, Layer) or not last.steps[0].graph.output_is_state:
+            raise ElmanError(
+                "This model's state does not hold its last output, so give a prompt: for instance, keep the last "
+                "token back from the stream."
+            )
+        y = state[f"{len(body.layers) - 1}.{next(iter(last.steps[0].graph.updates))}"]
+        return runtime_for(head).run(y[None, None])[0, 0]
 
     def _checked_prompt(self, prompt: str) -> str:
         if not isinstance(prompt, str):
@@ -185,6 +274,48 @@ def score(bundle: Bundle, tokens: TokenFile, baseline: NGram | None) -> Figures:
         "unit": vocabulary.tokenizer.unit + "s",
         "baseline": {"name": name, **_figures(loss)},
     }
+
+
+def _in_blocks(
+    runtime: Runtime, rows: list[list[int]], beside: list[list[int]]
+) -> Iterator[tuple[list[int], np.ndarray, np.ndarray]]:
+    """Some rows' numbers, their outputs [B, T, O] at some steps, zero-padded, and that part of `beside`."""
+    order = sorted((at for at, row in enumerate(rows) if row), key=lambda at: len(rows[at]))
+    for first in range(0, len(order), _LINES_AT_ONCE):
+        which = order[first : first + _LINES_AT_ONCE]
+        (tokens, lengths), (others, _) = (
+            padded([np.array(part[at]) for at in which]) for part in (rows, beside)
+        )
+        streams, span = (
+            runtime.streams(len(which)),
+            max(1, _LOGITS_AT_ONCE // len(which) // runtime.network.output_size),
+        )
+        for start in range(0, tokens.shape[1], span):
+            block = slice(start, start + span)
+            yield which, streams.feed(tokens[:, block], (lengths - start).clip(0, span)), others[:, block]
+
+
+def _checked_stops(stop: Any) -> list[str]:
+    stops = [] if stop is None else list(stop) if isinstance(stop, list | tuple | set) else [stop]
+    if not all(isinstance(one, str) and one for one in stops):
+        raise ElmanError(f"--stop must be text that is not empty, or a list of such, but is {stop!r:.40}.")
+    return stops
+
+
+def _until(stops: list[str], pieces: Iterator[str]) -> Iterator[str]:
+    """The pieces up to the first stop. What may be the start of one is held back."""
+    held = ""
+    for piece in pieces:
+        held += piece
+        if found := [held.index(stop) for stop in stops if stop in held]:
+            held = held[: min(found)]
+            break
+        safe = next(at for at in range(len(held) + 1) if any(stop.startswith(held[at:]) for stop in stops))
+        if safe:
+            yield held[:safe]
+        held = held[safe:]
+    if held:
+        yield held
 
 
 def _figures(loss: float) -> dict[str, Any]:
