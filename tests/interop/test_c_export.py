@@ -22,6 +22,7 @@ from random_networks import (
     run_float64,
     text_network,
 )
+from whole_networks import CAUSAL
 
 import elman
 from elman.compiler.graph import Builder
@@ -132,6 +133,18 @@ def test_frames_skip_connections_and_pooling_take_raw_rows(tmp_path):
     for frame in xs[0, :12].reshape(4, 6):
         compiled.library.net_frame(pointer(compiled.state), pointer(frame), pointer(y))
     assert_allclose(y, model.predict(xs[0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a TCN", "mean and max pooling", "a mask from the tokens"])
+def test_a_traced_module(name, tmp_path):
+    net = CAUSAL[name]().eval()
+    x = net.inputs(1, 19)
+    elman.save(net, tmp_path / "net.elman", example=x)
+    ys = Compiled(elman.load(tmp_path / "net.elman"), tmp_path, "-DNET_LANES=4").process(x.numpy())
+    expected = net(x).detach()
+    assert_allclose(
+        ys[:, -1] if expected.ndim == 2 else ys.swapaxes(1, expected.shape.index(19)), expected, atol=1e-5
+    )
 
 
 def test_a_block_can_be_processed_in_place(tmp_path):
