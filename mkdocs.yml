@@ -31,6 +31,7 @@ nav:
           - scan.md
           - gpu.md
       - Running a model:
+          - saving.md
           - streaming.md
           - int8.md
           - c.md
