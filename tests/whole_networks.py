@@ -69,8 +69,8 @@ def each_channel(m, x):
 
 def differences(m, x):
     change = x - torch.cat([x[:, :1], x[:, :-1]], 1)
-    age = (x[..., :1] * 0 + 1).cumsum(1).log()
-    return torch.cat([change, x - x[:, :1], fn.pad(x.diff(dim=1), (0, 0, 1, 0), value=2.0), age], -1)
+    mean = x.cumsum(1) / torch.arange(1, x.shape[1] + 1)[:, None]
+    return torch.cat([change, x - x[:, :1], fn.pad(x.diff(dim=1), (0, 0, 1, 0), value=2.0), mean], -1)
 
 
 def tied():
@@ -142,6 +142,7 @@ CAUSAL = {
         from_states, rnn=lstm(num_layers=2), h=nn.Parameter(torch.randn(2, 1, 5)), head=nn.Linear(10, 1)
     ),
     "a mask from the tokens": lambda: Net(masked_mean, tokens=7, words=nn.Embedding(7, 2), rnn=gru(9)),
+    "statistics into a cell": lambda: Net(lambda m, x: m.cell(x.std(1), x[:, -1]), cell=nn.GRUCell(3, 3)),
     "tied embedding": tied,
     "each channel alone": lambda: Net(each_channel, rnn=lstm(1, 2)),
     "differences": lambda: Net(differences),
@@ -157,6 +158,7 @@ LOOKING_AHEAD = {
         lambda m, x: fn.max_pool1d(m.conv(x.transpose(1, 2)), 3, 1, 1).amax(2),
         conv=nn.Conv1d(3, 4, 5, padding="same"),
     ),
+    "group_norm": lambda: Net(lambda m, x: m.norm(x.mT).mT, norm=nn.GroupNorm(1, 3)),
     "softmax": lambda: Net(attention, rnn=gru(), score=nn.Linear(5, 1)),
     "pooled over time": lambda: Net(scaled_by_its_own_statistics, rnn=gru()),
     "pooled over time: a decoder": lambda: Net(encoder_and_decoder, encoder=gru(), decoder=gru(5)),

@@ -79,7 +79,7 @@ REFUSED = {
     "across the batch": lambda m, x: x - x.mean(0),
     "use elman.nn.Scan": lambda m, x: torch.stack([x[:, t] for t in range(x.shape[1])], 1),
     "every step": lambda m, x: (x @ x.transpose(1, 2)).softmax(-1) @ x,
-    "such as positions": lambda m, x: x + torch.arange(x.shape[1])[:, None],
+    "such as positions": lambda m, x: x + torch.arange(x.shape[1])[:, None].sin(),
     "stride over time": lambda m, x: fn.max_pool1d(x.transpose(1, 2), 2).mean(2),
     "no operator sort": lambda m, x: x.sort(-1).values,
     "random numbers": lambda m, x: fn.dropout(x, 0.5),

@@ -347,7 +347,7 @@ def test_a_saved_scan_predicts_streams_and_exports(suffix, layer, xs, tmp_path):
 def test_a_file_joins_several_inputs_and_outputs(tmp_path):
     layer = Scan(lambda x, h: ((h * x[1][:, None], x[0].sum(1)), h + x[0].mT.flatten(1)), torch.zeros(6))
     xs = torch.randn(2, 4, 2, 3), torch.randn(2, 4)
-    with pytest.raises(elman.ElmanError, match="Call the layer once"):
+    with pytest.raises(elman.ElmanError, match="call it once"):
         elman.save(layer, tmp_path / "scan.elman")
     with elman.backend("reference"):
         expected = torch.cat(layer(xs)[0], -1)

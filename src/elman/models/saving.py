@@ -89,7 +89,7 @@ class InOrder(nn.Module):
                 break
         raise ElmanError(
             "The size of the network's input is not known. Give an input for it, as in "
-            "elman.save(net, path, example=x)."
+            "elman.save(net, path, example=x). For a Scan, you can also call it once before saving."
         )
 
 

@@ -361,6 +361,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "glu": _glu,
     "softplus": _softplus,
     "hardtanh": _hardtanh,
+    "hardswish": lambda x: x * _hardtanh(x * (1 / 6) + 0.5, 0, 1),
     "hardsigmoid": lambda x: _hardtanh(x * (1 / 6) + 0.5, 0, 1),
     "leaky_relu": lambda x, negative_slope=0.01: (x > 0).where(x, x * negative_slope),
     "log_sigmoid_forward": lambda x: (-(-x).map("softplus"), None),

@@ -151,6 +151,26 @@ def _min(x: Symbol, dim: Any = None, keepdim: bool = False) -> Any:
     return x.map("minimum", dim) if isinstance(dim, Symbol) else (-_amax(-x, dim, keepdim), None)
 
 
+def _var_mean(x: Symbol, dim: Dims = None, correction: Any = None, keepdim: bool = False) -> Any:
+    """Over time it is made of running sums, so it streams. They start from the first step, to keep their digits."""
+    axes = np.atleast_1d(dim).tolist() if dim is not None else []
+    if len(axes) != 1 or not x.is_time(axes[0]) or x.extra or x.flipped:
+        return RULES["var_mean"](x, dim, correction, keepdim)
+    first, count = x.take(axes[0], [0]), x.count(axes)
+    total, squares = (one.reduce("sum", axes) for one in (x - first, (x - first) * (x - first)))
+    variance = (squares - total * total / count).map("relu") / (
+        count - (1 if correction is None else correction)
+    )
+    return tuple(one if keepdim else one.squeeze(axes) for one in (variance, first + total / count))
+
+
+def _group_norm(x: Symbol, weight: Any, bias: Any, N: int, C: int, size: int, groups: int, eps: float) -> Any:
+    grouped, shape = x.reshape(N, groups, -1, *x.shape[2:]), (-1, *[1] * (x.ndim - 2))
+    y = RULES["native_layer_norm"](grouped, grouped.shape[2:], None, None, eps)[0].reshape(*x.shape)
+    y = y if weight is None else y * weight.reshape(*shape)
+    return y if bias is None else y + bias.reshape(*shape), None, None
+
+
 def _logsumexp(x: Symbol, dim: Sequence[int], keepdim: bool = False) -> Symbol:
     largest = x.map("detach").reduce("max", dim)
     shift = (largest.map("abs") == math.inf).where(0, largest)
@@ -210,6 +230,10 @@ SEQUENCE_RULES: dict[str, Callable[..., Any]] = RULES | {
     "amin": lambda x, dim=None, keepdim=False: -_amax(-x, dim, keepdim),
     "max": _max,
     "min": _min,
+    "var_mean": _var_mean,
+    "var": lambda *args, **options: _var_mean(*args, **options)[0],
+    "std": lambda *args, **options: _var_mean(*args, **options)[0].map("sqrt"),
+    "native_group_norm": _group_norm,
     "logsumexp": _logsumexp,
     "glu": lambda x, dim=-1: (halves := _split(x, x.shape[dim] // 2, dim))[0] * halves[1].map("sigmoid"),
     "_pack_padded_sequence": _refused(

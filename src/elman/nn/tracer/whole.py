@@ -54,7 +54,8 @@ class SequenceRecorder(TorchDispatchMode):
         super().__init__()
         self.builder, self.functions = builder, functions
         self._entries: dict[int, _Entry] = {}
-        self._writes: dict[int, int] = {}  # by address, for all memory that depends on the input
+        # By address: the views into which something that depends on the input was written in place.
+        self._writes: dict[int, list[Tensor]] = {}
         # By address: each weight's name, and whether it is learned.
         self._origins = {_address(one): (name, False, one) for name, one in module.named_buffers()}
         self._origins |= {_address(one): (name, True, one) for name, one in module.named_parameters()}
@@ -82,7 +83,7 @@ class SequenceRecorder(TorchDispatchMode):
     @contextmanager
     def translating(self, operation: str) -> Iterator[None]:
         """Within this, torch's operators are not followed, and a refusal gets the user's line."""
-        self.builder.operation = operation
+        self.builder.operation = operation.strip("_").removeprefix("native_")
         try:
             with without_modes(), torch._C.DisableTorchFunction():
                 yield
@@ -94,22 +95,22 @@ class SequenceRecorder(TorchDispatchMode):
     def bind(self, tensor: Tensor, symbol: Symbol) -> None:
         if symbol.shape != tensor.shape:
             symbol = symbol.expand(tensor.shape)
-        writes = self._writes.setdefault(_address(tensor), 0) if tensor.numel() else 0
+        writes = len(self._writes.get(_address(tensor), ()))
         self._entries[id(tensor)] = _Entry(tensor, symbol, writes)
 
     def varies(self, tensor: Tensor) -> bool:
-        return (
-            id(tensor) in self._entries
-            or _address(tensor) in self._writes
-            or _address(tensor) in self._indices
-        )
+        if id(tensor) in self._entries or _address(tensor) in self._indices:
+            return True
+        return any(_overlap(tensor, written) for written in self._writes.get(_address(tensor), ()))
 
     def read(self, tensor: Tensor) -> Symbol:
         if _address(tensor) in self._indices:
             raise UntraceableError("it uses the position of a maximum, or a statistic that a norm keeps")
         if self.varies(tensor):
             entry = self._entries.get(id(tensor))
-            if entry is None or entry.writes != self._writes.get(_address(tensor), 0):
+            if entry is None or any(
+                _overlap(tensor, later) for later in self._writes.get(_address(tensor), [])[entry.writes :]
+            ):
                 raise UntraceableError(
                     "it reads a tensor that was changed in place through another view of it"
                 )
@@ -142,7 +143,7 @@ class SequenceRecorder(TorchDispatchMode):
             symbols = self._symbols(func, name, args, options)
             result = result if target is None else func(*args, **options)
             if target is not None and torch.Tag.inplace_view not in func.tags:
-                self._writes[_address(target)] = self._writes.get(_address(target), 0) + 1
+                self._writes.setdefault(_address(target), []).append(target)
             for tensor, symbol in zip(tree_leaves(result), tree_leaves([symbols]), strict=False):
                 if symbol is None:
                     self._indices |= {_address(tensor): tensor} if tensor.numel() else {}
@@ -212,3 +213,10 @@ class _Functions(TorchFunctionMode):
 
 def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    """Whether two views of one memory share an element. The chunks of a gate do not."""
+    marks = torch.zeros(a.untyped_storage().nbytes() // a.element_size(), dtype=torch.bool)
+    marks.as_strided(a.shape, a.stride(), a.storage_offset()).fill_(True)
+    return bool(marks.as_strided(b.shape, b.stride(), b.storage_offset()).any())

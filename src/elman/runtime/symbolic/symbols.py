@@ -525,6 +525,13 @@ class Symbol:
         numbers = self.numbers.reshape(*self.shape[:at], *map(like._size, axis), *self.shape[at + 1 :])
         index = [builtins.slice(None if isinstance(factor, int) else 1) for factor in axis]
         first = numbers[(*[builtins.slice(None)] * at, *index)]
+        ramp = np.arange(self.shape[at]).reshape(-1, *[1] * (self.ndim - at - 1))
+        if axis == (TIME,) and not (like.extra or like.flipped or self.learned):  # as `arange` gives
+            slope = (self.take(at, [1]) - self.take(at, [0])).numbers
+            if np.any(slope) and np.allclose(numbers, first + slope * ramp, 1e-5, 0):
+                axes = tuple(axis if place == at else () for place in range(self.ndim))
+                steps = Symbol.of(self.terms, axes, self.terms.count() - 1)
+                return steps * self.terms.array(slope) + self.terms.array(first)
         if not np.array_equal(numbers, np.broadcast_to(first, numbers.shape), equal_nan=True):
             raise UntraceableError(
                 "it uses a constant that differs between steps or sequences, such as positions"
