@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import elman
+from elman.models.head import chunked_loss
 from elman.nn import native
 from elman.tasks.text.options import TextOptions
 from elman.training import device
@@ -66,6 +67,19 @@ def test_training_follows_its_precision_and_saves_float32(monkeypatch):
     assert rounded.bundle.network.embedding.dtype == "float32"
 
 
+@pytest.mark.usefixtures("_native_bfloat16")
+def test_the_compiled_loss_rounds_its_operands_only():
+    torch.manual_seed(0)
+    y, head, targets = torch.randn(1701, 37), torch.nn.Linear(37, 70), torch.randint(70, (1701,))
+    with torch.autocast("cpu"):
+        ours = chunked_loss(y, head.weight, head.bias, targets, 0.0)
+    logits = y.bfloat16().double() @ head.weight.bfloat16().double().T + head.bias
+    theirs = torch.nn.functional.cross_entropy(logits, targets, reduction="sum").float()
+    results = ([loss, *torch.autograd.grad(loss, head.bias)] for loss in (ours, theirs))
+    torch.testing.assert_close(*results, rtol=1e-6, atol=2e-4)
+
+
+@pytest.mark.usefixtures("_native_bfloat16")
 @pytest.mark.parametrize(
     ("faster", "task", "weights", "expected"),
     [
@@ -81,6 +95,7 @@ def test_auto_takes_bfloat16_where_it_pays_and_never_to_validate(
     monkeypatch.setattr(device, "has_bfloat16", lambda: True)
     monkeypatch.setattr(device, "bfloat16_is_faster", lambda: faster)
     with device.seeded((TextOptions if task == "text" else Options)(device="cpu")):
-        for validating in (False, True):
-            with device.precision(torch.device("cpu"), validating, weights):
-                assert torch.is_autocast_enabled("cpu") == (expected and not validating)
+        for validating, recurrent in ((False, False), (False, True), (True, False)):
+            with device.precision(torch.device("cpu"), validating, weights, recurrent):
+                assert native.uses_bfloat16() == (expected and not validating)
+                assert torch.is_autocast_enabled("cpu") == (native.uses_bfloat16() and not recurrent)

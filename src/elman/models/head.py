@@ -58,6 +58,9 @@ def chunked_loss(
     """
     kind = y.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
+    worth_it = torch.is_grad_enabled() and len(y) * weight.numel() >= _WORTH_COMPILING
+    if worth_it and runs_natively([weight, bias]) and y.is_cpu:
+        return _CompiledLoss.apply(y.float(), weight, bias, own, targets, smoothing)
     with torch.autocast(kind, enabled=False):
         return _ChunkedLoss.apply(y, weight, bias, own, targets, smoothing, dtype, torch.is_grad_enabled())
 
@@ -80,12 +83,6 @@ class _ChunkedLoss(torch.autograd.Function):
         N, V = len(y), len(weight)
         rows = max(_MIN_ROWS, _LOGITS_AT_ONCE.get(y.device.type, _LOGITS_ON_A_GPU) // V)
         needs_grad = needs_grad and any(ctx.needs_input_grad)
-        if needs_grad and N * weight.numel() >= _WORTH_COMPILING and runs_natively([y, weight, bias]):
-            total, gradients = loss_and_gradients(
-                y, weight, bias, own, targets, smoothing, dtype == torch.bfloat16
-            )
-            ctx.save_for_backward(*gradients)
-            return total
         table, total = weight.to(dtype), bias.new_zeros(())
         if needs_grad:
             dy, dweight, dbias = torch.empty_like(y), torch.zeros_like(weight), torch.zeros_like(bias)
@@ -124,7 +121,15 @@ class _ChunkedLoss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dtotal: Tensor) -> tuple[Tensor | None, ...]:
         scaled = (None if one is None else one * dtotal for one in ctx.saved_tensors)
-        return *scaled, None, None, None, None
+        return *scaled, *[None] * (len(ctx.needs_input_grad) - 4)
+
+
+class _CompiledLoss(_ChunkedLoss):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        total, gradients = loss_and_gradients(*arguments)
+        ctx.save_for_backward(*gradients)
+        return total
 
 
 _MIN_VOCABULARY = 4000  # below it, too little is saved

@@ -15,7 +15,7 @@ from elman.compiler.kernel import Kernel
 from elman.compiler.llvm.jit import host
 from elman.compiler.planner import plan_gradient
 from elman.compiler.sequences import Sequences
-from elman.nn.native import has_bfloat16, new, view
+from elman.nn.native import new, uses_bfloat16, view
 from elman.nn.pool import pool, threads
 
 
@@ -26,14 +26,13 @@ def loss_and_gradients(
     own: Tensor | None,
     targets: Tensor,
     smoothing: float,
-    bfloat16: bool,
 ) -> tuple[Tensor, list[Tensor | None]]:
     """The loss summed over the rows of y [N, H], and the gradients of the first four arguments.
 
     `own` [N], if given, replaces the logit of each row's target.
     """
     (N, H), V = y.shape, len(weight)
-    kernel, numbers = _compiled(H, V, own is not None, smoothing, bfloat16 and has_bfloat16())
+    kernel, numbers = _compiled(H, V, own is not None, smoothing, uses_bfloat16())
     sequences = _runs(N, threads())
     inputs = {"y": y.contiguous(), "target": targets.float()[:, None]}
     outputs = {"y": new(y, y.shape)}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import struct
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
@@ -294,7 +296,24 @@ def bfloat16_is_faster() -> bool:
     return has_bfloat16() and (host().cpu.startswith("znver") or amx.is_in(amx.as_permitted(host())))
 
 
+_bfloat16_kernels = ContextVar("bfloat16_kernels", default=False)
+
+
+@contextmanager
+def bfloat16_kernels(enabled: bool) -> Iterator[None]:
+    """As autocast, for the compiled passes alone."""
+    token = _bfloat16_kernels.set(enabled)
+    try:
+        yield
+    finally:
+        _bfloat16_kernels.reset(token)
+
+
+def uses_bfloat16() -> bool:
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+    return (autocast or _bfloat16_kernels.get()) and has_bfloat16()
+
+
 def autocast_step(step: Step) -> Step:
     """The step, with its matmuls in bfloat16 if autocast asks for that and the CPU has the instruction."""
-    wanted = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
-    return with_precision(step, "bfloat16") if wanted and has_bfloat16() else step
+    return with_precision(step, "bfloat16") if uses_bfloat16() else step

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 import torch
 
 from elman.errors import ElmanError
-from elman.nn.native import bfloat16_is_faster, has_bfloat16
+from elman.nn.native import bfloat16_is_faster, bfloat16_kernels, has_bfloat16
 from elman.nn.pool import within_quota
 from elman.training.measured import broadcast_measurement
 from elman.training.memory_budget import MemoryGuard
@@ -45,20 +45,25 @@ def usual_batch(device: torch.device) -> int:
     return broadcast_measurement(rows) * ranks().count
 
 
-def precision(device: torch.device, validating: bool = False, weights: float = math.inf) -> torch.autocast:
-    """Autocast to bfloat16, where the run's --precision and the device allow it.
+@contextmanager
+def precision(
+    device: torch.device, validating: bool = False, weights: float = math.inf, recurrent: bool = False
+) -> Iterator[None]:
+    """Matmuls in bfloat16, where the run's --precision and the device allow it, for a network of so many weights.
 
-    A CPU validates in float32, as the saved model runs. `weights` counts the network's.
+    A CPU validates in float32, as the saved model runs. In a recurrent network it leaves torch's few matmuls in
+    float32 too: in bfloat16 they compile for every new shape, and round their results.
     """
     wanted = _precision.get()
     if device.type == "cuda":
         enabled = wanted != "float32" and torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        pays = wanted == "auto" and weights >= _FEW_WEIGHTS and bfloat16_is_faster()
-        enabled = (
-            (pays or wanted == "bfloat16") and device.type == "cpu" and has_bfloat16() and not validating
-        )
-    return torch.autocast("cuda" if device.type == "cuda" else "cpu", torch.bfloat16, enabled=enabled)
+        with torch.autocast("cuda", torch.bfloat16, enabled=enabled):
+            yield
+        return
+    pays = wanted == "auto" and weights >= _FEW_WEIGHTS and bfloat16_is_faster()
+    enabled = (pays or wanted == "bfloat16") and device.type == "cpu" and has_bfloat16() and not validating
+    with torch.autocast("cpu", torch.bfloat16, enabled=enabled and not recurrent), bfloat16_kernels(enabled):
+        yield
 
 
 def _chosen_precision(options: Options, device: torch.device) -> str:

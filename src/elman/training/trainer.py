@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from elman.errors import DivergedError, ElmanError
 from elman.models.backbone import State
+from elman.nn.layers import Layers
 from elman.runtime.json_values import typed
 from elman.runtime.serialize import Arrays
 from elman.training.device import precision
@@ -46,7 +48,9 @@ class Trainer:
         self.job = job
         self.weights = {name: one for name, one in job.network.named_parameters() if one.requires_grad}
         self.device = next(iter(self.weights.values())).device
-        self._size = sum(one.numel() for one in self.weights.values())
+        size = sum(one.numel() for one in self.weights.values())
+        recurrent = any(isinstance(module, Layers) for module in job.network.modules())
+        self._precision = partial(precision, self.device, weights=size, recurrent=recurrent)
         self.optimizer = AdamW(job.network, self.weights, job.plan.weight_decay)
         self.counters = Counters()
         self.state: State | None = None  # carried from one batch into the next
@@ -60,7 +64,7 @@ class Trainer:
         """
         random = _random_states(self.device)
         try:
-            with precision(self.device, weights=self._size):
+            with self._precision():
                 loss, state = self.job.loss(self.counters.steps, self.state)
             self.optimizer.zero_grad()
             if loss.requires_grad:  # not so on an empty share of the batch
@@ -187,7 +191,7 @@ class Trainer:
 
     def _loss_afresh(self, step: int) -> float:
         with (
-            precision(self.device, weights=self._size),
+            self._precision(),
             torch.random.fork_rng([]),
         ):  # asking must not change the run
             return sum(ranks().all_gather(self.job.loss(step, None)[0].item()))
