@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
+import soundfile
 from images import draw, save_encoder, tiny_resnet
 from onnx_models import one_node
 
@@ -24,7 +25,7 @@ def mgu(x, h):
 
 
 def write_all():
-    for write in (tables, texts, pictures, models):
+    for write in (tables, effects, texts, pictures, models):
         write()
     Path("my_cells.py").write_text(MGU)
     shutil.copytree(ROOT / "examples", "examples")
@@ -57,6 +58,12 @@ def tables():
     Path("BasicMotions_TRAIN.ts").write_text(
         "@classLabel true a b\n@data\n" + "".join(f"{n},2,3:a\n3,1,{n}:b\n" for n in range(5))
     )
+
+
+def effects():
+    dry = np.random.default_rng(0).normal(0, 0.1, 2000)
+    soundfile.write("dry.wav", dry, 8000)
+    soundfile.write("wet.wav", np.tanh(9 * dry), 8000)
 
 
 def texts():

@@ -110,9 +110,9 @@ def test_a_loaded_model_fits_its_baseline_again_from_the_training_table(task, tm
     assert "--train" in caplog.text
     both = [expected["baseline"], *expected["other_baselines"]]
     assert [alone["baseline"], *alone["other_baselines"]] == [
-        one for one in both if "ridge" not in one["name"]
+        one for one in both if "ridge" not in one["name"] and "boosting" not in one["name"]
     ]
-    assert len(both) == 2
+    assert len(both) == 2 + (task == "regress")
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -3,10 +3,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from exported import run_c, run_onnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import elman
 from elman.errors import ElmanError
+from elman.models.rows import Features
 from elman.tasks.regress.model import RegressModel
 from elman.tasks.regress.options import RegressOptions
 from elman.tasks.series.scores import apply_ridge, fit_ridge
@@ -40,7 +43,8 @@ def test_it_learns_what_ridge_cannot(model):
     assert figures["count"] == 1000
     assert figures["rmse"] == pytest.approx(np.sqrt(np.square(errors).mean()), rel=1e-4)
     assert figures["rmse"] < 0.4 * figures["baseline"]["rmse"]
-    (mean,) = figures["other_baselines"]
+    assert figures["baseline"]["name"] == "gradient boosting"
+    _, mean = figures["other_baselines"]
     assert mean["mae"] == pytest.approx((frame.level[3000:] - frame.level[:2700].mean()).abs().mean())
     assert model.training["valid_loss"] == pytest.approx(model.training["figures"]["scaled_mse"], rel=0.01)
 
@@ -89,6 +93,56 @@ def test_many_series_are_held_out_whole_and_start_afresh():
     assert model.training["figures"]["count"] == 2 * 20
     levels = model.predict(frame).level.to_numpy().reshape(20, 20)
     assert_array_equal(levels, levels[:1].repeat(20, 0))
+
+
+def runs(count):
+    """Each machine's sensor has an offset of its own, so only its drift shows the wear."""
+    random = np.random.default_rng(0)
+    wear = random.random((count, 1)) * np.arange(40).clip(4) / 40
+    columns = {"unit": np.arange(count).repeat(40), "sensor": (wear + random.normal(size=(count, 1))).ravel()}
+    return pd.DataFrame(columns | {"y": wear.ravel()})
+
+
+def test_runs_have_their_age_and_drift_in_every_form(tmp_path):
+    frame = runs(40)
+    model = elman.train("regress", frame[:1200], id="unit", ensemble=2, **QUICK | {"steps": 80, "batch": 8})
+    figures = model.evaluate(frame[1200:])
+    assert max(figures["scaled_mse"], figures["baseline"]["scaled_mse"]) < 0.5
+    wanted, x = model.predict(frame), frame[["sensor"]].to_numpy(np.float32)[40:80]
+    assert wanted.unit.equals(frame.unit)
+    for found in (model.stream().feed(x), run_onnx(model, x, tmp_path), run_c(model, x, tmp_path)):
+        assert_allclose(found[:, 0], wanted.y[40:80], atol=1e-4)
+    assert model.training["valid_loss"] == pytest.approx(model.training["figures"]["scaled_mse"], rel=0.05)
+
+
+def test_the_drift_is_from_the_first_rows_and_series_on_one_calendar_have_none():
+    x = np.array([1.0, 3, 8, 2, 5], np.float32)
+    found = Features(np.zeros(1, "f4"), np.ones(1, "f4"), early=2, longest=4)(torch.tensor(x)[None, :, None])[
+        0
+    ]
+    assert found[:, 1].tolist() == [0, 1, 6, 0, 3]
+    assert np.sign(np.diff(found[:, 2])).tolist() == [1, 1, 1, 0]
+    frame, step = runs(12), np.tile(np.arange(40), 12)
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(step, "D")
+    times = {4: [step + 1, days + pd.to_timedelta(frame.unit, "D")], 0: [days, step + 1980]}
+    for early, each in times.items():
+        for time in each:
+            options = RegressOptions(id="unit", time="at", hidden=4)
+            assert RegressModel.prepare(frame.assign(at=time), options, np.inf).regressor.early == early
+
+
+def test_time_that_is_left_goes_to_more_networks():
+    def members(deadline, **given):
+        return RegressModel.prepare(tank(30), RegressOptions(target="level", **given), deadline).members
+
+    assert [members(1e15), members(0), members(1e15, hidden=8), members(0, ensemble=3)] == [5, 1, 1, 3]
+
+
+def test_predictions_are_drawn_over_the_true_values(model, tmp_path):
+    for data, labels in ((tank(30), 2), (tank(30).drop(columns="level"), 1)):
+        model.predict(data, plot=tmp_path / "level.svg")
+        drawn = (tmp_path / "level.svg").read_text()
+        assert drawn.count(">actual<") + drawn.count(">predicted<") == labels
 
 
 def test_a_target_measured_now_and_then():

@@ -2,6 +2,7 @@ import io
 import itertools
 import json
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +12,15 @@ import pandas as pd
 import pytest
 import torch
 from commands import command
+from exported import run_c, run_onnx
+from numpy.testing import assert_allclose
 
 import elman
 from elman.data.options import ReadOptions
 from elman.data.sentences import tagged_sentences
 from elman.ops import sigmoid, vector
 from elman.tasks.tag.saved import SavedTagger
+from elman.tasks.tag.schemes import Scheme
 from elman.tasks.tag.scores import marks_spans, score_tags, spans
 
 QUICK = {"hidden": 16, "threads": 1, "progress": False}
@@ -109,8 +113,8 @@ def test_the_model_file_computes_what_torch_did(cell):
         list(sentences(30, 0)), elman.TagModel.training_options(cell=cell, hidden=16, layers=2), np.inf
     )
     with torch.no_grad(), elman.backend("reference"):
-        wanted = job.network.eval()(job.valid_words).log_softmax(-1)
-    got = SavedTagger.of(job.bundle()).log_probabilities([one.words for one in job.valid])
+        wanted = job.network.eval().logits(job.valid_words).softmax(-1)
+    got = SavedTagger.of(job.bundle()).probabilities([one.words for one in job.valid])
     np.testing.assert_allclose(got.values, wanted, atol=1e-5)
 
 
@@ -151,9 +155,63 @@ def test_data_that_cannot_train_a_tagger(text, message):
         elman.train("tag", io.StringIO(text), steps=1, **QUICK)
 
 
-def test_a_tagger_is_not_exported_in_part(saved, tmp_path):
-    with pytest.raises(elman.ElmanError, match="several networks"):
-        elman.load(saved).export(tmp_path / "a.onnx")
+def test_a_tagger_that_reads_both_ways_exports_but_does_not_stream(saved, tmp_path):
+    model, text = elman.load(saved), "abc Defg Hab floods"
+    assert_allclose(
+        run_onnx(model, model.word_vectors(text), tmp_path), model.predict_proba([text]), atol=1e-4
+    )
+    with pytest.raises(elman.ElmanError, match="--causal"):
+        model.stream()
+
+
+def test_a_causal_tagger_streams_and_exports(tmp_path, capsys, monkeypatch):
+    model = elman.train(
+        "tag", list(sentences(30, 0)), causal=True, steps=2, output=tmp_path / "a.elman", **QUICK
+    )
+    words = ["abc", "Defg", "Hab", "floods", ",", "and", "sings"]
+    wanted, stream = model.predict_proba([words]), model.stream()
+    assert list(wanted.columns) == model.classes
+    assert_allclose([*stream.feed(words[:2]), *map(stream.step, words[2:])], wanted, atol=1e-5)
+    assert_allclose(model.streams(2).feed(["sings", " ".join(words)])[1], wanted, atol=1e-5)
+    for run in (run_onnx, run_c):
+        assert_allclose(run(model, model.word_vectors(words), tmp_path), wanted, atol=1e-4)
+    lines = ["abc Defg, floods", "Hab sings"]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
+    answers = pd.DataFrame(map(json.loads, command(capsys, "stream", model.path).out.splitlines()))
+    predicted = model.predict(lines)
+    assert answers[["input", "label"]].to_numpy().tolist() == predicted[["word", "tag"]].to_numpy().tolist()
+    assert_allclose(answers.probability, predicted.probability, atol=1e-5)
+
+
+def test_tags_keep_their_type():
+    model = elman.train("tag", ([["a", "b", "c"], ["b"], ["c"]], [[0, 1, 0], [1], [0]]), steps=1, **QUICK)
+    assert model.classes == [0, 1]
+    assert model.predict(["a b"]).tag.dtype == np.int64
+
+
+@pytest.mark.parametrize("marks", ["BI", "BIES"])
+def test_the_best_legal_tags_against_brute_force(marks):
+    tags = ["O", *(f"{mark}-{kind}" for mark in marks for kind in "XY")]
+    span = "B-X( I-X)*" if marks == "BI" else "S-X|B-X( I-X)* E-X"
+    legal = re.compile(f"((O|{span}|{span.replace('X', 'Y')}) )*")
+    paths = itertools.product(range(len(tags)), repeat=4)
+    paths = np.array([path for path in paths if legal.fullmatch("".join(f"{tags[at]} " for at in path))])
+    for found in np.random.default_rng(0).dirichlet(np.ones(len(tags)), (30, 4)):
+        assert Scheme(tags).best(found, False) == paths[found[range(4), paths].prod(1).argmax()].tolist()
+        assert Scheme(tags).best(found, True) in paths.tolist()
+
+
+def test_tags_are_made_legal_only_where_training_s_were():
+    text = [" ".join(word for word, _ in one) for one in sentences(40, 1)]
+    for opening, legal in (("B-", True), ("I-", False)):  # BIO, and IO
+        train = [[(word, tag.replace("B-", opening)) for word, tag in one] for one in sentences(30, 0)]
+        job = elman.TagModel.prepare(train, elman.TagModel.training_options(hidden=16), np.inf)
+        job.network.head.bias.data[job.tags.index("I-PER")] = 3
+        model = elman.TagModel(job.bundle())
+        likeliest = model.predict_proba(text).idxmax(axis=1).tolist()
+        found = model.predict(text).tag.tolist()
+        assert (found == likeliest) != legal
+        assert legal == all(a[2:] == b[2:] for a, b in itertools.pairwise(["O", *found]) if b[0] == "I")
 
 
 def test_spans():

@@ -21,8 +21,9 @@ from elman.cli.flags import (
     with_reading,
 )
 from elman.cli.output import notice, print_result
+from elman.data.audio import write_audio
 from elman.errors import ElmanError
-from elman.outputs import reserve
+from elman.outputs import Kind, reserve
 from elman.tasks import load
 
 EXAMPLE = "load.elman load.csv --plot load.png"
@@ -69,19 +70,27 @@ def command(
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
     options = {"plot": plot, "report": report, "beam": beam, "n_best": n_best}
     reading |= options | {"length_penalty": length_penalty, "encoder": encoder}
+    predict_sound = getattr(loaded, "predict_sound", None)
+    if predict_sound and not output:
+        raise ElmanError("This model's predictions are a sound. Name its file, as in -o out.wav.")
+    kind: Kind | None = None if predict_sound else "text"
     with (
         _with_standard_input(data) as sources,
         reserve(
-            output, model, sources, sys.stdin if sources != data else None, encoder, flag="-o", kind="text"
+            output, model, sources, sys.stdin if sources != data else None, encoder, flag="-o", kind=kind
         ),
         reserve(plot, model, sources, flag="--plot"),
         reserve(report, model, sources, flag="--report"),
     ):
-        text = loaded.format_predictions(sources if len(sources) > 1 else sources[0], **reading)
-        if output:
-            replace_file(output, text.encode(errors="backslashreplace"))
+        given = sources if len(sources) > 1 else sources[0]
+        if predict_sound and output:
+            write_audio(output, predict_sound(given, **reading))
+        elif output:
+            replace_file(
+                output, loaded.format_predictions(given, **reading).encode(errors="backslashreplace")
+            )
         else:
-            print_result(text)
+            print_result(loaded.format_predictions(given, **reading))
     for path in filter(None, [output, plot, report]):
         notice(f"Wrote {path}.")
 

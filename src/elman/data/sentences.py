@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 from elman.data.conll import BLANK, Sentence, read_tagged, read_untagged, split_words
+from elman.data.labels import given_column
 from elman.data.options import ReadOptions
-from elman.data.sources import check_not_text, is_file, suffix
+from elman.data.sources import check_not_text, is_file, is_folder, is_path, name_of, reopened, suffix
 from elman.data.tables import Schema, read_table
 from elman.data.tables.layout import find_dialect, lacking
-from elman.data.tables.reader import is_binary_table, is_frame
+from elman.data.tables.numbers import is_number
+from elman.data.tables.reader import is_binary_table, is_frame, is_json
 from elman.data.text import read_records
 from elman.errors import ElmanError
 
@@ -65,6 +70,52 @@ def is_table(data: Any, options: ReadOptions) -> bool:
     if not lacking(_COLUMNS, text.partition("\n")[0].split("\t")):
         return "\n\n" not in text
     return suffix(data) == ".csv" and find_dialect(text).delimiter in ",;"
+
+
+def holds_words(data: Any, options: ReadOptions) -> tuple[bool, Any]:
+    """Whether the data is sentences, and not a table's rows; and the data again, since a pipe is read only once."""
+    items = list(data) if isinstance(data, list | tuple) else [data]
+    first = items[0] if items else []
+    if is_frame(first) or isinstance(first, Mapping):
+        names = getattr(first, "column_names", None) or getattr(first, "columns", first)
+        return not lacking(["word"], [*map(str, names)]), data
+    if is_binary_table(first):
+        return bool(read_table(first, options).get("word")), data
+    if not is_file(first):
+        while _is_list(first) and first:
+            first = first[0]
+        return isinstance(first, str) or not (isinstance(first, Real) or hasattr(first, "ndim")), data
+    if is_folder(first) or suffix(first) in (".conllu", ".conll"):
+        return True, data
+    text = read_records(first, options.encoding)
+    if not (is_path(first) and os.path.isfile(first)):
+        data = [reopened(text, first), *items[1:]]
+    return _looks_like_words(text[:100_000].strip(), name_of(first)), data
+
+
+def _looks_like_words(text: str, name: str) -> bool:
+    """CoNLL has tabs or spaces between few numbers, and an empty line after each sentence."""
+    lines = text.split("\n")
+    if re.search(r"""(?i)(^|[,;\t"'])(words?|tokens?)($|[,;\t"'])""", lines[0]):
+        return True
+    if is_json(text, name):
+        return False
+    filled = [line for line in lines if line.strip() and line[0] != "#"]
+    if find_dialect(text).delimiter in ",;|" and sum("\t" in line for line in filled) < len(filled) / 2:
+        return False
+    cells = [row[len(row) > 2 and row[0].isdecimal() :] for row in map(str.split, filled)]  # without an index
+    numeric = sum(sum(map(is_number, row)) > len(row) / 2 for row in cells)
+    measured = sum(any(is_number(cell) for cell in row[:-1]) for row in cells) * ("\n\n" not in text)
+    return max(numeric, measured) <= 0.8 * len(filled)
+
+
+def given_tags(data: Any, target: str | None) -> list[Any]:
+    """The tags as the caller holds them, where the sentences are in memory."""
+    if (column := given_column(data, target or "tag")) is not None:
+        return column
+    if _is_list(data) and all(map(_is_list, data)):
+        return [tag for pairs in _paired(data) for _, tag in pairs]
+    return []
 
 
 def _paired(items: Sequence[Any]) -> Sequence[Any]:

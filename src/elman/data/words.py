@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -56,13 +57,16 @@ class WordVocabulary:
     def encode(self, sentences: Iterable[Sequence[str]]) -> EncodedSentences:
         forms: dict[str, int] = {}
         indices = Ragged.of([forms.setdefault(word, len(forms)) for word in one] for one in sentences)
-        words = {word: number for number, word in enumerate(self.words, 1)}
-        characters = {character: number for number, character in enumerate(self.characters, 1)}
+        words, characters = self._numbers
         spelled = list(map(_composed, forms) if self.composed else forms)
         numbers = np.array([words.get(_plain(form), UNKNOWN) for form in spelled], np.int32)
         ends = (form if len(form) <= 2 * _ENDS else form[:_ENDS] + form[-_ENDS:] for form in spelled)
         spellings = Ragged.of([characters.get(c, UNKNOWN) for c in end or " "] for end in ends)
         return EncodedSentences(indices, numbers, spellings)
+
+    @cached_property
+    def _numbers(self) -> list[dict[str, int]]:
+        return [{one: number for number, one in enumerate(some, 1)} for some in (self.words, self.characters)]
 
 
 def _composed(word: str) -> str:

@@ -64,6 +64,22 @@ def upgrade(task: str, settings: dict[str, Any], arrays: Arrays) -> tuple[dict[s
     }
 
 
+def upgrade_tagger(networks: dict[str, Network]) -> dict[str, Network]:
+    """Its speller gave an output at every character, and its main network log-probabilities."""
+    from elman.runtime.symbolic import BATCH, TIME, NetworkBuilder
+
+    main, speller = networks["main"], networks.get("speller")
+    if speller is None or speller.output_size < 2:
+        raise ElmanError("A tagger needs a network that spells.")
+    builder, half = NetworkBuilder(3, 37), speller.output_size // 2
+    y = builder.input((BATCH, TIME, speller.output_size))
+    ends = builder.finish(builder.concat([y[:, -1, :half], y[:, 0, half:]], 1))
+    return {
+        "main": replace(main, layers=(*main.layers, identity(main.output_size, "exp"))),
+        "speller": replace(ends, layers=speller.layers + ends.layers, embedding=speller.embedding),
+    }
+
+
 def unpack(description: Any, arrays: Arrays, prefix: str) -> Network:
     """A chain as a network. Its states keep their names and its fingerprint stays, so saved streams carry on."""
     only(description, "embedding", "scaler", "layers", "log_softmax", "tied")

@@ -54,7 +54,7 @@ class ArrayEncoder:
         return batch, lengths
 
 
-class _RaggedEncoder(ABC):
+class RaggedEncoder(ABC):
     """For inputs whose sequences come one by one, each with its own length."""
 
     noun: str  # for one sequence
@@ -73,7 +73,7 @@ class _RaggedEncoder(ABC):
         return padded([self.sequence(one) for one in one_each(given, axes[0], self.noun)])
 
 
-class TextEncoder(_RaggedEncoder):
+class TextEncoder(RaggedEncoder):
     """Takes a token as a string, and a sequence as text to tokenize or as a list of tokens."""
 
     noun = "text"
@@ -113,7 +113,7 @@ class TextEncoder(_RaggedEncoder):
         raise ElmanError(f"A step takes one {tokenizer.unit}, not {token!r:.40}. Pass longer text to feed().")
 
 
-class RowEncoder(_RaggedEncoder):
+class RowEncoder(RaggedEncoder):
     """Takes a table's rows: mappings by column name, the values of `names` in order, a 2-D array or a DataFrame.
 
     It gives the float64 features that the schema gives for a whole table, with NaN for a missing value, but without

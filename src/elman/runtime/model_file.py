@@ -113,6 +113,7 @@ def read(path: str | os.PathLike[str]) -> Bundle:
         task, settings = entry(description, "task", str), entry(description, "settings", dict)
         if description["format"] == 1:
             settings, extra = format1.upgrade(task, settings, extra)
+            networks = format1.upgrade_tagger(networks) if task == "tag" else networks
         return Bundle(task, networks.pop("main"), vocabulary, settings, extra, networks)
     except ElmanError as error:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error

@@ -47,7 +47,7 @@ def scaler_of(network: Network) -> tuple[Array, Array] | None:
                 with np.errstate(all="ignore"):
                     values = evaluate(step.graph, NUMPY, {}, {}, step.weights, dict.fromkeys(varying, 0.0))
                     mean, scale = (
-                        np.broadcast_to(values[at], node.shape).astype("f4").ravel() for at in constants
+                        (values[at] * np.ones(node.shape)).astype("f4").ravel() for at in constants
                     )
                     scale = scale if node.op == "div" else 1 / scale
                 return (mean, scale) if np.isfinite([mean, scale]).all() else None

@@ -34,15 +34,18 @@ class ArrayTable(NamedTuple):
         return Roles(self.targets, inputs, id=[*self.id, *given.id], time=given.time or ["none"])
 
 
-def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
-    """None unless `data` is `(X, y)`, or a batch X alone. With a model's `schema`, the columns get its names."""
-    if not (_is_pair(data) or is_batch(data)):
+def from_arrays(data: Any, schema: Schema | None = None, labels: bool = False) -> ArrayTable | None:
+    """None unless `data` is `(X, y)`, or a batch X alone. With a model's `schema`, the columns get its names.
+
+    With `labels`, y may hold anything.
+    """
+    if not (is_pair(data) or is_batch(data)):
         return None
     import pandas as pd
 
     from elman.data.examples import note_channels_first
 
-    X, y = map(to_pandas, data) if _is_pair(data) else (data, None)
+    X, y = map(to_pandas, data) if is_pair(data) else (data, None)
     lengths = None
     if is_batch(X):
         lengths, X = np.array([len(one) for one in X]), _joined(X, "X")
@@ -51,7 +54,9 @@ def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
     inputs, targets = list(frame.columns), []
     if y is not None:
         names = schema.targets if schema else None
-        values = _frame(y, "y", names) if lengths is None else _batch_targets(y, lengths, names)
+        values = (
+            _frame(y, "y", names, labels) if lengths is None else _batch_targets(y, lengths, names, labels)
+        )
         if len(values) != len(frame):
             raise ElmanError(f"X has {len(frame):,} rows, but y has {len(values):,}.")
         if shared := [name for name in values.columns if name in inputs]:
@@ -63,7 +68,7 @@ def from_arrays(data: Any, schema: Schema | None = None) -> ArrayTable | None:
     return ArrayTable(frame, [SERIES], inputs, targets)
 
 
-def _is_pair(data: Any) -> bool:
+def is_pair(data: Any) -> bool:
     if not isinstance(data, tuple) or len(data) != 2 or any(map(is_file, data)):
         return False
     X, y = (getattr(one, "columns", None) for one in data)
@@ -87,23 +92,31 @@ def _joined(sequences: Any, name: str) -> np.ndarray:
     return np.concatenate(arrays)
 
 
-def _batch_targets(y: Any, lengths: np.ndarray, names: list[str] | None) -> Any:
+def _batch_targets(y: Any, lengths: np.ndarray, names: list[str] | None, labels: bool) -> Any:
     count = len(y) if hasattr(y, "__len__") else 1
     if count != len(lengths):
         raise ElmanError(f"X has {len(lengths):,} series, but y has {count:,}.")
     each = y.to_numpy() if hasattr(y, "to_numpy") else y
     if all(np.shape(one)[:1] == (length,) for one, length in zip(each, lengths, strict=True)):
-        return _frame(_joined(each, "y"), "y", names)
-    return _frame(y, "y", names).set_axis(np.cumsum(lengths) - 1).reindex(range(lengths.sum()))
+        return _frame(np.concatenate([*each]) if labels else _joined(each, "y"), "y", names, labels)
+    return (
+        _frame(y, "y", names, labels)
+        .astype(object if labels else float)
+        .set_axis(np.cumsum(lengths) - 1)
+        .reindex(range(lengths.sum()))
+    )
 
 
-def _frame(values: Any, part: str, names: list[str] | None) -> Any:
+def _frame(values: Any, part: str, names: list[str] | None, labels: bool = False) -> Any:
     """A DataFrame keeps its names. Other columns get `names`, or else x1, x2 and so on."""
     import pandas as pd
 
     if isinstance(values, pd.DataFrame) and not isinstance(values.columns, pd.RangeIndex):
         return values.rename(columns=str)
-    array = as_array(values, f"numbers in {part}", "biuf").astype(np.float64)
+    if labels:
+        array = as_array(values, f"labels in {part}", "biufUO")
+    else:
+        array = as_array(values, f"numbers in {part}", "biuf").astype(np.float64)
     if array.ndim not in (1, 2):
         raise ElmanError(f"Expected X as [N, D] or [B, T, D], and y to match, but got {list(array.shape)}.")
     width = array.shape[1] if array.ndim == 2 else 1

@@ -1,13 +1,13 @@
-"""A regression model, for the memory probes."""
+"""A model of every row or sample, for the memory probes."""
 
 from __future__ import annotations
 
-from typing import Any
+import numpy as np
 
-from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
-from elman.runtime.model_file import Bundle
-from elman.tasks.regress.regressor import Regressor
+from elman.runtime.network import Network
+from elman.tasks.regress.regressor import Data, Regressor
+from elman.tasks.regress.sounds import Pair
 from elman.tasks.subject import Subject
 
 
@@ -15,9 +15,18 @@ class Regress(Subject):
     loss_name = "scaled mean square error"
     output_name = "the prediction"
 
-    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
-        regressor = Regressor.of(bundle)
-        series, schema = regressor.read(data, options)[1], regressor.schema
-        super().__init__(bundle.network, Ragged(series.inputs, series.line.lengths))
-        self.columns = {name: [at] for at, name in enumerate(schema.features(schema.inputs))}
+    def __init__(self, network: Network, regressor: Regressor, series: Data) -> None:
+        super().__init__(network, Ragged(series.inputs, series.line.lengths))
+        self.columns = {
+            name: [at] for at, name in enumerate(regressor.schema.features(regressor.schema.inputs))
+        }
         self.use_targets(series.actual, regressor.target_scale)
+
+
+class Effect(Subject):
+    loss_name = "error-to-signal ratio"
+
+    def __init__(self, network: Network, pair: Pair) -> None:
+        super().__init__(network, Ragged(pair.inputs, np.array([len(pair.inputs)])))
+        self.unit, self.columns = "sample", {f"channel {at + 1}": [at] for at in range(network.input_size)}
+        self.use_targets(pair.targets, np.sqrt(np.square(pair.targets).mean()))

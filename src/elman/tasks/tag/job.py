@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from elman.data.conll import BLANK, Sentence
+from elman.data.labels import label_type
 from elman.data.ragged import Ragged
-from elman.data.sentences import tagged_sentences
+from elman.data.sentences import given_tags, tagged_sentences
 from elman.data.tables import list_columns, thinned
 from elman.data.tokenizers import Selection
 from elman.data.vocabulary import UNKNOWN
@@ -22,13 +23,16 @@ from elman.data.words import EncodedSentences, WordVocabulary
 from elman.errors import ElmanError
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import State
-from elman.models.config import find_cell
+from elman.models.config import BaselineBackbone, find_cell
 from elman.models.tagger import Tagger
+from elman.nn.saving import trace
 from elman.runtime.model_file import Bundle
 from elman.tasks.overlap import ExampleSplit
 from elman.tasks.tag.baseline import FrequentTag
 from elman.tasks.tag.options import TagOptions
 from elman.tasks.tag.saved import HELD_OUT, SavedTagger, sentence_hashes, tag_counts
+from elman.tasks.tag.schemes import follows_scheme
+from elman.tasks.tag.scores import class_weights
 from elman.training.batches import Batches
 from elman.training.device import find_device
 from elman.training.measured import resuming_format_1
@@ -54,7 +58,20 @@ def read_split(data: Any, options: TagOptions) -> tuple[list[Sentence], list[Sen
     return [sentences[row] for row in train], [sentences[row] for row in valid]
 
 
+def words_job(data: Any, options: TagOptions, deadline: float) -> TagJob:
+    if options.ensemble or (options.window and not isinstance(options.cell, BaselineBackbone)):
+        flag = "--ensemble" if options.ensemble else "--window"
+        raise ElmanError(
+            f"{flag} applies to a table's rows. A tagger of words is one network over whole sentences."
+        )
+    job = TagJob(*read_split(data, options), options, deadline)
+    job.label_type = label_type(given_tags(data, options.column))
+    return job
+
+
 class TagJob:
+    label_type = "str"
+
     def __init__(
         self, train: list[Sentence], valid: list[Sentence], options: TagOptions, deadline: float
     ) -> None:
@@ -84,7 +101,11 @@ class TagJob:
         defaults = Defaults(hidden=hidden, layers=layers, dropout=0.3, learning_rate=0.004)
         sizing = size_run(defaults, options, self.cell)
         self.shape = sizing.config
-        self.network = Tagger(self.cell, self.vocabulary, len(self.tags), self.shape).to(self.device)
+        self.network = Tagger(self.cell, self.vocabulary, len(self.tags), self.shape, options.causal)
+        self.network.to(self.device)
+        weights = class_weights(self.targets.values, len(self.tags), options.class_weight)
+        self.weights = to_tensor(weights, self.network)
+        self.baseline = FrequentTag.fit(train)  # now, so that its time comes out of the budget
 
         self.batches = Batches(
             self.targets.lengths, options.batch or (32 if size > 20_000 else 16), options.seed
@@ -117,7 +138,7 @@ class TagJob:
             f"{len(self.train) - len(different):,} training sentences repeat another. Of the validation "
             f"sentences, {overlap:,} are in the training data too, and {unseen:.0%} of their words are not.",
             f"Training {self.cell.name}, {self.shape.layers} x {self.shape.hidden} units "
-            f"({parameters:,} parameters), bidirectional, on {self.device}.",
+            f"({parameters:,} parameters), {'causal' if self.options.causal else 'bidirectional'}, on {self.device}.",
         ]
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, None]:
@@ -143,12 +164,20 @@ class TagJob:
         return ""
 
     def bundle(self) -> Bundle:
-        networks = *self.network.to_networks(), to_array(self.network.words.weight)
-        baseline = FrequentTag.fit(self.train)
-        tagger = SavedTagger(*networks, self.vocabulary, self.tags, self.options.column)
+        network, baseline = self.network, self.baseline
+        tagger = SavedTagger(
+            trace(network, torch.zeros(1, 1, network.input_size, device=self.device)),
+            trace(network, torch.zeros(1, 1, dtype=torch.int64, device=self.device), network.spell),
+            to_array(network.words.weight),
+            self.vocabulary,
+            self.tags,
+            self.options.column,
+            follows_scheme(self.tags, (one.tags for one in self.train)),
+        )
         record = {"train_sentences": len(self.train), "dropout": self.shape.dropout}
         figures = self.split.labelled(tagger.score(self.valid, baseline))
-        return self.split.added_to(tagger.bundle(record | {"figures": figures}), self.options, baseline)
+        settings = {"label_type": self.label_type, "training": record | {"figures": figures}}
+        return self.split.added_to(tagger.bundle(settings), self.options, baseline)
 
     def _encode(self, sentences: list[Sentence]) -> tuple[EncodedSentences, Ragged]:
         cuts = [
@@ -160,4 +189,6 @@ class TagJob:
 
     def _total_loss(self, words: EncodedSentences, targets: Ragged) -> Tensor:
         wanted = to_tensor(targets.values, self.network)
-        return cross_entropy(self.network(words), wanted, ignore_index=_UNSCORED, reduction="sum")
+        return cross_entropy(
+            self.network.logits(words), wanted, self.weights, ignore_index=_UNSCORED, reduction="sum"
+        )

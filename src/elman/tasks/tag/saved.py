@@ -14,10 +14,11 @@ from elman.data.ragged import Places, Ragged
 from elman.data.words import EncodedSentences, WordVocabulary
 from elman.models.running import runtime_for
 from elman.runtime import Runtime
-from elman.runtime.model_file import Bundle, array, network, setting
+from elman.runtime.model_file import Bundle, array, expect, network, setting
 from elman.runtime.network import Array, Network
 from elman.tasks.overlap import Hashes, example_hashes
 from elman.tasks.tag.baseline import FrequentTag
+from elman.tasks.tag.schemes import MAX_SPAN_TAGS, Scheme
 from elman.tasks.tag.scores import marks_spans, score_tags
 
 HELD_OUT = 2_000  # sentences, by default at most: they measure an accuracy to a tenth of a point
@@ -25,12 +26,13 @@ HELD_OUT = 2_000  # sentences, by default at most: they measure an accuracy to a
 
 @dataclass(frozen=True, eq=False)
 class SavedTagger:
-    backbone: Network  # over a sentence's words
-    speller: Network  # over a word's characters
+    backbone: Network  # from the vectors of a sentence's words to their tags' probabilities
+    speller: Network  # from a word's characters to a vector
     embedding: Array  # of the vocabulary's words
     vocabulary: WordVocabulary
     tags: list[str]
     target: str | None
+    legal_spans: bool  # whether the tags must come in an order that BIO or its kin allows
 
     @classmethod
     def of(cls, bundle: Bundle) -> SavedTagger:
@@ -41,50 +43,57 @@ class SavedTagger:
         embedding = array(bundle, "embedding", len(vocabulary.words) + 1, None).astype(np.float32, copy=False)
         speller = network(bundle, "speller", tokens=len(vocabulary.characters) + 1)
         backbone = network(bundle, "main", rows=embedding.shape[1] + speller.output_size, gives=len(tags))
-        return cls(backbone, speller, embedding, vocabulary, tags, setting(bundle, "target", str | None))
+        expect(bundle, speller.pooled and not backbone.pooled, "it needs a vector and a tag for each word")
+        target, legal = setting(bundle, "target", str | None), setting(bundle, "legal_spans", bool | None)
+        expect(bundle, len(set(tags)) == len(tags), "a tag comes twice")
+        expect(bundle, not legal or len(tags) <= MAX_SPAN_TAGS, "it has too many kinds of span")
+        return cls(backbone, speller, embedding, vocabulary, tags, target, bool(legal))
 
-    def bundle(self, training: dict[str, Any]) -> Bundle:
+    def bundle(self, more: dict[str, Any]) -> Bundle:
         settings = {
             "tags": self.tags,
             "target": self.target,
             "lexicon": asdict(self.vocabulary),
-            "training": training,
+            "legal_spans": self.legal_spans,
         }
         arrays, networks = {"embedding": self.embedding}, {"speller": self.speller}
-        return Bundle("tag", self.backbone, None, settings, arrays, networks)
+        return Bundle("tag", self.backbone, None, settings | more, arrays, networks)
 
     def vectors(self, words: EncodedSentences) -> Array:
         """[different words, D]: each word's own vector, and then its spelling's."""
-        speller = self._runtimes[0]
-        half = self.speller.output_size // 2
         spelled = np.empty((len(words.numbers), self.speller.output_size), np.float32)
         for rows in words.spellings.groups():
             group = words.spellings.take(rows)
-            y = speller.run(group.padded(), group.lengths)
-            spelled[rows] = np.hstack([y[np.arange(len(y)), group.lengths - 1, :half], y[:, 0, half:]])
+            spelled[rows] = self._runtimes[0].run(group.padded(), group.lengths)
         return np.hstack([self.embedding[words.numbers], spelled])
 
-    def log_probabilities(self, sentences: Sequence[Sequence[str]]) -> Ragged:
+    def probabilities(self, sentences: Sequence[Sequence[str]]) -> Ragged:
         """[words, tags] for each sentence."""
-        backbone = self._runtimes[1]
         words = self.vocabulary.encode(sentences)
         table = self.vectors(words)
-        scores = np.empty((len(words.sentences.values), len(self.tags)), np.float32)
+        found = np.empty((len(words.sentences.values), len(self.tags)), np.float32)
         for rows in words.sentences.groups() if len(table) else ():
             group = words.sentences.take(rows)
-            y = backbone.run(table[group.padded()], group.lengths)
-            scores[words.sentences.places(rows)] = y[group.mask]
-        return Ragged(scores, words.sentences.lengths)
+            y = self._runtimes[1].run(table[group.padded()], group.lengths)
+            found[words.sentences.places(rows)] = y[group.mask]
+        return Ragged(found, words.sentences.lengths)
 
-    def best_tags(self, words: Sequence[str], scores: Ragged) -> list[str]:
-        """The likeliest tag of each word that `scores` are for. An empty word gets an empty tag."""
-        best = scores.values.argmax(-1)
-        return [self.tags[at] if word.strip() else "" for word, at in zip(words, best, strict=True)]
+    def best(self, found: Ragged) -> Places:
+        """[words] the numbers of the likeliest tags that are legal."""
+        best = found.values.argmax(-1)
+        if self.scheme:
+            for at, count in zip(found.starts, found.lengths, strict=True):
+                best[at : at + count] = self.scheme.best(found.values[at : at + count], self.backbone.causal)
+        return best
 
     def tag(self, sentences: Sequence[Sequence[str]]) -> list[list[str]]:
-        scores = self.log_probabilities(sentences)
-        tags = self.best_tags([word for one in sentences for word in one], scores)
-        return [tags[at : at + count] for at, count in zip(scores.starts, scores.lengths, strict=True)]
+        """An empty word gets an empty tag."""
+        tags = (self.tags[at] for at in self.best(self.probabilities(sentences)))
+        return [[next(tags) * bool(word.strip()) for word in one] for one in sentences]
+
+    @cached_property
+    def scheme(self) -> Scheme | None:
+        return Scheme(self.tags) if self.legal_spans else None
 
     def score(self, sentences: Sequence[Sentence], baseline: FrequentTag | None) -> dict[str, Any]:
         words, wanted = [one.words for one in sentences], [one.tags for one in sentences]

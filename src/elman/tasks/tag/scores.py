@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -54,3 +55,24 @@ def score_tags(wanted: Tags, given: Tags, by_span: bool) -> dict[str, float]:
 
 def _prefix(tag: str) -> str:
     return tag + "-" if len(tag) == 1 else tag[:2]
+
+
+def score_labels(wanted: np.ndarray, given: np.ndarray) -> dict[str, Any]:
+    """Of classes by number. The F1 is the mean over those that either has."""
+    size = int(max(wanted.max(), given.max())) + 1
+    hits = np.bincount(wanted[wanted == given], minlength=size)
+    both = np.bincount(wanted, minlength=size) + np.bincount(given.astype(np.int64), minlength=size)
+    return {
+        "accuracy": float(hits.sum() / len(wanted)),
+        "macro_f1": float(np.mean(2 * hits[both > 0] / both[both > 0])),
+    }
+
+
+def class_weights(labels: np.ndarray, classes: int, kind: str | None) -> np.ndarray:
+    """[classes] for the loss, with a mean of 1 over the `labels`. Those that are no class's number are passed over."""
+    if not kind:
+        return np.ones(classes, np.float32)
+    counts = np.bincount(labels[(labels >= 0) & (labels < classes)].astype(np.int64), minlength=classes)
+    return np.where(counts > 0, counts.sum() / np.count_nonzero(counts) / counts.clip(1), 1).astype(
+        np.float32
+    )
