@@ -285,3 +285,17 @@ def test_streams_share_their_weights():
     runtime = Runtime(bare(lstm, 256, 256))
     runtime.stream()
     assert traced(runtime.stream)[1] < 4 * runtime.network.parameter_count / 20
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "strided", "tokens"])
+def test_a_long_feed_is_read_in_place_and_leaves_the_program_as_it_was(kind):
+    network = text_network(9) if kind == "tokens" else bare(lstm)
+    xs = normal(7000, 6)[:, ::2]
+    xs = {"strided": xs, "tokens": np.arange(7000) % 9}.get(
+        kind, xs.astype(kind if "float" in kind else float)
+    )
+    runtime = Runtime(network)
+    stream, expected = runtime.stream(), runtime.run(xs[None])[0]
+    long = stream.feed(xs[:6990])
+    assert_allclose(stream.feed(xs[6990:]), expected[6990:], atol=1e-6)
+    assert_allclose(long, expected[:6990], atol=1e-6)

@@ -29,9 +29,11 @@ from elman.compiler.llvm.loops import CHAIN, emit_chain
 from elman.compiler.sequences import Sequences, View
 from elman.compiler.serialize import to_json
 from elman.errors import ElmanError
-from elman.runtime.engine import Engine, States
+from elman.runtime.engine import Engine, Executable, States
 from elman.runtime.memory_budget import check_memory
-from elman.runtime.network import Layer, Network, Step, identity
+from elman.runtime.network import Array, Layer, Network, Step, identity
+
+_WORTH_NO_COPY = 1 << 13  # floats of output
 
 Place = tuple[int, int]  # a buffer, and the first of some columns in it
 
@@ -89,6 +91,20 @@ class CompiledEngine(Engine):
         check_memory(B * T * self.row_floats + min(B * T, CHUNK_ROWS) * self._scratch + states_floats, B * T)
         sequences = Sequences.dense(*shape) if lengths is None else Sequences.padded(lengths, *shape)
         return Program(self, sequences, self.zero_states(B) if states is None else states)
+
+    def feed(self, program: Executable, xs: np.ndarray, ys: Array, lengths: np.ndarray | None) -> None:
+        """One long sequence is read and written where it lies. Copies would take a quarter of a small cell's time."""
+        if len(xs) > 1 or lengths is not None or ys.size < _WORTH_NO_COPY:
+            return super().feed(program, xs, ys, lengths)
+        assert isinstance(program, Program)
+        if self.network.embedding is None:
+            xs = np.require(xs, np.float32, "CA")
+        else:
+            self.fill(program, xs, None)
+            xs = program.inputs
+        program.use(xs, ys)
+        program.run()
+        program.use(program.inputs, program.outputs)
 
     def _buffer(self, width: int) -> Place:
         self.buffers.append(width)
@@ -149,6 +165,14 @@ class Program:
         whole, self._body = (array("q", [count, *addresses]) for count in (len(self._calls), with_state))
         self._kept = (engine.parts, embedding, rows, whole)  # native code holds their addresses
         self.run: Callable[[], None] = partial(_chain()[1], whole.buffer_info()[0])
+        self._ports = [
+            (call.arguments, call.layout.fields[port], which, place[1])
+            for call, part in zip(self._calls, engine.parts, strict=True)
+            for which, (port, place) in enumerate(
+                ((("input", "x"), part.source), (("output", "y"), part.target))
+            )
+            if rows[place[0]] is (self.inputs, self.outputs)[which] and port in call.layout.fields
+        ]
         self.states = states
         self._state_fields = [
             (call.arguments, call.layout.fields["initial", name], call.layout.fields["final", name], ours)
@@ -156,6 +180,12 @@ class Program:
             for name, ours in part.states.items()
             if name in call.kernel.plan.carried
         ]
+
+    def use(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        """Point a batch of one at these contiguous arrays, which hold the steps that will be run."""
+        starts = inputs.ctypes.data, outputs.ctypes.data
+        for arguments, field, which, column in self._ports:
+            arguments[field] = starts[which] + 4 * column
 
     def advance(self) -> None:
         _chain()[1](self._body.buffer_info()[0])

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from elman.runtime.inputs import check_tokens
 from elman.runtime.network import Array, Network
 
 _KEPT_SHAPES = 32  # of batch, for which idle programs are kept
@@ -57,6 +58,17 @@ class Engine:
     ) -> Executable:
         """For inputs of `shape` [B, T]. Without `states`, each row starts empty and nothing is kept."""
         raise NotImplementedError
+
+    def feed(self, program: Executable, xs: np.ndarray, ys: Array, lengths: np.ndarray | None) -> None:
+        """Run a program, which has these `lengths`, on as many steps as `xs` has, and write its outputs to `ys`."""
+        self.fill(program, xs, lengths)
+        program.run()
+        ys[...] = program.outputs[:, : xs.shape[1]]
+
+    def fill(self, program: Executable, xs: np.ndarray, lengths: np.ndarray | None) -> None:
+        inputs = program.inputs[:, : xs.shape[1]]
+        inputs[...] = xs
+        check_tokens(self.network, inputs, lengths)  # in the copy: another thread may be writing to `xs`
 
     def zero_states(self, batch: int) -> States:
         return States(

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from elman.data.tables import Schema
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine, Executable, States
-from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, check_tokens, one_each
+from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, one_each
 from elman.runtime.memory_budget import check_memory
 from elman.runtime.network import Array, list_names
 from elman.runtime.slots import Slots, State
@@ -239,16 +239,15 @@ class Stream:
             else:
                 program = self._program(idle := self._engine.idle(B, span), span)
                 program.stop_after(steps)
-            inputs = program.inputs[:, :steps]
-            inputs[...] = xs[:, start : start + steps]
-            check_tokens(self._network, inputs, left)  # again: another thread may be writing to `xs`
+            block = xs[:, start : start + steps]
             if not last:
-                program.run()
-                outputs[:, start : start + steps] = program.outputs[:, :steps]
+                self._engine.feed(program, block, outputs[:, start : start + steps], left)
             elif (ending := (ends > start) & (ends <= start + steps)).any():
+                self._engine.fill(program, block, left)
                 program.run()
                 outputs[ending] = program.outputs[ending, ends[ending] - 1 - start]
             else:
+                self._engine.fill(program, block, left)
                 program.advance()
             idle.append(program)
         return outputs

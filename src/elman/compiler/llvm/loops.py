@@ -35,7 +35,7 @@ from elman.compiler.plan import (
 from elman.compiler.rewrite import is_lookup
 
 ENTRY = "run"
-_FEW_ROWS, _PANELS = 4, 8  # a single row's tile is this many panels wide
+_FEW_ROWS, _PANELS = 4, 16  # few rows take the columns this many panels at a time
 Rows = dict[Space, Pointer]  # the first row to work on, in each space
 
 
@@ -216,7 +216,7 @@ class _Group:
         strides = (self.plan.row_floats[slot.space] for slot in (source, target))
         matmul = partial(self.code.call, worker[Arg.MATMUL], *pointers, *strides, count, depth, panels)
         first, last = worker.share(panels)
-        if not step or panels <= 2 * _PANELS:
+        if not step or panels <= _PANELS:
             matmul(first, last)
             return
         # With few rows the time goes in fetching weights. Odd steps take the columns from the other end, and so
