@@ -1,10 +1,13 @@
 """Accuracy of `elman train classify` and `elman train tag` with their defaults, on test data.
 
-    python benchmarks/labels.py [ewt] [vowels] [motions] [names] [sentiment] [--minutes M] [--threads N] [--keep FOLDER]
+    python benchmarks/labels.py [ewt] [vowels] [motions] [names] [sentiment] [banking] [digits] [speakers]
+                                [--seeds N] [--minutes M] [--threads N] [--keep FOLDER]
 
 ewt trains on UD English EWT's training part, validates on its dev part and scores its test part. vowels and
 motions use the UEA archive's splits, with the mean of 5 seeds. names (each once in its class) and sentiment
-(the three files together) set a stratified fifth aside to score. The targets are for two cores.
+(the three files together) set a stratified fifth aside to score. banking is banking77. digits is the spoken
+digits, causal, with takes 0-4 to score. speakers leaves out each of their six speakers in turn. --seeds runs at most
+N of a case's seeds or speakers. The targets are for two cores.
 """
 
 import argparse
@@ -51,20 +54,51 @@ def sentiment():
     return "classify", *fifth_aside(pairs), [{}], None
 
 
+def banking():
+    train, test = (public("banking77") / f"{part}.csv" for part in ("train", "test"))
+    return "classify", train, test, [{"seed": seed} for seed in range(3)], 0.9
+
+
+def clips(is_test):
+    """The spoken digits to train on and to score, as (path, digit). `is_test` takes a speaker and a take."""
+    parts = [], []
+    for path in sorted(public("spoken_digits").glob("*.wav")):
+        digit, speaker, take = path.stem.split("_")
+        parts[is_test(speaker, int(take))].append((path, digit))
+    return parts
+
+
+def digits():
+    runs = [{"causal": True, "seed": seed} for seed in range(3)]
+    return "classify", *clips(lambda speaker, take: take < 5), runs, 0.98
+
+
+def speakers():
+    names = ("george", "jackson", "lucas", "nicolas", "theo", "yweweler")
+    runs = [
+        {"causal": True, "data": clips(lambda speaker, take, name=name: speaker == name)} for name in names
+    ]
+    return "classify", None, None, runs, 0.85
+
+
 CASES = {
     "ewt": ewt,
-    "vowels": lambda: archive("japanese_vowels", "JapaneseVowels", 0.98),
+    "vowels": lambda: archive("japanese_vowels", "JapaneseVowels", 0.9876),
     "motions": lambda: archive("basic_motions", "BasicMotions", 0.975),
     "names": names,
     "sentiment": sentiment,
+    "banking": banking,
+    "digits": digits,
+    "speakers": speakers,
 }
 
 
-def run(name, keep, **options):
+def run(name, keep, seeds, **options):
     """Prints one case's figures, and says whether it met its target. Without one, it must match the baseline."""
     task, train, test, runs, target = CASES[name]()
     ours, theirs, seconds = [], [], []
-    for settings in runs:
+    for settings in runs[:seeds]:
+        train, test = settings.pop("data", (train, test))
         began = time.perf_counter()
         model = elman.train(task, train, progress=False, **settings, **options)
         seconds.append(time.perf_counter() - began)
@@ -89,6 +123,7 @@ def run(name, keep, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--seeds", type=int)
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to save each case's first model")
@@ -96,7 +131,8 @@ def main():
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"the cases are {', '.join(CASES)}, not {', '.join(unknown)}")
     met = [
-        run(name, options.keep, minutes=options.minutes, threads=options.threads) for name in options.cases
+        run(name, options.keep, options.seeds, minutes=options.minutes, threads=options.threads)
+        for name in options.cases
     ]
     return 0 if all(met) else 1
 

@@ -11,6 +11,7 @@ from images import draw, save_encoder, tiny_resnet
 from onnx_models import one_node
 
 import elman
+from elman.data.audio import Sound, write_audio
 
 ROOT = Path(__file__).parents[1]
 MGU = """
@@ -25,7 +26,7 @@ def mgu(x, h):
 
 
 def write_all():
-    for write in (tables, effects, texts, pictures, models):
+    for write in (tables, effects, texts, clips, pictures, models):
         write()
     Path("my_cells.py").write_text(MGU)
     shutil.copytree(ROOT / "examples", "examples")
@@ -76,6 +77,14 @@ def texts():
         Path(f"{part}.conllu").write_text(f"{sentence}\n" * 10)
         for language, noun in (("de", "Hunde"), ("en", "dogs")):
             Path(f"{part}.{language}").write_text("".join(f"{n} {noun}\n" for n in range(12)))
+
+
+def clips():
+    for at, name in enumerate(
+        ["door.wav", *(f"clips/{word}/{n}.wav" for word in ("yes", "no") for n in range(3))]
+    ):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        write_audio(name, Sound(np.sin(np.arange(800, dtype="f4") / (at + 1))[:, None], 8000))
 
 
 def pictures():

@@ -239,15 +239,34 @@ def test_a_label_matches_its_class_in_another_spelling_unless_training_had_both(
 @pytest.mark.parametrize(
     "data",
     [
-        [("good", ["x", "y"]), ("bad", ["y", "x"])] * 2,
+        [("good", ["x", "y"]), ("bad", ["y", "x"])],
         '{"text": "good", "label": ["x", "y"]}\n{"text": "bad", "label": ["y", "x"]}\n',
         pd.DataFrame({"text": ["good", "bad"], "label": [["x", "y"], ["y", "x"]]}),
-        "__label__x __label__y good\n",
+        pd.DataFrame({"text": ["good", "bad"], "label": [{"x", "y"}, ("y", "x")]}),
+        "__label__x __label__y good\n__label__y __label__x bad\n",
     ],
 )
-def test_several_labels_for_one_example_are_refused(data):
-    with pytest.raises(elman.ElmanError, match="one label"):
-        read(data)
+def test_an_example_may_have_several_labels(data):
+    assert read(data).label_lists() == [["x", "y"]] * 2
+    if not isinstance(data, str):
+        with pytest.raises(elman.ElmanError, match="one label"):
+            ExampleReader(ReadOptions(), target="class").labelled(data)
+
+
+def test_labels_as_columns_of_flags_or_as_an_indicator_matrix():
+    text = "text,spam,rude\nbuy now,1,0\nhi,0.0,no\nbuy fool,TRUE,1\n"
+    assert read(text, target="spam,rude").label_lists() == [["spam"], [], ["rude", "spam"]]
+    with pytest.raises(elman.ElmanError, match=r"line 5: the column 'rude' holds '7'"):
+        read(text + "so,1,7\n", target="spam,rude")
+    assert read((["a", "b", "c"], np.array([[1, 0, 1], [0, 0, 0], [0, 1, 0]]))).label_lists() == [
+        ["0", "2"],
+        [],
+        ["1"],
+    ]
+    one_hot = read((["a", "b", "c"], torch.eye(3)))
+    assert (one_hot.target, one_hot.labels, one_hot.label_type) == ("class", ["0", "1", "2"], "int")
+    ranges = ["(0, 10]", "(1, 2)", "[a, b]"]
+    assert read((["a", "b", "c"], ranges)).labels == ranges
 
 
 def test_fasttext_files():

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import confusion_matrix, f1_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MultiLabelBinarizer
 
 import elman
 from elman.data.features import SeriesFeatures
-from elman.runtime import Runtime
-from elman.tasks.classify.saved import SavedClassifier
 
 QUICK = {"hidden": 16, "threads": 1, "progress": False}
 
@@ -124,19 +124,120 @@ def test_predicting_and_scoring_import_no_torch(saved):
 
 
 @pytest.mark.parametrize(
-    ("make", "options"), [(texts, {}), (texts, {"tokens": "char"}), (waves, {"layers": 2})]
+    ("make", "options"), [(texts, {"ensemble": 2}), (texts, {"tokens": "char"}), (waves, {"layers": 2})]
 )
-def test_the_model_file_computes_what_torch_did(make, options):
+def test_the_model_file_computes_what_training_did(make, options):
     job = elman.ClassifyModel.prepare(
         list(make(60, 0)), elman.ClassifyModel.training_options(hidden=16, **options), np.inf
     )
-    stored = SavedClassifier.of(job.bundle())
-    factor = stored.head.layers[0].steps[0].weights["bias"][0] / job.network.head.bias[0].item()
-    with torch.no_grad(), elman.backend("reference"):
-        alone = [job.valid_steps.take(np.array([row])) for row in range(len(job.valid))]
-        wanted = torch.cat([job.network(job.network.inputs(one), one) for one in alone]) * float(factor)
-    got = stored.log_probabilities(job.valid.inputs, Runtime(stored.backbone))
-    np.testing.assert_allclose(got, wanted.log_softmax(-1), atol=1e-5)
+    predictor, steps = job.predictor(), job.valid_steps
+    with torch.no_grad():
+        lengths = torch.as_tensor(steps.sequences.lengths)
+        each = [predictor.output(member(member.inputs(steps), lengths)) for member in predictor.members]
+    model = elman.ClassifyModel(job.bundle())
+    np.testing.assert_allclose(model.predict_proba(job.valid.inputs), np.mean(each, 0), atol=1e-5)
+    np.testing.assert_allclose(model.predict_proba(job.valid.inputs[:1]), np.mean(each, 0)[:1], atol=1e-5)
+    assert (model.info().get("ensemble"), model.info()["layers"]) == (
+        options.get("ensemble"),
+        options.get("layers", 1),
+    )
+
+
+def test_embed_gives_what_the_head_reads(saved):
+    model, inputs = elman.load(saved), [text for text, _ in texts(9, 1)]
+    weights = model.bundle.network.layers[-1].steps[0].weights
+    logits = model.embed(inputs) @ weights["members_0_head_weight"].T + weights["members_0_head_bias"]
+    odds = np.diff(np.log(model.predict_proba(inputs)))[:, 0]
+    assert np.corrcoef(np.diff(logits)[:, 0], odds)[0, 1] > 0.99999  # they differ by the temperature
+
+
+def test_labels_and_ids_keep_their_types(tmp_path):
+    x = torch.randn(24, 5, 2)
+    model = elman.train(
+        "classify", (x, torch.arange(24) % 3 * 5), output=tmp_path / "a.elman", steps=1, **QUICK
+    )
+    model = elman.load(tmp_path / "a.elman")
+    assert model.classes == model.predict_proba(x).columns.tolist() == [0, 5, 10]
+    assert model.predict(x)["label"].dtype == np.int64
+    frame = pd.DataFrame(
+        {"run": np.arange(40) // 2, "a": np.arange(40.0), "b": 1.0, "label": np.arange(40) < 20}
+    )
+    found = elman.train("classify", frame, id="run", steps=1, **QUICK).predict(frame)
+    assert (found["run"].tolist(), found["label"].dtype) == ([*range(20)], bool)
+
+
+def test_several_labels(tmp_path, capsys):
+    inputs = [text for text, _ in texts(200, 0)]
+    labels = [sorted({"red", "old"} & set(text.split())) for text in inputs]
+    path, train = tmp_path / "a.elman", (inputs[:150], labels[:150])
+    model = elman.train("classify", train, output=path, steps=60, learning_rate=0.01, **QUICK)
+    assert model.predict(inputs[150:])["label"].tolist() == labels[150:]
+    wrong = [["red"], ["old", "new"]] * 25
+    figures, binary = model.evaluate((inputs[150:], wrong)), MultiLabelBinarizer().fit(wrong).transform
+    for mean in ("micro", "macro"):
+        assert figures[f"{mean}_f1"] == pytest.approx(
+            f1_score(binary(wrong), binary(labels[150:]), average=mean)
+        )
+    assert model.evaluate((inputs[150:], labels[150:]))["baseline"]["accuracy"] > 0.9
+    (tmp_path / "a.txt").write_text("red cat old dog one\none cat two dog big\n")
+    rows = csv.DictReader(io.StringIO(command(capsys, "predict", path, tmp_path / "a.txt").out))
+    assert [json.loads(row["label"]) for row in rows] == [["old", "red"], []]
+
+
+def test_a_number_from_a_text(tmp_path, capsys):
+    frame = pd.DataFrame({"review": [text for text, _ in texts(200, 0)]})
+    frame["stars"] = 1000 + 2.5 * frame["review"].str.contains("red")
+    frame.to_csv(tmp_path / "a.csv", index=False, sep=";", decimal=",")
+    options = ["--target", "stars", "--steps", 60, "--hidden", 16, "--learning-rate", 0.01]
+    command(capsys, "train", "regress", tmp_path / "a.csv", "-o", tmp_path / "a.elman", *options)
+    model = elman.load(tmp_path / "a.elman")
+    errors = model.predict(frame)["stars"] - frame["stars"]
+    figures = model.evaluate(frame, train=frame)
+    assert figures["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), abs=1e-4)
+    assert max(figures["rmse"], figures["baseline"]["rmse"]) < 0.6 < frame["stars"].std()
+
+
+def test_balanced_classes_forget_how_common_each_is():
+    """Where the inputs say nothing, the probabilities are the classes' shares, or else equal."""
+    data = ([f"x{at} y{at} z" for at in range(100)], ["rare"] * 10 + ["usual"] * 90)
+    for weight, share in ((None, 0.1), ("balanced", 0.5)):
+        model = elman.train("classify", data, class_weight=weight, steps=40, **QUICK)
+        assert model.predict_proba(data[0])["rare"].mean() == pytest.approx(share, abs=0.12)
+
+
+def test_fine_tuning_keeps_what_was_learned_and_adds_classes(saved):
+    old, inputs = elman.load(saved), [text for text, _ in texts(30, 1)]
+    new = [(f"a {colour} bird sang {at}", "bird") for at, colour in enumerate(["pink", "grey"] * 10)]
+    still = {"steps": 1, "learning_rate": 1e-9, "progress": False}
+    model = elman.train("classify", new + list(texts(20, 2)), init=old, **still)
+    assert model.classes == ["007", "=cat", "bird"]
+    np.testing.assert_allclose(model.embed(inputs), old.embed(inputs), atol=1e-4)
+    assert model.predict(inputs)["label"].equals(old.predict(inputs)["label"])
+    model = elman.train("classify", new + list(texts(40, 2)), init=saved, steps=30, progress=False)
+    assert model.predict(["a grey bird sang"])["label"][0] == "bird"
+    with pytest.raises(elman.ElmanError, match=r"--hidden conflicts with --init: .* hidden=16"):
+        elman.train("classify", new, init=saved, hidden=8)
+    with pytest.raises(elman.ElmanError, match="Expected texts"):
+        elman.train("classify", list(waves(8, 0)), init=saved)
+
+
+def test_pretrained_vectors_reach_words_that_training_lacks(tmp_path):
+    draw = np.random.default_rng(0)
+    words = ["".join(draw.choice([*"abcdefghijklmnopqrstuvwxyz"], 6)) for _ in range(200)]
+    rows = [f"{word} {at % 2} {draw.random() / 2} {1 - at % 2}\n" for at, word in enumerate(words)]
+    (tmp_path / "glove.txt").write_text("".join(rows))
+    pairs = [(f"it was {word}", at % 2) for at, word in enumerate(words)]
+    model = elman.train("classify", pairs[:100], embeddings=tmp_path / "glove.txt", steps=30, **QUICK)
+    figures = model.evaluate(pairs[100:])
+    assert figures["accuracy"] > 0.95 > 0.7 > figures["baseline"]["accuracy"]
+
+
+def test_spare_time_goes_into_an_ensemble(monkeypatch):
+    monkeypatch.setattr("elman.tasks.classify.job.time_step", lambda *_: 1.0)
+    for seconds, count in ((100, 1), (1400, 2), (10**6, 5), (np.inf, 1)):
+        options = elman.ClassifyModel.training_options()
+        job = elman.ClassifyModel.prepare(list(waves(20, 0)), options, time.monotonic() + seconds)
+        assert len(job.predictor().members) == count
 
 
 def test_series_from_a_long_table_through_the_commands(tmp_path, capsys):
@@ -172,7 +273,7 @@ def test_gaps_are_bridged_and_long_series_are_read_in_segments():
     gappy = np.array([[0, np.nan], [np.nan, np.nan], [4, np.nan]])
     steps = SeriesFeatures([0, 7], [2, 1], segment=2).encode([gappy])
     assert steps.sequences.values.tolist() == [[0, 0, 1, 0], [2, 0, 2, 0]]
-    assert SeriesFeatures.of([np.zeros((1000, 1))]).segment == 20
+    assert [SeriesFeatures.of([np.zeros((rows, 1))]).segment for rows in (1000, 128)] == [20, 2]
 
 
 def test_a_file_of_format_1_still_gives_its_answers():

@@ -20,6 +20,7 @@ MAX_SAMPLES = 500_000_000  # over all channels, in one file: 2 GB in memory
 MIN_RATE, MAX_RATE = 1000, 768_000
 # WAV keeps floats, so that nothing is rounded or clipped.
 _WRITTEN = {".wav": ("WAV", "FLOAT"), ".flac": ("FLAC", "PCM_24"), ".ogg": ("OGG", "VORBIS")}
+_LOUDEST = 16  # floats may go somewhat past full scale
 _BLOCK = 65_536
 
 
@@ -48,6 +49,16 @@ class Sound(NamedTuple):
 def is_audio(data: object) -> bool:
     """Whether it is the path of a sound file, by its name."""
     return is_path(data) and Path(data).suffix.lower() in SUFFIXES
+
+
+def check_samples(samples: np.ndarray) -> np.ndarray:
+    """Refuses the whole numbers that a sound card gives, which would pass for a deafening noise."""
+    if not (np.abs(samples, dtype=np.float64) <= _LOUDEST).all():
+        raise ElmanError(
+            f"Expected samples of sound from -1 to 1, but got {np.abs(samples, dtype=np.float64).max():g}. "
+            "Divide 16-bit ones by 32768."
+        )
+    return samples
 
 
 def read_audio(path: FilePath) -> Sound:

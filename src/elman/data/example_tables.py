@@ -7,11 +7,14 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from elman.data.labels import list_cell
 from elman.data.tables import LARGEST, Roles, Schema, Table, list_columns, order_rows
+from elman.data.tables.schema import canonical
 from elman.data.tables.table import group_rows
 from elman.data.tables.times import is_clock, looks_like_times
 from elman.errors import ElmanError
@@ -21,7 +24,7 @@ _LABELS = ("label", "class", "target", "category")
 _TIMES = ("time", "timestamp", "datetime", "date", "step", "t")
 _MAX_CATEGORIES = 50
 _LIST = re.compile(r'\[[\[\s"]*([-+.]?\d|nan|null|None).*\]', re.DOTALL)
-_SEVERAL_LABELS = re.compile(r"""\[\s*(["'][^"']*["']|\d+)\s*,.*\]""")
+_FLAGS = dict.fromkeys(["1", "true", "yes"], True) | dict.fromkeys(["0", "false", "no", ""], False)
 _MISSING = re.compile(r"\b(nan|None)\b")  # as Python writes a list's
 
 
@@ -31,7 +34,7 @@ class TableExamples(NamedTuple):
     inputs: list[Any]
     labels: list[str]
     schema: Schema
-    names: dict[str, list[str]]
+    names: dict[str, list[Any]]
 
 
 def find_schema(table: Table, given: Roles, labelled: bool, format_1: bool) -> Schema:
@@ -74,11 +77,12 @@ def schema_of_file(table: Table) -> Schema:
     return Schema.of(table, Roles(inputs=names), "file")
 
 
-def table_examples(table: Table, schema: Schema, labelled: bool) -> TableExamples:
+def table_examples(table: Table, schema: Schema, labelled: bool, numbers: bool = False) -> TableExamples:
+    """With `numbers`, the labels are read as numbers, and written again as Python writes them."""
     target = schema.targets if labelled else []
     # An id that only names the rows may be left out.
     table = schema.align(table, schema.inputs + target + schema.time + schema.id * (schema.layout == "long"))
-    labels = _labels(table, target[0]) if target else [""] * len(table)
+    labels = _labels(table, target, numbers) if target else [""] * len(table)
     if schema.layout == "long":
         return _long(table, schema, labels)
     inputs: list[Any]
@@ -106,10 +110,6 @@ def as_series(given: Any, place: str) -> np.ndarray:
             f"{place}: expected a series of finite numbers, [time] or [time, channels], but got {given!r:.60}."
         )
     return series.reshape(len(series), -1)
-
-
-def several_labels(place: str, labels: object) -> ElmanError:
-    return ElmanError(f"{place}: an example has one label, but this one has the list {labels!s:.60}.")
 
 
 def _evident_target(table: Table, names: list[str], ids: list[str]) -> str:
@@ -191,10 +191,22 @@ def _usual_length(table: Table, name: str) -> float:
     return float(np.mean([len(cell) for cell in table.sample(name)] or [0]))
 
 
-def _labels(table: Table, name: str) -> list[str]:
-    labels = table.texts(name).tolist()
-    if lists := [label for label in dict.fromkeys(labels) if _SEVERAL_LABELS.fullmatch(label)]:
-        raise several_labels(table.place(labels.index(lists[0])), lists[0])
+def _labels(table: Table, names: list[str], numbers: bool) -> list[str]:
+    """Several columns are a label each, which a row has or lacks."""
+    if numbers:
+        return ["" if np.isnan(value) else repr(value) for value in table.numbers(names[0]).tolist()]
+    if len(names) == 1:
+        return table.texts(names[0]).tolist()
+    labels = []
+    for row, cells in enumerate(zip(*(table.texts(name).tolist() for name in names), strict=True)):
+        flags = [_FLAGS.get(cell, _FLAGS.get(canonical(cell.strip().lower()))) for cell in cells]
+        if None in flags:
+            at = flags.index(None)
+            raise ElmanError(
+                f"{table.place(row)}: the column {names[at]!r:.60} holds {cells[at]!r:.40}. With several --target "
+                "columns, each is a label and holds 1 or 0. For a column of classes, give one --target."
+            )
+        labels.append(list_cell(compress(names, flags)) if "".join(cells).strip() else "")
     return labels
 
 

@@ -71,9 +71,13 @@ class Ragged:
 
     def groups(self, steps: int = 8192) -> Iterator[Places]:
         """All the sequences, in groups of like length that take about so many steps once padded."""
-        order = np.argsort(-self.lengths, kind="stable")
-        start = 0
-        while start < len(order):
-            count = max(1, steps // max(1, self.lengths[order[start]]))
-            yield order[start : start + count]
-            start += count
+        return by_length(self.lengths, steps)
+
+
+def by_length(lengths: Places, steps: int) -> Iterator[Places]:
+    order = np.argsort(-lengths, kind="stable")
+    start = 0
+    while start < len(order):
+        count = max(1, steps // max(1, lengths[order[start]]))
+        yield order[start : start + count]
+        start += count

@@ -114,9 +114,14 @@ def read(path: str | os.PathLike[str]) -> Bundle:
         if description["format"] == 1:
             settings, extra = format1.upgrade(task, settings, extra)
             networks = format1.upgrade_tagger(networks) if task == "tag" else networks
-        return Bundle(task, networks.pop("main"), vocabulary, settings, extra, networks)
+        bundle = Bundle(task, networks.pop("main"), vocabulary, settings, extra, networks)
     except ElmanError as error:
         raise ElmanError(f"{path} is not a usable elman model. {error}") from error
+    if description["format"] == 1 and task == "classify":
+        from elman.runtime.format1_classifier import joined  # which checks its parts as a task does
+
+        return joined(bundle)
+    return bundle
 
 
 # A task takes its own parts of a bundle through the functions below, which check them: anyone can write a file with

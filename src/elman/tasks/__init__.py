@@ -36,6 +36,10 @@ def find_task(name: str) -> type[Model]:
 
 def as_model(bundle: Bundle, path: Path | None = None) -> Model:
     """The bundle as a model of its task. One that no task trained is a bare network."""
+    if bundle.task == "regress" and "pieces" in bundle.settings:
+        from elman.tasks.classify.model import TextRegressModel
+
+        return TextRegressModel(bundle, path)
     if bundle.task in TASKS:
         return find_task(bundle.task)(bundle, path)
     from elman.tasks.layer.model import LayerModel

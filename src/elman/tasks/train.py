@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from elman.optional import naming_missing_packages
-from elman.tasks import find_task
+from elman.tasks import as_model, find_task
 from elman.tasks.model import Model, PathLike
 from elman.training.files import open_files
 from elman.training.job import deadline_for
@@ -80,7 +80,7 @@ def train(
         bundle, outcome, curve = run(task, data, options, settings, kind.prepare, deadline, files, progress)
         record = {**outcome, "seed": settings.seed, **bundle.settings.get("training", {})}
         added = {"training": record, "reading": settings.reading.saved()}
-        model = kind(replace(bundle, settings=bundle.settings | added))
+        model = as_model(replace(bundle, settings=bundle.settings | added))
         model.curve, model.path = curve, files.save(model.bundle)
         if write_report:
             write_report(model.info(), model.curve, model.path)

@@ -42,7 +42,7 @@ _NUMBERS = {
     "seconds": float,
     "run": dict[str, float | None],
 }
-_BY_CONTENTS = ("valid", "init")  # these options are known by a digest, as the data is
+_BY_CONTENTS = ("valid", "init", "embeddings")  # these options are known by a digest, as the data is
 _OUR_FILES = re.compile(r"\.elman(\.checkpoint.*)?$")
 
 
@@ -193,6 +193,8 @@ def _parts(data: Any) -> Iterator[bytes]:
         yield from _parts(data.tolist())
     elif isinstance(data, dict):
         yield from _parts(list(data.items()))
+    elif hasattr(data, "bundle"):  # a model to fine-tune
+        yield data.bundle.network.fingerprint.encode()
     elif hasattr(data, "iloc"):
         from pandas.util import hash_pandas_object
 

@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from elman.atomic import replace_file
+from elman.data.sources import is_path
 from elman.errors import ElmanError
 from elman.outputs import InUseError, Kind, folder_holding, has_lock_file, numbered, reserve, unused_name
 from elman.runtime.model_file import Bundle, read, write
@@ -87,10 +88,10 @@ class RunFiles:
         self.report: Path | None = None
         self._stack, self._resume = stack, resume
         self._default = output.path if isinstance(output, DefaultName) else None
-        self._init = keywords.get("init")
+        self._init = keywords["init"] if is_path(keywords.get("init")) else None
         self._data = data, keywords.get("valid")
         cell_file = str(keywords.get("cell")).rpartition(":")[0]
-        self._inputs = *self._data, keywords.get("encoder"), cell_file
+        self._inputs = *self._data, keywords.get("encoder"), keywords.get("embeddings"), cell_file
         self._after_kill = self._resumed = False
         self._checkpoint_file: CheckpointFile | None = None
 

@@ -71,6 +71,8 @@ def read_table(
     `names` are columns that it should have. `trained` is the schema of the model that it is for, and `is_header`
     is as in `TableLayout`.
     """
+    if isinstance(data, Table):  # a caller had to look at it first
+        return data
     options, tables = options or ReadOptions(), []
     for source in each_source(data):
         if is_file(source):
@@ -253,10 +255,9 @@ def _from_fasttext(text: str, source: str) -> Table:
     rows = []
     for line, row in enumerate(text.split("\n"), 1):
         labels = re.findall(rf"(?<!\S){FASTTEXT_LABEL}([^\s,]*)", row)
-        if len(labels) > 1:
-            raise ElmanError(f"{source}, line {line}: expected one label, but got {list_columns(labels)}.")
+        label = json.dumps(labels, ensure_ascii=False) if len(labels) > 1 else "".join(labels)
         if row.strip():
-            rows.append((line, "".join(labels), re.sub(rf"{FASTTEXT_LABEL}[^\s,]*\s*,?", "", row).strip()))
+            rows.append((line, label, re.sub(rf"{FASTTEXT_LABEL}[^\s,]*\s*,?", "", row).strip()))
     lines, labels, texts = map(list, zip(*rows, strict=True))
     columns = {"label": np.array(labels, TEXT), "text": np.array(texts, TEXT)}
     return Table(columns, np.array(lines), source, delimiter=" ")

@@ -5,55 +5,44 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from elman.data.features import TextFeatures, plain, words_of
+from elman.data.features import MAX_CHAR_NGRAM, EncodedExamples, SoundFeatures, TextFeatures, plain, words_of
 from elman.data.options import ReadOptions
-from elman.models.classifier import pooled
-from elman.models.restore import LayerList
-from elman.runtime.model_file import Bundle
+from elman.data.ragged import Ragged
 from elman.tasks.classify.saved import SavedClassifier
-from elman.tasks.subject import Subject, Tokens, WindowBatch
-
-_NGRAM_OVERLAP = 3  # a character's step embeds the n-grams, up to 4 long, that end in it
+from elman.tasks.subject import Subject, Tokens
 
 
 class Classify(Subject):
-    loss_name = "nats a label"
-    output_name = "the last layer's output"
-
-    def __init__(self, bundle: Bundle, data: Any, options: ReadOptions) -> None:
-        saved = SavedClassifier.of(bundle)
-        examples = saved.read(data, options)
-        steps, extractor = saved.features.encode(examples.inputs), saved.features
-        self.rows_a_step = 1 if isinstance(extractor, TextFeatures) else extractor.segment
-        super().__init__(saved.backbone, steps.sequences)
-        self.classifier = LayerList(saved.head.layers).requires_grad_(False)
-        numbers = {label: number for number, label in enumerate(saved.classes)}
-        self.labels = np.array([numbers.get(label, -1) for label in examples.labels])
-        self.scored = (self.steps.starts + self.steps.lengths - 1)[self.labels >= 0]
-        if isinstance(extractor, TextFeatures):
-            by_word = extractor.tokens == "word"
-            split = words_of if by_word else lambda text: list(plain(text))
-            # A text's steps are these names in order; a character model's end with a blank.
+    def __init__(self, saved: SavedClassifier, data: Any, options: ReadOptions) -> None:
+        examples, features, target = saved.read(data, options), saved.features, saved.recipe.target
+        self.rows_a_step, self.gives_probabilities = features.segment, target == "class"
+        self.loss_name = "nats a label" if target == "class" else "squared error"
+        self.output_name = "the log-probabilities" if target == "class" else "the output"
+        if isinstance(features, TextFeatures):
+            assert saved.embedding is not None
+            encoded, by_word = features.encode(examples.inputs), features.tokens == "word"
+            bags, firsts, tokens = np.unique(encoded.sequences.values, True, True, axis=0)
+            super().__init__(saved.network, Ragged(tokens.ravel(), encoded.sequences.lengths))
             names = [
-                name
-                for text in examples.inputs
-                for name in (words_of(text) or [" "] if by_word else plain(text) + " ")
+                unit if by_word else unit[-1] for text in examples.inputs for unit in features.units(text)
             ]
-            firsts = np.unique(self.steps.values, return_index=True)[1]
-            self.tokens = Tokens([names[at] for at in firsts], saved.vectors(steps), split, " " * by_word)
+            vectors = EncodedExamples(Ragged(bags, np.array([len(bags)])), encoded.bags).vectors(
+                saved.embedding
+            )[0]
+            split = words_of if by_word else lambda text: list(plain(text))
+            self.tokens = Tokens([names[at] for at in firsts], vectors, split, " " * by_word)
             self.unit = "word" if by_word else "character"
-            self.overlap = 0 if by_word else _NGRAM_OVERLAP
+            self.overlap = int(features.pairs) if by_word else MAX_CHAR_NGRAM - 1
         else:
-            count = saved.channels
+            count, width = features.channels, saved.network.widths[0]
+            steps = [features.rows(one).reshape(-1, width) for one in examples.inputs]
+            super().__init__(saved.network, EncodedExamples.of(steps).sequences)
             names = saved.schema.inputs if saved.schema and len(saved.schema.inputs) == count else []
+            names = ["sound"] if isinstance(features, SoundFeatures) else names
             names = names or [f"channel {at + 1}" for at in range(count)]
-            self.columns = {name: list(range(at, extractor.width, count)) for at, name in enumerate(names)}
-
-    def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
-        logits = self.classifier(pooled(self.head(y), torch.as_tensor(batch.lengths))[None])[0][0]
-        labels = torch.as_tensor(self.labels[self.sequence_of(batch.scored)])
-        return cross_entropy(logits, labels, reduction="none")
+            self.columns = {name: list(range(at, width, count)) for at, name in enumerate(names)}
+        wanted = examples.wanted(saved.classes)
+        targets = np.full((len(self.steps.values), *wanted.shape[1:]), -1 if target == "class" else np.nan)
+        targets[self.steps.starts + self.steps.lengths - 1] = wanted
+        self.use_targets(targets if target == "class" else targets.astype(np.float32), saved.recipe.scale)

@@ -54,8 +54,11 @@ class RegressModel(RowsModel):
             from elman.tasks.regress.effect_job import EffectJob
 
             return EffectJob(data, options, deadline)
+        from elman.tasks.classify.numbers import opened, text_job
         from elman.tasks.regress.job import RegressJob
 
+        if job := text_job(data := opened(data, options), options, deadline):
+            return job
         roles = Roles.of(options)
         if arrays := from_arrays(data):
             data, roles = arrays.frame, arrays.roles(roles)

@@ -27,7 +27,7 @@ class TextOptions(Options):
     embedding_dropout: float | None = option("Tuning", "P", "Share of the vocabulary to drop at each step.")
     weight_drop: float | None = option("Tuning", "P", "Share of the recurrent weights to drop.")
     average: float | None = option("Tuning", "F", "Share of the run over which to average the weights.")
-    init: str | os.PathLike[str] | None = option("Text", "MODEL", "Fine-tune this text model.")
+    init: str | os.PathLike[str] | None = option("Text", "MODEL", "Fine-tune this text model or classifier.")
 
     def __post_init__(self) -> None:
         if self.init is None:
