@@ -11,7 +11,7 @@ import elman
 from elman.cells import BUILT_IN
 from elman.errors import ElmanError
 from elman.tasks.forecast.options import ForecastOptions
-from elman.tasks.forecast.windows import find_season
+from elman.tasks.forecast.traits import find_season
 
 QUICK = {"steps": 3, "hidden": 8, "threads": 1, "progress": False}
 
@@ -38,7 +38,7 @@ def daily(rows, seed=0):
 @pytest.fixture(scope="module")
 def shop():
     options = {"horizon": 3, "known": "offer", "quantiles": [0.1, 0.9], "window": 28}
-    return elman.train("forecast", daily(3000)[:2400], **options, **QUICK | {"steps": 900, "hidden": 32})
+    return elman.train("forecast", daily(3000)[:2400], **options, **QUICK | {"steps": 150, "hidden": 16})
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +115,11 @@ def test_a_stream_gives_what_predict_would(gappy):
 def test_a_series_that_grows_is_followed_into_any_units():
     frame = daily(80).assign(sold=lambda rows: rows.sold * np.linspace(1, 9, 80))
     model = elman.train("forecast", frame, horizon=4, **QUICK)
+    assert_allclose(
+        model.predict(frame.assign(sold=frame.sold * 1e9)).sold / 1e9, model.predict(frame).sold, rtol=1e-4
+    )
+    frame = daily(80).assign(sold=lambda rows: rows.sold + 20 * np.arange(80))
+    model = elman.train("forecast", frame, horizon=4, **QUICK)
     moved = model.predict(frame.assign(sold=frame.sold * 1e3 + 1e9))
     assert_allclose((moved.sold - 1e9) / 1e3, model.predict(frame).sold, atol=1e-2)
 
@@ -175,11 +180,13 @@ def test_a_flipped_window_is_the_negated_table_s_and_its_flag_stays_out_of_the_m
     )
 
     def loss(job, flipped):
+        flipped = np.full(50, flipped)
         split = job.split
         windows = split.train.windows(job.geometry, split.origins[:50], np.zeros(50, np.int64))
-        return job._total_loss(split.train, windows, split.train_scales, flipped)[0].item()
+        return job._total_loss(split.train, windows, split.train_scales, flipped).item()
 
     negated.network = job.network
+    job.network.head.weight.data += 0.1  # which starts at zero
     assert loss(job, True) != pytest.approx(loss(negated, False), rel=1e-5)
     job.network.entry.weight.data[:, -1] = 0
     assert loss(job, True) == pytest.approx(loss(negated, False), rel=1e-5)
@@ -232,11 +239,6 @@ def test_folds_go_forward_in_time():
     last = elman.train("forecast", frame, horizon=2, valid_fraction=1 / 4, **QUICK).training["figures"]
     assert (folds["count"], len(folds["each"])) == (2 * 49, 2)
     assert folds["baseline"]["mae"] == pytest.approx((first["baseline"]["mae"] + last["baseline"]["mae"]) / 2)
-
-
-def test_export_is_refused(shop, tmp_path):
-    with pytest.raises(ElmanError, match="cannot be exported"):
-        shop.export(tmp_path / "shop.c")
 
 
 def test_coverage_is_given_only_on_rows_that_did_not_fit_the_intervals(shop):

@@ -112,7 +112,7 @@ def test_a_loaded_model_fits_its_baseline_again_from_the_training_table(task, tm
     assert [alone["baseline"], *alone["other_baselines"]] == [
         one for one in both if "ridge" not in one["name"] and "boosting" not in one["name"]
     ]
-    assert len(both) == 2 + (task == "regress")
+    assert len(both) == 3
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -24,6 +24,10 @@ COMMANDS = {
     "train": ("train", "Train a model on your data and save it."),
     "eval": ("eval", "Score a model on data, beside a baseline."),
     "predict": ("predict", "Print a model's predictions for a file."),
+    "backtest": (
+        "backtest",
+        "Print what a forecaster would have said at past cutoffs, beside what happened.",
+    ),
     "generate": ("generate", "Write text with a text model."),
     "stream": ("stream", "Answer each character, word or row of standard input as it arrives."),
     "probe": ("probe", "Measure what a model's state remembers, and for how long."),

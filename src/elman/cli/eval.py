@@ -15,6 +15,7 @@ from elman.cli.flags import (
     with_reading,
 )
 from elman.cli.output import notice, print_json
+from elman.outputs import reserve
 from elman.tasks import load
 
 EXAMPLE = "plays.elman held-out.txt"
@@ -33,6 +34,10 @@ def command(
             metavar="FILE...", help="The training data, to fit the baselines on.", show_default=False
         ),
     ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw a regression's predictions, in FILE.png, .svg or .pdf."),
+    ] = None,
     beam: BeamWidth = None,
     length_penalty: LengthPenalty = None,
     encoder: ImageEncoder = None,
@@ -42,11 +47,14 @@ def command(
     """Score a model on data, beside a baseline. For text, the loss is in nats a token."""
     loaded = load(model)
     options: dict[str, Any] = {"beam": beam, "length_penalty": length_penalty, "encoder": encoder}
-    figures = loaded.evaluate(data, train=train or None, **options, **reading)
+    with reserve(plot, model, data, train, flag="--plot"):
+        figures = loaded.evaluate(data, train=train or None, **options, **reading | {"plot": plot})
     if json:
         print_json(figures)
     else:
         print(heading(figures))
         print_figures(loaded, figures)
+    if plot:
+        notice(f"Wrote {plot}.")
     if loaded.baseline_wins(figures):
         notice(f"The {figures['baseline']['name']} baseline beats the model on this data.")

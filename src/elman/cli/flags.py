@@ -14,6 +14,9 @@ from elman.options import as_flag
 Function = TypeVar("Function", bound=Callable[..., None])
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON value.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .elman file.", show_default=False)]
+Series = Annotated[
+    str | None, typer.Option(metavar="A,B", help="The ids or targets that a forecast's --plot draws.")
+]
 
 # For translate and caption.
 BeamWidth = Annotated[

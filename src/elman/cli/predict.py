@@ -18,6 +18,7 @@ from elman.cli.flags import (
     ImageEncoder,
     LengthPenalty,
     ModelFile,
+    Series,
     with_reading,
 )
 from elman.cli.output import notice, print_result
@@ -48,9 +49,11 @@ def command(
     plot: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Draw a forecast, or a translation's attention, in FILE.png, .svg or .pdf."
+            metavar="FILE",
+            help="Draw a forecast, a regression or a translation's attention, in FILE.png, .svg or .pdf.",
         ),
     ] = None,
+    series: Series = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page of images with their captions.")
     ] = None,
@@ -68,7 +71,7 @@ def command(
     task = loaded.task
     if len(data) > 1 and not loaded.predicts_several_files:
         raise ElmanError(f"A {task} model predicts for one file at a time, but {len(data)} were given.")
-    options = {"plot": plot, "report": report, "beam": beam, "n_best": n_best}
+    options = {"plot": plot, "series": series, "report": report, "beam": beam, "n_best": n_best}
     reading |= options | {"length_penalty": length_penalty, "encoder": encoder}
     predict_sound = getattr(loaded, "predict_sound", None)
     if predict_sound and not output:

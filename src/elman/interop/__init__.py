@@ -10,6 +10,7 @@ from typing import Any
 from elman.atomic import replace_file
 from elman.errors import ElmanError
 from elman.runtime.model_file import Bundle
+from elman.runtime.window import Windowing
 
 
 def export(
@@ -18,10 +19,12 @@ def export(
     *,
     prefix: str | None = None,
     facts: Mapping[str, Any] | None = None,
+    window: Windowing | None = None,
 ) -> str:
     """Write the model in the form that the path's ending names, and return a line that describes it.
 
-    `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too.
+    `facts` are those of `Model.info`. Where they name the inputs and targets, the file does too. With a `window`,
+    the file takes raw rows and gives a forecast.
     """
     names = {key: facts[key] for key in ("inputs", "targets", "classes") if facts and key in facts}
     for network in (bundle.network, *bundle.networks.values()):
@@ -40,13 +43,17 @@ def export(
         if prefix is not None:
             raise ElmanError("A prefix names the symbols of a C file. Leave it out for ONNX.")
         from elman.interop.onnx.exporter import to_onnx
+        from elman.interop.onnx.window import window_to_onnx
 
-        data, summary = to_onnx(bundle, names)
+        data, summary = window_to_onnx(bundle, window) if window else to_onnx(bundle, names)
     elif suffix in (".c", ".h"):
         from elman.interop.c.source import default_prefix, to_c
+        from elman.interop.c.window import window_to_c
 
         prefix = default_prefix(Path(path).stem) if prefix is None else prefix
-        data = to_c(bundle, prefix, Path(path).name, names).encode("ascii")
+        name = Path(path).name
+        source = window_to_c(bundle, window, prefix, name) if window else to_c(bundle, prefix, name, names)
+        data = source.encode("ascii")
         summary = f"C99 with {prefix}_state, {prefix}_reset, {prefix}_step and {prefix}_process"
     else:
         raise ElmanError(f"Expected a file name that ends in .onnx, .c or .h, but got {path}.")

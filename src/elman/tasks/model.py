@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from elman.models.restore import NetworkModule
     from elman.runtime import Runtime
     from elman.runtime.watching import Watcher
+    from elman.runtime.window import Windowing
     from elman.tasks.subject import Subject
     from elman.training.job import Job
     from elman.training.options import Options
@@ -149,7 +150,7 @@ class Model:
         with suppress(ElmanError):  # a file may lack its task's arrays, and still hold a whole network
             facts = self.info()
         with reserve(path, self.path):
-            return export(self.bundle, path, prefix=prefix, facts=facts)
+            return export(self.bundle, path, prefix=prefix, facts=facts, window=self._windowing())
 
     def quantize(self) -> Self:
         """Return a copy with int8 weights, scaled by row. It is a quarter of the size, and a large one runs faster.
@@ -363,6 +364,10 @@ class Model:
     def _facts(self) -> dict[str, Any]:
         """What the task adds to `info`."""
         return {}
+
+    def _windowing(self) -> Windowing | None:
+        """For a network that reads whole windows of rows: how an export makes those from raw ones."""
+        return None
 
     def _read_options(self, given: Mapping[str, Any]) -> ReadOptions:
         """The options of training, with those given in their place.

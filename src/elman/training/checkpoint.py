@@ -57,6 +57,7 @@ class Checkpoint:
     seconds: float = 0.0  # of training, in all stages
     run: dict[str, Any] = field(default_factory=dict)  # the current stage's `Counters`,
     arrays: Arrays = field(default_factory=dict)  # and its tensors
+    before_refit: dict[str, Any] = field(default_factory=dict)  # the model's outcome, once a refit has begun
     began_in_format: int = container.FORMAT
 
 
@@ -107,6 +108,9 @@ def read_checkpoint(path: Path, identity: Identity, options: Options) -> Checkpo
             # That release digested a cell in another way, so its name and its weights' shapes must do.
             given["cell"] = re.sub(r"\(\w+\)$", f"({options.cell.digest})", given.get("cell", ""))
         changed = differences(description["identity"], identity, options)
+        refit = description.get("before_refit") or {}
+        if refit and not (refit["outcome"]["ended"] == "finished" and refit["validated"]["figures"]):
+            raise KeyError("before_refit")
     except (ElmanError, KeyError, TypeError, AttributeError) as error:
         raise ElmanError(f"{path} is not a usable checkpoint. {_KIND.origin}") from error
     if changed:
@@ -115,7 +119,7 @@ def read_checkpoint(path: Path, identity: Identity, options: Options) -> Checkpo
             "Repeat that run's command with --resume, or leave out --resume to start again."
         )
     saved = {name: description[name] for name in ("folds", *_NUMBERS)}
-    return Checkpoint(identity, **saved, arrays=arrays, began_in_format=began)
+    return Checkpoint(identity, **saved, arrays=arrays, before_refit=refit, began_in_format=began)
 
 
 def identify(task: str, data: Any, keywords: dict[str, Any], output: Path | None) -> Identity:

@@ -234,6 +234,7 @@ class Recorder:
     ) -> None:
         self.record, self.checkpoint_file = record or Checkpoint({}), checkpoint_file
         self.fold: int | None = None  # from 1, while one trains
+        self.adds_points = True
         self._due = -math.inf  # the first checkpoint comes at once, and so finds a full disk early
         self._log, self._logged = log, 0
         self._log_file: TextIO | None = None
@@ -246,7 +247,8 @@ class Recorder:
         return counters, arrays
 
     def add_point(self, row: dict[str, Any]) -> None:
-        self.record.curve.append(row if self.fold is None else {"fold": self.fold} | row)
+        if self.adds_points:
+            self.record.curve.append(row if self.fold is None else {"fold": self.fold} | row)
 
     def write_log(self) -> None:
         """Writes the curve's new rows. The file is opened only then, so a refused run leaves an earlier log alone."""

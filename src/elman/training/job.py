@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from elman.runtime.model_file import Bundle
 from elman.training.measured import broadcast_measurement
@@ -110,3 +110,11 @@ class Foldable(Job, Protocol):
 
         It should validate once, at the end: choosing weights by the fold would flatter the figures.
         """
+
+
+class Refittable(Job, Protocol):
+    def judge_and_keep(self) -> dict[str, Any]:
+        """All that the bundle needs from the validation data, as JSON."""
+
+    def refit(self, validated: dict[str, Any]) -> None:
+        """Take that in, and change the plan and the batches to train on the validation data too."""

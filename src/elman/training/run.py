@@ -1,6 +1,7 @@
 """A run: one call of `elman.train`, from meeting its other processes to its last stage.
 
-A run trains one job, the model's. With --folds it first trains a job for each fold; each of these is a stage.
+A run trains one job, the model's. With --folds it first trains a job for each fold; with --refit it then trains
+that job further. Each of these is a stage.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from elman.runtime.model_file import Bundle
 from elman.training.checkpoint import Checkpoint, Identity, differences, identify
 from elman.training.device import find_device, seeded
 from elman.training.files import Recorder, RunFiles
-from elman.training.job import Foldable, Job
+from elman.training.job import Foldable, Job, Refittable
 from elman.training.loop import fit
 from elman.training.measured import begun_in_format, recording
 from elman.training.memory_budget import watching_memory, within_memory
@@ -53,10 +54,14 @@ def run(
         stack.enter_context(begun_in_format(record.began_in_format))
         with recording(record.measured.setdefault("model", [])), watching_memory():
             job = prepare(data, options, deadline - record.seconds)
-        if folds := getattr(options, "folds", None):
+        if record.before_refit:
+            outcome = record.before_refit["outcome"]
+        elif folds := getattr(options, "folds", None):
             job, outcome = _cross_validate(cast(Foldable, job), folds, progress, recorder)
         else:
             outcome = fit(job, progress, recorder)
+        if getattr(options, "refit", None) and outcome["ended"] == "finished":
+            outcome = _refit(cast(Refittable, job), outcome, progress, recorder)
         return job.bundle(), outcome, record.curve
 
 
@@ -90,6 +95,17 @@ def _cross_validate(
         scores.append(fold.bundle().settings["training"]["figures"])
     recorder.fold = None
     return job, fit(job, progress, recorder, "The model itself.") | {"folds": mean_of_folds(scores)}
+
+
+def _refit(job: Refittable, outcome: dict[str, Any], progress: bool, recorder: Recorder) -> dict[str, Any]:
+    """Trains on the validation data too. The scores stay those from before, when it was still held out."""
+    record = recorder.record
+    if not record.before_refit:
+        record.before_refit = {"outcome": outcome, "validated": job.judge_and_keep()}
+    job.refit(record.before_refit["validated"])
+    recorder.adds_points = False  # its validation loss is no longer one
+    more = fit(job, progress, recorder, "Refitting, on the validation rows too.")
+    return outcome | {"ended": more["ended"], "refit_steps": more["steps"]}
 
 
 def mean_of_folds(scores: list[dict[str, Any]]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
@@ -33,22 +33,40 @@ def _figure(charts: list[Chart]) -> Any:
     across = 1 if len(charts) < 4 else 2
     down = math.ceil(len(charts) / across)
     figure = Figure((9 + 4 * (across - 1), 1.6 + 2.2 * down), dpi=120, layout="constrained")
+    events = list(dict.fromkeys(name for chart in charts for name, _ in chart.events))
     for at, chart in enumerate(charts):
-        _draw(figure.add_subplot(down, across, at + 1), chart)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=6)
+        _draw(figure.add_subplot(down, across, at + 1), chart, events)
+    entries = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    legend = {label: handle for each in entries for handle, label in each}
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=6)
     return figure
 
 
-def _draw(axes: Axes, chart: Chart) -> None:
+def _draw(axes: Axes, chart: Chart, events: Sequence[str] = ()) -> None:
+    """`events` are the names of all the figure's, so that each has one colour throughout."""
     past, future = (_local_times(times) for times in (chart.past_times, chart.future_times))
-    _draw_line(axes, past, chart.history, color=_PAST, linewidth=1.1, label="history")
+    _draw_line(
+        axes, past, chart.history, color=_PAST, linewidth=1.1, label="actual" if chart.backtest else "history"
+    )
     _draw_line(axes, future, chart.forecast, color=_FUTURE, linewidth=1.6, label="forecast")
-    _draw_bands(axes, future, chart.quantiles | {0.5: chart.forecast})
-    axes.axvline(past[-1], color=_PAST, linewidth=0.6, linestyle=":")
+    _draw_bands(axes, future, {0.5: chart.forecast} | chart.quantiles)
+    if not chart.backtest:
+        axes.axvline(past[-1], color=_PAST, linewidth=0.6, linestyle=":")
+    for row, (name, times) in enumerate(chart.events):
+        colour = COLOURS[1 + events.index(name) % (len(COLOURS) - 1)]
+        look: dict[str, Any] = {"color": colour, "transform": axes.get_xaxis_transform()}
+        axes.plot(
+            _local_times(times),
+            [0.03 + 0.05 * row] * len(times),
+            "^",
+            markersize=5,
+            label=f" {name:.30}",
+            **look,
+        )
+        axes.vlines(_local_times(times), 0, 1, linewidth=0.6, alpha=0.35, zorder=0.5, **look)
     axes.set_title(chart.title[:80], fontsize=11)
     axes.grid(axis="y")
-    axes.margins(x=0.01)
+    axes.margins(x=0.01, y=0.05 + 0.05 * len(chart.events))
 
 
 def _draw_line(axes: Axes, times: Any, values: np.ndarray, **look: Any) -> None:

@@ -28,6 +28,7 @@ from elman.data.tables.series import (
     read_series_for,
     steps_between,
     thinned,
+    with_finest_step,
 )
 from elman.data.tables.table import MAX_CATEGORIES, Rows, Table, list_columns
 from elman.data.tables.times import Times
@@ -66,4 +67,5 @@ __all__ = [
     "to_pandas",
     "unseen_notice",
     "upgrade_schema",
+    "with_finest_step",
 ]

@@ -104,20 +104,28 @@ class Frequency:
         if self.unit == "numbers":
             numbers = (start + steps * self.step).round(12)
             return pd.Index(numbers.astype(np.int64) if (numbers % 1 == 0).all() else numbers)
-        ticks, clock = (steps * self.step).astype(np.int64), start - start.astype("M8[D]")
         offset = None if time.offsets is None else timezone(timedelta(minutes=float(time.offsets[0])))
         if self.unit == "clock":
-            index = pd.DatetimeIndex(start + ticks.astype("m8[us]")).tz_localize(offset)
+            index = pd.DatetimeIndex(self.later(time, steps)).tz_localize(offset)
             return index.tz_convert(time.zone) if time.zone else index
-        periods, slots = np.divmod(int(self.ticks(time)[0]) + ticks, self._per_period)
+        summer = np.ones(len(steps), bool)  # of an hour that comes twice, the first
+        return pd.DatetimeIndex(self.later(time, steps)).tz_localize(
+            time.zone or offset, summer, "shift_forward"
+        )
+
+    def later(self, times: Times, steps: np.ndarray) -> np.ndarray:
+        """What the clock shows so many steps after these dates, if it is not changed. The two are broadcast."""
+        ticks, clock = (steps * self.step).astype(np.int64), times.values - times.values.astype("M8[D]")
+        if self.unit == "clock":
+            return times.values + ticks.astype("m8[us]")
+        periods, slots = np.divmod(self.ticks(times).astype(np.int64) + ticks, self._per_period)
         if self.unit == "months":
             months, day = periods.astype("M8[M]"), np.array(self.slots or [self.day])[slots]
             days = np.minimum(months.astype("M8[D]") + (day - 1), (months + 1).astype("M8[D]") - 1)
         else:
             days = np.busday_offset(np.datetime64(0, "D"), periods, "forward", self.week)
             clock = np.array(self.slots, "m8[us]")[slots] if self.slots else clock
-        summer = np.ones(len(days), bool)  # of an hour that comes twice, the first
-        return pd.DatetimeIndex(days + clock).tz_localize(time.zone or offset, summer, "shift_forward")
+        return days + clock
 
     @property
     def seasons(self) -> list[int]:

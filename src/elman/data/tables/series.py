@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from elman.wording import counted
 
 log = logging.getLogger("elman")
 _MAX_ABSENT = 3_000_000  # rows; and at most ten for each that is present
+_MAX_ZEROS = 30_000_000  # absent rows that stand for zero
 _RESAMPLE = (
     "To join the rows of each period, pass --resample, such as 1d, with --aggregate mean, sum, last or count."
 )
@@ -113,14 +115,25 @@ class SeriesTable(NamedTuple):
         return list_columns(names) + (f" (categories: {', '.join(counts[:8])})" if counts else "")
 
 
-def read_series(data: Any, options: ReadOptions, roles: Roles, one_target: bool) -> SeriesTable:
-    """A table to train on. Without a target in `roles`, every column of numbers is one, unless `one_target`."""
+def read_series(
+    data: Any, options: ReadOptions, roles: Roles, one_target: bool, more_inputs: Sequence[str] = ()
+) -> SeriesTable:
+    """A table to train on. Without a target in `roles`, every column of numbers is one, unless `one_target`.
+
+    `more_inputs` are those of --static, which join the inputs that are named or found.
+    """
     table = read_table(data, options, [name for name in roles.names if name != "none"])
     wide = None if one_target else unpivoted(table, roles)
     table, roles = wide or (table, roles)
     if options.aggregate == "count":
         table, roles = with_count(table), roles._replace(target=roles.target or [COUNT])
     roles = find_roles(table, roles, one_target)
+    more = [table.find(name, "--static") for name in more_inputs]
+    if taken := {*more} & {*roles.target, *roles.known, *roles.time}:
+        raise ElmanError(
+            f"The column {min(taken)!r:.80} cannot be --static, since it is a target, known or the time."
+        )
+    roles = roles._replace(inputs=list(dict.fromkeys([*roles.inputs, *more])))
     schema = Schema.of(table, roles, "wide" if wide else "long")
     numbers = (
         name for name in schema.inputs + schema.known if table.is_numeric(name) and not is_flag(table, name)
@@ -191,8 +204,19 @@ def _distances(line: Timeline) -> np.ndarray:
     return steps
 
 
-def evenly_spaced(line: Timeline, table: Table) -> Timeline:
-    """With a place for each absent row. Exact copies of a row are left out, and no other row ever is."""
+def with_finest_step(line: Timeline) -> Timeline:
+    """For a table that leaves out its rows of zero, and whose usual gap may therefore be many steps."""
+    gaps = np.delete(np.diff(line.ticks, prepend=0.0), line.starts)
+    if not gaps.any() or (gaps % 1).any() or gaps.max() > 2**62:
+        return line
+    return replace(line, frequency=replace(line.frequency, step=float(np.gcd.reduce(gaps.astype(np.int64)))))
+
+
+def evenly_spaced(line: Timeline, table: Table, zeros_until: float | None = None) -> Timeline:
+    """With a place for each absent row. Exact copies of a row are left out, and no other row ever is.
+
+    Where absent rows are zeros, any share of them is in order, and each series has them up to the tick `zeros_until`.
+    """
     steps, noun = steps_between(line), line.frequency.noun
     if (off_grid := np.abs(_distances(line) - steps) > 0.3).mean() > 0.2:
         raise ElmanError(
@@ -211,31 +235,41 @@ def evenly_spaced(line: Timeline, table: Table) -> Timeline:
                 "the column that tells them apart with --id. If the time is in several columns, name all with --time."
             )
         log.warning(f"Left out {counted(len(again), 'duplicate row')}, as at {table.place(later[0])}.")
-    places = np.cumsum(steps) - 1
-    absent = places[-1] + 1 - np.count_nonzero(steps)
-    inner = np.delete(steps, line.starts)
-    if absent > min(_MAX_ABSENT, 10 * len(steps) + 100) or (len(inner) > 3 and inner.min() > 1):
+    inner, lasts, gaps = np.delete(steps, line.starts), line.bounds[1:] - 1, zeros_until is None
+    tails = (
+        (((zeros_until or 0) - line.ticks[lasts]) / line.frequency.step)
+        .clip(0, 0 if gaps else 1e12)
+        .astype(np.int64)
+    )
+    places = np.cumsum(steps) - 1 + (np.cumsum(tails) - tails).repeat(line.lengths)
+    absent = places[-1] + 1 + tails[-1] - np.count_nonzero(steps)
+    too_many = absent > 10 * len(steps) + 100 or (len(inner) > 3 and inner.min() > 1)
+    if absent > (_MAX_ABSENT if gaps else _MAX_ZEROS) or (gaps and too_many):
         raise ElmanError(
             f"Expected a row for each {noun}, but {absent:,} are absent and only {len(steps):,} present. "
             f"The longest gap ends at {table.place(line.rows[steps.argmax()])}. Fix that time if it is wrong. "
             f"{_RESAMPLE} To take the rows as evenly spaced, train with --time none."
         )
-    if absent > len(steps):
+    if gaps and absent > len(steps):
         log.warning(f"Most {noun}s have no row. To take the rows as evenly spaced, train with --time none.")
-    rows = np.full(places[-1] + 1, -1)
+    rows = np.full(places[-1] + 1 + tails[-1], -1)
     rows[places[steps > 0]] = line.rows[steps > 0]
     ticks = np.interp(np.arange(len(rows)), places[steps > 0], line.ticks[steps > 0])
+    for last, tail in zip(places[lasts][tails > 0], tails[tails > 0], strict=True):
+        ticks[last : last + tail + 1] = ticks[last] + line.frequency.step * np.arange(tail + 1)
     return replace(line, rows=rows, bounds=np.append(places[line.starts], len(rows)), ticks=ticks)
 
 
-def note_gaps(table: Table, line: Timeline, cells: dict[str, int], treatment: str) -> None:
+def note_gaps(
+    table: Table, line: Timeline, cells: dict[str, int], treatment: str, absent_too: bool = True
+) -> None:
     """`cells` has the count of each column's empty cells, and `treatment` says what becomes of them."""
     found = []
     if empty := sum(cells.values()):
         where = list_columns([name for name, count in cells.items() if count], 8)
         found.append(f"{counted(empty, 'empty cell')} (in {where})")
     # They show as long steps or, once the line is evenly spaced, as places without a row.
-    if absent := int((steps_between(line) - 1).clip(0).sum() + (line.rows < 0).sum()):
+    if absent := absent_too * int((steps_between(line) - 1).clip(0).sum() + (line.rows < 0).sum()):
         found.append(counted(absent, f"absent {line.frequency.noun}"))
     if found:
         log.warning(f"Found {' and '.join(found)} in {table.source}. {treatment}")

@@ -1,26 +1,23 @@
-"""A trained forecaster, without torch: it reads tables, forecasts and backtests."""
+"""A trained forecaster, without torch: it reads tables, and forecasts from their windows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from elman.data.options import ReadOptions
-from elman.data.tables import Rows, Table, Timeline, evenly_spaced, note_gaps, read_series_for, thinned
-from elman.runtime import Runtime
-from elman.runtime.model_file import Bundle, array, expect, network, setting
+from elman.data.tables import Rows, Schema, Table, Timeline, evenly_spaced, note_gaps, read_series_for
+from elman.runtime.model_file import Bundle, expect, network, setting
 from elman.runtime.network import Array
-from elman.tasks.forecast.windows import Geometry, Rowset, Windows, every_target
-from elman.tasks.series.preprocessing import Preprocessor, first_recorded, is_past
-from elman.tasks.series.scores import MODEL, Errors, apply_ridge, fit_ridge
+from elman.tasks.forecast.calendar import clock_by_place
+from elman.tasks.forecast.geometry import Geometry
+from elman.tasks.forecast.windows import Rowset, Windows, every_target
+from elman.tasks.series.preprocessing import Preprocessor, first_recorded, has_target, is_past
 
-RANKED_BY = "scaled_mae", min
-MAX_HORIZON = 10_000
-RIDGE_WINDOWS = 30_000  # that the baseline is fitted on, at most; each of one target
-_LARGEST_SIZE = 100_000  # rows; above any that training chooses
+ABSENT = ("zero", "missing")
 _MAX_CELLS = 1 << 28  # in one window: a small file could otherwise ask for a huge one
 
 
@@ -36,10 +33,11 @@ class Data(NamedTuple):
     def identity(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self.actual, self.line.ticks if self.line.times else None
 
-    def windows(self, geometry: Geometry, origins: Rows, channels: Rows) -> Windows:
-        return Windows(
-            geometry, self.rows, origins, self.firsts[self.line.series_of(origins - 1), channels], channels
-        )
+    def windows(self, geometry: Geometry, origins: Rows, channels: Rows, lengths: Rows | int = 0) -> Windows:
+        """With `lengths`, each has only so many rows of history."""
+        starts = self.firsts[self.line.series_of(origins - 1), channels]
+        starts = np.maximum(starts, origins - lengths) if np.any(lengths) else starts
+        return Windows(geometry, self.rows, origins, starts, channels)
 
     def batches(self, geometry: Geometry, origins: Rows) -> Iterator[Windows]:
         return every_target(geometry, self.rows, origins, self.firsts[self.line.series_of(origins - 1)])
@@ -54,36 +52,35 @@ class Forecaster(Preprocessor):
 
     geometry: Geometry
     quantiles: list[float]  # those that the user asked for
+    absent: str  # what a row that is absent stands for: one of ABSENT
 
     @classmethod
     def of(cls, bundle: Bundle) -> Forecaster:
         saved, geometry = Preprocessor.saved_in(bundle), setting(bundle, "geometry", Geometry)
-        schema, targets = saved.schema, len(saved.schema.targets)
-        sizes, levels = (geometry.season, geometry.segment, geometry.lookback), geometry.levels
+        schema, dated = saved.schema, saved.frequency.unit != "numbers"
+        sound = geometry.is_sound(len(schema.targets), len(schema.features(schema.inputs)))
         expect(
-            bundle,
-            1 <= min(sizes) <= max(sizes) <= _LARGEST_SIZE
-            and 1 <= geometry.horizon <= MAX_HORIZON
-            and geometry.lookback % geometry.segment == 0
-            and len(geometry.units) in (0, targets),
-            "the sizes of its window do not fit together",
+            bundle, sound and (dated or not geometry.calendar), "the sizes of its window do not fit together"
         )
-        quantiles = setting(bundle, "quantiles", list[float])
+        quantiles, absent = setting(bundle, "quantiles", list[float]), setting(bundle, "absent", str | None)
         expect(
             bundle,
-            {0.5, *quantiles} <= {*levels}
-            and len({*quantiles}) == len(quantiles)
-            and len(geometry.widths) in (0, len(levels)),
+            {*quantiles} <= {*geometry.levels} and len({*quantiles}) == len(quantiles),
             "its quantiles do not fit together",
         )
-        covariates = [len(schema.features(names)) for names in (schema.inputs, schema.known)]
-        D = geometry.step_width(targets, *covariates)
-        cells = (geometry.past_steps + geometry.future_steps) * D + geometry.lookback * len(saved.mean)
+        steps = geometry.past_steps + geometry.future_steps
+        # An upper bound, since the features cannot be counted without making them.
+        row = (
+            len(saved.mean)
+            + 150 * geometry.row_head
+            + 10 * len(schema.features(schema.known)) * geometry.row_head
+        )
+        cells = (steps * geometry.segment + geometry.lookback) * row + steps * geometry.future_steps
         expect(bundle, cells <= _MAX_CELLS, f"a window may hold {_MAX_CELLS:,} numbers, not {cells:,}")
-        network(bundle, "main", rows=D, gives=geometry.segment * len(levels))
-        if "private.ridge" in bundle.arrays:
-            array(bundle, "private.ridge", geometry.flat_width(*covariates) + 1, geometry.horizon)
-        return cls(**vars(saved), geometry=geometry, quantiles=quantiles)
+        forecaster = cls(**vars(saved), geometry=geometry, quantiles=quantiles, absent=absent or "missing")
+        width = forecaster.example().inputs().shape[2]
+        network(bundle, "main", rows=width, gives=geometry.segment * geometry.outputs)
+        return forecaster
 
     @property
     def names(self) -> list[str]:
@@ -94,82 +91,75 @@ class Forecaster(Preprocessor):
         suffixes = ["", *(f"_q{level:g}" for level in self.quantiles)]
         return [target + suffix for target in self.schema.targets for suffix in suffixes]
 
+    @property
+    def shown(self) -> list[int]:
+        """Which of the network's outputs the user gets for each target: the point forecast, and their quantiles."""
+        return [self.geometry.point, *map(self.geometry.levels.index, self.quantiles)]
+
     def as_outputs(self, forecasts: np.ndarray) -> np.ndarray:
-        """[N, horizon, targets, levels] as [N, horizon, outputs], in the order of `output_names`."""
-        levels = [self.geometry.levels.index(level) for level in (0.5, *self.quantiles)]
-        return forecasts[..., levels].reshape(*forecasts.shape[:2], -1)
+        """[N, horizon, targets, outputs] as [N, horizon, names], in the order of `output_names`."""
+        return forecasts[..., self.shown].reshape(*forecasts.shape[:2], -1)
 
     def read(self, data: Any, options: ReadOptions) -> Data:
         schema = self.schema
         needed = schema.id + schema.time + self.names
         table, _, line = read_series_for(data, options, schema, self.frequency, needed)
-        return self.lay_out(table, evenly_spaced(line, table))
+        return self.lay_out(table, on_grid(table, schema, line, self.absent))
 
     def lay_out(self, table: Table, line: Timeline) -> Data:
         schema = self.schema
-        actual = line.arrange(schema.encode(table, schema.targets, np.float64))
+        actual = targets_by_place(table, schema, line, self.absent)
         covariates = line.arrange(schema.encode(table, schema.inputs + schema.known))
         past = (line.rows >= 0) & is_past(line, actual)
         cells = schema.empty_cells(schema.targets, actual[past])
         cells |= schema.empty_cells(schema.inputs + schema.known, covariates[past])
-        note_gaps(
-            table, line, cells, "As inputs they take the latest earlier value; as targets they do not count."
-        )
+        treatment = "As inputs they take the latest earlier value; as targets they do not count."
+        note_gaps(table, line, cells, treatment, absent_too=self.absent != "zero")
         has_known = ~np.isnan(covariates[:, len(schema.features(schema.inputs)) :]).any(1)
         targets = line.fill(actual.copy(), self.target_mean) if np.isnan(actual).any() else actual
         signed = ~self.nonnegative | (np.arange(len(actual))[:, None] >= _first_negative(line, actual))
-        rows = self.rowset(targets, line.fill(covariates, self.covariate_mean), signed)
+        clock = clock_by_place(line) if self.geometry.calendar else np.broadcast_to(np.nan, len(actual))
+        rows = self.rowset(targets, line.fill(covariates, self.covariate_mean), signed, clock)
         return Data(line, rows, actual, has_known, first_recorded(line, actual))
 
-    def rowset(self, targets: np.ndarray, covariates: np.ndarray, signed: np.ndarray) -> Rowset:
+    def rowset(
+        self, targets: np.ndarray, covariates: np.ndarray, signed: np.ndarray, clock: np.ndarray
+    ) -> Rowset:
         """`covariates` are float32, filled, and standardised in place."""
         covariates, inputs = self.standardise(covariates), len(self.schema.features(self.schema.inputs))
-        return Rowset(targets, covariates[:, :inputs], covariates[:, inputs:], signed)
+        return Rowset(targets, covariates[:, :inputs], covariates[:, inputs:], signed, clock, self.frequency)
 
-    def run(self, network: Callable[[Array], Array], windows: Windows) -> np.ndarray:
-        """[origins, horizon, targets, levels], for windows in the order of `every_target`."""
-        return self._by_origin(windows.bounded(windows.forecasts(network(windows.steps()))))
+    def run(self, network: Callable[[Array], Array], batches: Iterable[Windows]) -> np.ndarray:
+        """[origins, horizon, targets, outputs], for windows in the order of `every_target`."""
+        return np.concatenate([self.by_origin(windows.forecasts(network)) for windows in batches])
 
-    def backtest(self, runtime: Runtime, ridge: Array | None, data: Data, origins: Rows) -> dict[str, Any]:
-        """The figures of a forecast from each origin. "quantiles" has the share of outcomes at or below each."""
-        geometry, targets = self.geometry, self.schema.targets
-        errors, first_errors = Errors(targets, self.target_scale), Errors(targets, self.target_scale)
-        below, scored = np.zeros(len(geometry.levels)), 0
-        naive = "seasonal naive" if 1 < geometry.season <= geometry.lookback else "last value"
-        for windows in data.batches(geometry, origins):
-            actual, quantiles = self._by_origin(data.outcomes(windows)), self.run(runtime.run, windows)
-            baselines = {naive: windows.seasonal_naive()}
-            if ridge is not None:
-                baselines["ridge"] = windows.restore(apply_ridge(ridge, windows.flat()))
-            forecasts = {name: self._by_origin(windows.bounded(one)) for name, one in baselines.items()}
-            for scorer, forecast in ({MODEL: quantiles[..., geometry.levels.index(0.5)]} | forecasts).items():
-                errors.add(scorer, forecast, actual)
-                first_errors.add(scorer, forecast[:, 0], actual[:, 0])
-            below += (actual[..., None] <= quantiles).sum((0, 1, 2))
-            scored += int((~np.isnan(actual)).sum())
-        figures = errors.figures(RANKED_BY[0]) | {"count": len(origins), "unit": "windows"}
-        if len(geometry.levels) > 1:
-            shares = zip(geometry.levels, below / scored, strict=True)
-            figures["quantiles"] = {f"{level:g}": float(share) for level, share in shares}
-        return figures | {"next_row_rmse": first_errors.rmse()}
-
-    def fit_baseline(
-        self, train: Data, origins: Rows, valid: Data, held_out: Rows, most: int = RIDGE_WINDOWS
-    ) -> Array:
-        """The weights of ridge regression from a history to its future, with the penalty that validates best."""
-
-        def examples(data: Data, origins: Rows) -> Iterator[tuple[Array, Array]]:
-            for windows in data.batches(self.geometry, origins):
-                change = data.rows.targets[windows.future, windows.channels[:, None]] - windows.last
-                relative = change / np.where(windows.std > 0, windows.std, np.inf)
-                # A history that barely moves makes an enormous ratio, which least squares would chase.
-                yield windows.flat(), relative.clip(-10, 10)
-
-        origins = thinned(origins, most // len(self.schema.targets))
-        return fit_ridge(examples(train, origins), examples(valid, held_out))[0]
-
-    def _by_origin(self, values: np.ndarray) -> np.ndarray:
+    def by_origin(self, values: np.ndarray) -> np.ndarray:
+        """[origins * targets, horizon, ...] as [origins, horizon, targets, ...]."""
         return values.reshape(-1, len(self.schema.targets), *values.shape[1:]).swapaxes(1, 2)
+
+    def example(self) -> Windows:
+        """A window of nothing, whose features have the sizes of any."""
+        targets = np.zeros((1, len(self.schema.targets)))
+        rows = self.rowset(targets, self.covariate_mean[None].copy(), targets > 0, np.zeros(1))
+        return Windows(self.geometry, rows, *np.array([[1], [0], [0]]))
+
+
+def targets_by_place(table: Table, schema: Schema, line: Timeline, absent: str) -> np.ndarray:
+    """[N, targets], with NaN where nothing was recorded."""
+    actual = line.arrange(schema.encode(table, schema.targets, np.float64))
+    if absent == "zero":  # but not among the rows that only give the known future
+        actual[
+            (line.rows < 0) & (line.ticks <= line.ticks.max(where=has_target(actual), initial=-np.inf))
+        ] = 0
+    return actual
+
+
+def on_grid(table: Table, schema: Schema, line: Timeline, absent: str) -> Timeline:
+    """Where an absent row is a zero, a series goes on to the table's last target, though its own sales stopped."""
+    if absent != "zero":
+        return evenly_spaced(line, table)
+    recorded = has_target(line.arrange(schema.encode(table, schema.targets, quiet=True)))
+    return evenly_spaced(line, table, zeros_until=line.ticks.max(where=recorded, initial=-np.inf))
 
 
 def _first_negative(line: Timeline, actual: np.ndarray) -> Rows:

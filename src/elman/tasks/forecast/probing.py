@@ -13,6 +13,8 @@ from elman.data.options import ReadOptions
 from elman.data.ragged import Ragged
 from elman.data.tables import thinned
 from elman.runtime.model_file import Bundle
+from elman.tasks.forecast.arrays import TorchArrays
+from elman.tasks.forecast.features import Scaling, decode
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.split import scoring_origins
 from elman.tasks.forecast.windows import Windows
@@ -43,32 +45,37 @@ class Forecast(Subject):
         self.lookahead = geometry.future_steps
         schema = forecaster.schema
         target = schema.targets[0] if len(schema.targets) == 1 else "the target"
-        names = [target, *schema.features(schema.inputs + schema.known)]
-        width = len(names) * geometry.segment
-        self.columns = {name: list(range(at, width, len(names))) for at, name in enumerate(names)}
+        names = [target] * (1 + geometry.row_head) + schema.targets * geometry.peers
+        names += schema.features(schema.inputs + schema.known)
+        places = np.array(names * geometry.segment)
+        self.columns = {name: np.flatnonzero(places == name).tolist() for name in names}
 
     def outputs(self, y: Tensor) -> Tensor:
         return y  # the head means nothing until the future's steps
 
     def loss(self, y: Tensor, batch: WindowBatch) -> Tensor:
+        """The error of the very forecast that `predict` gives."""
         geometry, windows, rows = self.forecaster.geometry, self.windows, self.sequence_of(batch.scored)
         future = y[np.arange(len(y))[:, None], batch.query[:, None] + 1 + np.arange(geometry.future_steps)]
-        levels = self.head(future).reshape(len(y), -1, len(geometry.levels))[:, : geometry.horizon]
-        median = levels.sort(2).values[..., geometry.levels.index(0.5)]
-        forecast = median * torch.tensor(windows.unit[rows]) + torch.tensor(windows.last[rows])
+        outputs = self.head(future).reshape(len(y), -1, geometry.outputs)[:, : geometry.horizon]
+        scaling = Scaling(*(torch.tensor(one[rows]) for one in windows.features.scaling))
+        point = decode(TorchArrays(), geometry, outputs, scaling)[..., geometry.point]
         actual, scale = self.actual[rows], torch.tensor(self.forecaster.scale[windows.channels[rows]])
-        errors = (forecast - actual.nan_to_num()).abs() * actual.isfinite()
-        return errors.sum(1) / actual.isfinite().sum(1) / scale
+        return (
+            ((point - actual.nan_to_num()).abs() * actual.isfinite()).sum(1)
+            / actual.isfinite().sum(1)
+            / scale
+        )
 
     def truncated(self, batch: WindowBatch, count: int) -> tuple[Subject, WindowBatch]:
         """Pads, masks and scales each window as `predict` does a series with only `count` steps of history."""
         geometry, short = self.forecaster.geometry, copy.copy(self)
-        starts = np.maximum(self.windows.past[:, 0], self.origins - count * geometry.segment)
-        short.windows = Windows(geometry, self.series.rows, self.origins, starts, self.windows.channels)
+        rows = count * geometry.segment if count < geometry.past_steps else 0
+        short.windows = self.series.windows(geometry, self.origins, self.windows.channels, rows)
         short.steps = _sequences(short.windows)
         return short, batch
 
 
 def _sequences(windows: Windows) -> Ragged:
-    steps = windows.steps()
+    steps = windows.inputs()
     return Ragged(steps.reshape(-1, steps.shape[2]), np.full(len(steps), steps.shape[1]))

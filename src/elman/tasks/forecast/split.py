@@ -4,26 +4,38 @@ from __future__ import annotations
 
 import logging
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from elman.data.ragged import places_between
-from elman.data.tables import Rows, SeriesTable, Timeline, evenly_spaced, thinned
+from elman.data.tables import (
+    Rows,
+    SeriesTable,
+    Timeline,
+    list_columns,
+    mean_and_scale,
+    steps_between,
+    thinned,
+    with_finest_step,
+)
 from elman.errors import ElmanError
-from elman.runtime.network import Array
-from elman.tasks.forecast.forecaster import Data, Forecaster
+from elman.tasks.forecast.forecaster import Data, Forecaster, on_grid, targets_by_place
+from elman.tasks.forecast.geometry import Geometry
 from elman.tasks.forecast.options import ForecastOptions
-from elman.tasks.forecast.windows import Geometry, Rowset, choose_geometry, find_season, steady_units
+from elman.tasks.forecast.traits import fit_geometry
+from elman.tasks.forecast.windows import Rowset
 from elman.tasks.series.options import DEFAULT_VALID_FRACTION
 from elman.tasks.series.preprocessing import Preprocessor, first_recorded, has_target, recorded_until
 from elman.tasks.series.seen_rows import first_to_validate
+from elman.training.measured import resuming_format_1
 from elman.wording import counted
 
 log = logging.getLogger("elman")
 _LEAST_HISTORY = 2
 _MAX_NAMED = 50
 _VALID_WINDOWS = 3_000  # each of one target
-_SEASON_SERIES = 200
+_MANY_GAPS = 5  # fewer are outages
 
 
 class ForecastSplit:
@@ -34,43 +46,49 @@ class ForecastSplit:
     stops: Rows  # [S] of which each series trains up to here,
     origins: Rows  # and so on these windows
     valid: Data  # the same table, or that of --valid,
-    valid_origins: Rows  # of which these windows are scored
+    held_out: Rows  # of which these windows are held out,
+    valid_origins: Rows  # and these are scored
     train_scales: np.ndarray
     valid_scales: np.ndarray
     table_lines: list[str]
     lines: list[str]
 
-    def __init__(self, series: SeriesTable, options: ForecastOptions) -> None:
+    def __init__(
+        self, series: SeriesTable, options: ForecastOptions, forecaster: Forecaster | None = None
+    ) -> None:
+        """`forecaster` is that of --init, which is kept as it is."""
         assert options.horizon
         self.options, self.horizon = options, options.horizon
-        self._fit(series)
-        origins = self._hold_out()
-        self.valid_origins = _sampled(self.valid, origins)
-        self.lines = self._describe(len(origins))
-
-    def _fit(self, series: SeriesTable) -> None:
-        options, table, schema = self.options, series.table, series.schema
-        line = evenly_spaced(series.line, table)
-        actual = line.arrange(schema.encode(table, schema.targets, np.float64))
+        table, schema, line = series
+        absent = forecaster.absent if forecaster else options.absent or _absent_by_default(series)
+        line = on_grid(
+            table, schema, with_finest_step(line) if absent == "zero" and not forecaster else line, absent
+        )
+        actual = targets_by_place(table, schema, line, absent)
         fraction = 0.0 if options.valid is not None else options.valid_fraction or DEFAULT_VALID_FRACTION
         self.stops = split_in_time(line, actual, self.horizon, fraction)
-        places = places_between(line.starts, self.stops)
-        places = places[line.rows[places] >= 0]
-        fitted = Preprocessor.fit(table, schema, line, actual, places)
-        geometry = self._fit_geometry(line, line.fill(actual, fitted.target_mean))
-        self.forecaster = Forecaster(**vars(fitted), geometry=geometry, quantiles=options.levels)
+        self.forecaster = forecaster or self._fit(SeriesTable(table, schema, line), actual, absent)
         self.train = self.forecaster.lay_out(table, line)
-        self.table_lines = SeriesTable(table, fitted.schema, line).describe()
+        self.table_lines = SeriesTable(table, self.forecaster.schema, line).describe()
+        self.held_out = self._hold_out()
+        self.valid_origins = _sampled(self.valid, self.held_out)
+        self.lines = self._describe(len(self.held_out))
 
-    def _fit_geometry(self, line: Timeline, targets: np.ndarray) -> Geometry:
-        options, lengths = self.options, self.stops - line.starts
-        longest = [at for at in np.argsort(-lengths)[:_SEASON_SERIES] if lengths[at]]
-        series = [column for at in longest for column in targets[line.starts[at] : self.stops[at]].T]
-        season = options.season or find_season(series[:_SEASON_SERIES], line.frequency.seasons)
-        usual = int(np.median(lengths.repeat(lengths)))  # the length of the series that the median row is in
-        levels = sorted({0.5, *options.levels})
-        units = steady_units(series) if len(line.ids) == 1 else []
-        return choose_geometry(self.horizon, season, usual, options.window, levels, units)
+    def _fit(self, series: SeriesTable, actual: np.ndarray, absent: str) -> Forecaster:
+        table, schema, line = series
+        places = places_between(line.starts, self.stops)
+        present = places[line.rows[places] >= 0]
+        fitted = Preprocessor.fit(table, schema, line, actual, present)
+        if absent == "zero":
+            targets = len(schema.targets)
+            fitted.mean[:targets], fitted.scale[:targets] = mean_and_scale(actual, places)
+        geometry = fit_geometry(
+            self.options,
+            SeriesTable(table, fitted.schema, line),
+            line.fill(actual, fitted.target_mean),
+            self.stops,
+        )
+        return Forecaster(**vars(fitted), geometry=geometry, quantiles=self.options.levels, absent=absent)
 
     def _hold_out(self) -> Rows:
         """Returns every origin that could validate."""
@@ -95,32 +113,65 @@ class ForecastSplit:
     def _describe(self, held_out: int) -> list[str]:
         geometry, scored = self.forecaster.geometry, len(self.valid_origins)
         sampled = f" (of which {scored:,} are scored)" if scored < held_out else ""
-        season = f"The season is {geometry.season} rows" if geometry.season > 1 else "No season was found"
+        *shorter, longest = geometry.seasons
+        seasons = f"The seasons are {', '.join(map(str, shorter))} and" if shorter else "The season is"
+        seasons = f"{seasons} {longest} rows" if longest > 1 else "No season was found"
+        logarithms = list(compress(self.forecaster.schema.targets, geometry.proportional))
+        notes = {
+            "It reads the calendar too.": geometry.calendar,
+            "The targets see one another.": geometry.peers,
+            f"Changes in {list_columns(logarithms, 5)} are taken in proportion to the level.": logarithms,
+            "Forecasts are means, so they can be summed.": geometry.mean,
+        }
         return [
             f"{counted(len(self.origins), 'window')} to train on, and {held_out:,} "
             f"{self.options.validation_source(len(self.stops))} to validate on{sampled}.",
-            f"{season}. Each forecast of {counted(geometry.horizon, 'row')} reads the last "
+            f"{seasons}. Each forecast of {counted(geometry.horizon, 'row')} reads the last "
             f"{geometry.lookback:,}, {geometry.segment} a step.",
+            *filter(None, [" ".join(filter(notes.get, notes))]),
         ]
 
     def _scales(self, data: Data, stops: Rows) -> np.ndarray:
         """[S, targets]: what errors are divided by, so that a large series counts no more than a small one."""
-        overall = self.forecaster.target_scale
+        overall, geometry = self.forecaster.target_scale, self.forecaster.geometry
         if len(stops) == 1:
             return overall[None]
-        parts = (
-            data.rows.targets[start : max(stop, start + 1)]
-            for start, stop in zip(data.line.starts, stops, strict=True)
-        )
-        return np.array([np.where(np.ptp(part, 0) > 0, part.std(0), overall) for part in parts])
+        scales, lag = [], geometry.season if geometry.season > 1 else geometry.horizon
+        for start, stop in zip(data.line.starts, stops, strict=True):
+            part = data.rows.targets[start : max(stop, start + 1)]
+            scale = part.std(0)
+            # As MASE does; but a squared error, or one of a series that barely departs from its season, could explode.
+            if geometry.row_head and not geometry.mean and len(part) > 2 * lag:
+                scale = np.maximum(np.abs(part[lag:] - part[:-lag]).mean(0), 0.03 * scale)
+            scales.append(np.where(np.ptp(part, 0) > 0, scale, overall))
+        return np.array(scales)
 
 
-def refit_baseline(forecaster: Forecaster, data: Data, fraction: float) -> Array:
-    """The ridge baseline of a training table, which is split as training splits it."""
+def split_again(forecaster: Forecaster, data: Data, fraction: float) -> tuple[Rows, Rows]:
+    """The origins that train and that validate, for a table that is split as training splits it."""
     geometry = forecaster.geometry
     stops = split_in_time(data.line, data.actual, geometry.horizon, fraction)
-    held_out = _sampled(data, _origins_after(data, geometry, stops))
-    return forecaster.fit_baseline(data, training_origins(data, geometry, stops), data, held_out)
+    return training_origins(data, geometry, stops), _sampled(data, _origins_after(data, geometry, stops))
+
+
+def _absent_by_default(series: SeriesTable) -> str:
+    """Refuses a table that looks like a list of sales, in which a day without any has no row."""
+    table, schema, line = series
+    steps = steps_between(finest := with_finest_step(line))
+    absent, values = int((steps - 1).clip(0).sum()), schema.encode(table, schema.targets, quiet=True)
+    values = values[~np.isnan(values)]
+    counted_things = line.frequency.unit in ("days", "months") or not (values % 1).any()
+    # A clock that jitters has a finer step than any table of sales.
+    regular = 60 * finest.frequency.step >= line.frequency.step and (steps == 1).sum() > len(line.ids)
+    many = absent > 0.1 * (absent + len(steps)) and (steps > 1).sum() >= _MANY_GAPS and steps.all()
+    if many and regular and counted_things and (values > 0).all() and not resuming_format_1():
+        noun = finest.frequency.noun
+        raise ElmanError(
+            f"In {table.source}, {absent:,} of {absent + len(steps):,} {noun}s have no row, and no target is zero. "
+            f"If such a {noun} had none, as in a list of sales, pass --absent zero. If its value is unknown, "
+            "pass --absent missing."
+        )
+    return "missing"
 
 
 def _sampled(data: Data, origins: Rows) -> Rows:
@@ -203,7 +254,7 @@ def after_history(valid: Data, train: Data, lookback: int) -> tuple[Data, Rows]:
     line = replace(
         line, rows=joined(earlier.rows, line.rows), bounds=bounds, ticks=joined(earlier.ticks, line.ticks)
     )
-    rows = Rowset(*map(joined, train.rows, valid.rows))
+    rows = Rowset(*map(joined, train.rows[:-1], valid.rows[:-1]), train.rows.frequency)
     actual = joined(train.actual, valid.actual)
     data = Data(line, rows, actual, joined(train.has_known, valid.has_known), first_recorded(line, actual))
     return data, line.starts + lent

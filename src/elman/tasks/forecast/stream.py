@@ -5,19 +5,21 @@ from __future__ import annotations
 import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from elman.data.options import ReadOptions
-from elman.data.tables import BadRow, Cells, Times, list_columns
+from elman.data.tables import BadRow, Cells, Times, list_columns, read_table, to_pandas
+from elman.data.tables.times import read_times
 from elman.errors import ElmanError, ShapeError
 from elman.runtime.engine import Engine
 from elman.runtime.inputs import RowEncoder, one_each, padded
 from elman.runtime.network import Array
 from elman.runtime.stream import TableStream, forward_filled
 from elman.runtime.watching import Outcome, Progress, Row, Saved, TableWatcher, require
+from elman.tasks.forecast.calendar import clock_of, later
 from elman.tasks.forecast.forecaster import Forecaster
 from elman.tasks.forecast.windows import every_target
 from elman.tasks.series.preprocessing import has_target
@@ -25,6 +27,7 @@ from elman.wording import counted
 
 log = logging.getLogger("elman")
 _MAX_PLANNED = 100_000  # rows of one series
+_KEPT_WINDOWS = 64  # a program for more costs little beside its work, and much memory
 Plan = dict[str, Row]  # by step in time, written as text because JSON's keys are
 
 
@@ -35,7 +38,7 @@ class ForecastStream(TableStream):
         stream.feed(frame)            # [T, horizon, outputs]
 
     Where the model has known columns, `ahead` holds their values for the next `horizon` rows. In a batch, it is a
-    list with those of each stream.
+    list with those of each stream. Where it reads the calendar, give the time with the first row at least.
     """
 
     _carries_hidden_state = False  # the network reads the whole window again at each row
@@ -49,23 +52,30 @@ class ForecastStream(TableStream):
         count: int | None,
     ) -> None:
         self.forecaster, schema = forecaster, forecaster.schema
-        self._known = RowEncoder(schema, options, schema.known)
+        self._known, self._options = RowEncoder(schema, options, schema.known), options
+        self.reads_times = bool(
+            forecaster.geometry.calendar
+        )  # from the rows; `elman stream` sets the clock itself
+        self._noted_undated = False
         super().__init__(engine, RowEncoder(schema, options, forecaster.names), count, forecaster.mean, rmse)
         self.outputs = forecaster.output_names
 
     def step(self, row: Any, ahead: Any = None) -> np.ndarray:
         """Read one row, and return the forecast after it."""
         rows = self._encoder.step(row, self._axes).reshape(len(self), 1, -1)
-        future = self._future(ahead)
+        future, clocks = self._future(ahead), self._clocks(row if self._axes else [row], len(self))
         with self._lock:
-            return self._unbatched(self._read(rows, np.ones(len(self), np.int64), future)[:, 0])
+            return self._unbatched(
+                self._read(rows, np.ones(len(self), np.int64), future, clocks[:, None])[:, 0]
+            )
 
-    def feed(self, rows: Any, ahead: Any = None) -> np.ndarray:
+    def feed(self, rows: Any, ahead: Any = None, *, last: bool = False) -> np.ndarray:
         """Read rows, and return the forecast after each. If any row is refused, none is read.
 
         `ahead` follows the last row. Without it, the rows after the last target take its place, as in `predict`.
+        With `last`, only the last forecast is made.
         """
-        tables = self._tables(rows, self._encoder)
+        tables, clocks = self._dated_tables(rows)
         if ahead is None and self.schema.known:
             targets = len(self.schema.targets)
             ends = [np.flatnonzero(has_target(table[:, :targets])).max(initial=-1) + 1 for table in tables]
@@ -74,27 +84,40 @@ class ForecastStream(TableStream):
         else:
             future = self._future(ahead)
         with self._lock:
-            return self._unbatched(self._read(*padded(tables), future))
+            if not last:
+                return self._unbatched(self._read(*padded(tables), future, clocks))
+            self._read(*padded(tables), None, clocks)
+            return self._forecast(future)
 
     def read(self, rows: Any) -> None:
         """Take rows as history, without forecasting after each."""
-        tables = self._tables(rows, self._encoder)
+        tables, clocks = self._dated_tables(rows)
         with self._lock:
-            self._read(*padded(tables), None)
+            self._read(*padded(tables), None, clocks)
 
     def forecast(self, ahead: Any = None) -> np.ndarray:
         """Return the forecast from the rows so far. Ask again with another `ahead` to compare two plans."""
-        future, states, lookback = self._future(ahead), self._states, self.forecaster.geometry.lookback
+        future = self._future(ahead)
         with self._lock:
-            values = forward_filled(np.concatenate([states["history"], future], 1))
-            origins = np.full(len(self), lookback)
-            forecasts = self._run(values, lookback - states["counts"], np.arange(len(self)), origins)
-            states["expected"][:] = self._next_row(forecasts)
+            return self._forecast(future)
+
+    def _forecast(self, future: np.ndarray) -> np.ndarray:
+        states, lookback = self._states, self.forecaster.geometry.lookback
+        values = forward_filled(np.concatenate([states["history"], future], 1))
+        origins = np.full(len(self), lookback)
+        clocks = np.broadcast_to(states.get("clock", np.nan), values.shape[:2])
+        forecasts = self._run(values, clocks, lookback - states["counts"], np.arange(len(self)), origins)
+        states["expected"][:] = self._next_row(forecasts)
         return self._unbatched(self.forecaster.as_outputs(forecasts))
 
     def has_known(self, row: dict[str, Any]) -> bool:
         """Whether a row has a value in every known column."""
         return row.keys() >= {*self.schema.known} and not np.isnan(self._known.sequence([row])).any()
+
+    def set_clock(self, time: Times | None, steps: int) -> None:
+        """Say that the last row came so many steps after this time."""
+        if time is not None and "clock" in self._states:
+            self._states["clock"][:] = later(self.forecaster.frequency, clock_of(time), np.array(steps))
 
     def _initial_states(self) -> dict[str, np.ndarray]:
         targets = len(self.schema.targets)
@@ -105,7 +128,36 @@ class ForecastStream(TableStream):
         }
         if self.forecaster.nonnegative.any():
             states["signed"] = ~self.forecaster.nonnegative  # whether a target has ever been negative
+        if self.forecaster.geometry.calendar:
+            states["clock"] = np.full(1, np.nan)  # at the last row
         return states
+
+    def _dated_tables(self, given: Any) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each stream's rows, and their `_clocks` [B, T]."""
+        each = one_each(given, len(self), "table") if self._axes else [given]
+        each = [list(rows) if isinstance(rows, Iterator) else rows for rows in each]
+        tables = [*map(self._encoder.sequence, each)]
+        return tables, padded(
+            [self._clocks(rows, len(table)) for rows, table in zip(each, tables, strict=True)]
+        )[0]
+
+    def _clocks(self, rows: Any, count: int) -> np.ndarray:
+        """The rows' times, or NaN unless the model reads the calendar and all of them have one."""
+        names, cells = self.schema.time, None
+        if self.reads_times and count and hasattr(rows, "columns"):
+            cells = to_pandas(rows)[names] if {*names} <= {*rows.columns} else None
+        elif (
+            self.reads_times
+            and count
+            and all(hasattr(row, "keys") and {*names} <= {*row.keys()} for row in rows)
+        ):
+            cells = {name: [str(row[name]) for row in rows] for name in names}
+        if cells is None:
+            return np.full(count, np.nan)
+        times = read_times(
+            read_table(cells, self._options, names, trained=self.schema), names, self.schema.date_format
+        )
+        return clock_of(times) if times.dated else np.full(count, np.nan)
 
     def _tables(self, given: Any, encoder: RowEncoder) -> list[np.ndarray]:
         return [*map(encoder.sequence, one_each(given, len(self), "table") if self._axes else [given])]
@@ -129,10 +181,19 @@ class ForecastStream(TableStream):
         return future
 
     def _skip(self, count: int) -> None:
-        count = min(count, self.forecaster.geometry.lookback)
-        self._read(np.full((len(self), count, len(self._mean)), np.nan), np.full(len(self), count), None)
+        forecaster, kept = self.forecaster, min(count, self.forecaster.geometry.lookback)
+        if "clock" in self._states:
+            self._states["clock"][:] = later(
+                forecaster.frequency, self._states["clock"], np.array(min(count - kept, 10**6))
+            )
+        rows = np.full((len(self), kept, len(self._mean)), np.nan)
+        if forecaster.absent == "zero":
+            rows[..., : len(self.schema.targets)] = 0
+        self._read(rows, np.full(len(self), kept), None, np.full((len(self), kept), np.nan))
 
-    def _read(self, new: np.ndarray, lengths: np.ndarray, future: np.ndarray | None) -> np.ndarray:
+    def _read(
+        self, new: np.ndarray, lengths: np.ndarray, future: np.ndarray | None, times: np.ndarray
+    ) -> np.ndarray:
         """Add padded rows [B, T, features] to the history. With a `future`, return the forecast after each row."""
         geometry, states = self.forecaster.geometry, self._states
         (B, T, D), targets, lookback = new.shape, len(self.schema.targets), geometry.lookback
@@ -141,6 +202,14 @@ class ForecastStream(TableStream):
         if future is not None:
             values[streams, ends + np.arange(geometry.horizon)] = future
         values = forward_filled(values)
+        clocks = np.full(values.shape[:2], np.nan)
+        if "clock" in states:  # a row without a time comes a step after the one before
+            given = np.hstack([states["clock"], times[:, :T]])
+            dated = np.maximum.accumulate(np.where(np.isnan(given), 0, np.arange(T + 1)), 1)
+            clocks[:, lookback - 1 : lookback + T] = later(
+                self.forecaster.frequency, given[streams, dated], np.arange(T + 1) - dated
+            )
+            states["clock"][:] = clocks[streams, ends - 1]
         late = np.isnan(new[..., :targets]).cumprod(1).sum(1)  # the new rows before each target's first value
         starts = np.where(states["counts"] > 0, lookback - states["counts"], lookback + late)
 
@@ -149,7 +218,7 @@ class ForecastStream(TableStream):
         outputs = np.zeros((B, 0 if future is None else T, geometry.horizon, len(self.outputs)))
         which, steps = np.nonzero(np.arange(T) < lengths[:, None])
         if future is not None and len(which):
-            forecasts = self._run(values, starts, which, lookback + 1 + steps)
+            forecasts = self._run(values, clocks, starts, which, lookback + 1 + steps)
             outputs[which, steps] = self.forecaster.as_outputs(forecasts)
             expected[which, steps + 1] = self._next_row(forecasts)
 
@@ -165,7 +234,12 @@ class ForecastStream(TableStream):
         return outputs
 
     def _run(
-        self, values: np.ndarray, starts: np.ndarray, streams: np.ndarray, origins: np.ndarray
+        self,
+        values: np.ndarray,
+        clocks: np.ndarray,
+        starts: np.ndarray,
+        streams: np.ndarray,
+        origins: np.ndarray,
     ) -> np.ndarray:
         """[N, horizon, targets, levels]: forecast n is from row `origins[n]` of `values[streams[n]]` on."""
         forecaster, targets, (_, T, D) = self.forecaster, len(self.schema.targets), values.shape
@@ -173,26 +247,44 @@ class ForecastStream(TableStream):
         signed |= self._states["signed"][:, None] if "signed" in self._states else True
         flat, offsets = values.reshape(-1, D), streams * T
         rows = forecaster.rowset(
-            flat[:, :targets], flat[:, targets:].astype(np.float32), signed.reshape(-1, targets)
+            flat[:, :targets],
+            flat[:, targets:].astype(np.float32),
+            signed.reshape(-1, targets),
+            clocks.ravel(),
         )
+        if (
+            "clock" in self._states
+            and not self._noted_undated
+            and np.isnan(clocks[streams, origins - 1]).any()
+        ):
+            self._noted_undated = True
+            log.warning(
+                f"The model reads the calendar, but no row has given {list_columns(self.schema.time)}. "
+                "Expect larger errors."
+            )
         batches = every_target(
             forecaster.geometry, rows, offsets + origins, offsets[:, None] + starts[streams]
         )
-        return np.concatenate([forecaster.run(self._run_network, windows) for windows in batches])
+        return forecaster.run(self._run_network, batches)
 
     def _run_network(self, steps: Array) -> Array:
         """As `Runtime.run`, but the program is kept for the next row: building it costs as much as running it."""
-        if self._block is None or self._block.inputs.shape != steps.shape:
-            self._hidden = self._engine.zero_states(len(steps))
-            self._block = self._engine.program(steps.shape[:2], None, self._hidden)
-        for values in self._hidden.values():
-            values[:] = 0
-        self._block.inputs[...] = steps
-        self._block.run()
-        return self._block.outputs
+        (B, T, _), engine = steps.shape, self._engine
+        idle = engine.idle(B, T) if B <= _KEPT_WINDOWS else []
+        try:
+            program = idle.pop()
+        except IndexError:
+            program = engine.program((B, T), None, engine.zero_states(B))
+        program.bind(engine.zero_states(B))
+        program.stop_after(T)
+        program.inputs[...] = steps
+        program.run()
+        outputs = program.outputs.copy()
+        idle.append(program)
+        return outputs
 
     def _next_row(self, forecasts: np.ndarray) -> np.ndarray:
-        return forecasts[:, 0, :, self.forecaster.geometry.levels.index(0.5)]
+        return forecasts[:, 0, :, self.forecaster.geometry.point]
 
 
 class ForecastWatcher(TableWatcher):
@@ -204,7 +296,7 @@ class ForecastWatcher(TableWatcher):
     def __init__(self, stream: ForecastStream, options: ReadOptions) -> None:
         super().__init__(stream, options)
         self.frequency, self.geometry = stream.forecaster.frequency, stream.forecaster.geometry
-        self._noted_short = False
+        self._noted_short = stream.reads_times = False
 
     def _advance(self, row: Row, before: Saved, cells: Cells) -> Outcome:
         time, tick = self._read_time(cells)
@@ -213,6 +305,7 @@ class ForecastWatcher(TableWatcher):
             steps = self._in_steps(tick - last)
             self._check_later(steps)
             self.stream.skip(steps - 1)
+        self.stream.set_clock(time, -1)
         output = self.stream.step(row)
         self._note_short_history()
         return Outcome(output, {"tick": tick}, self._future_times(time, 1))
@@ -250,7 +343,7 @@ class ForecastWatcher(TableWatcher):
             self._noted_short = True
             log.warning(
                 f"The model reads the last {self.geometry.lookback:,} rows. Until a series has so many, expect "
-                "larger errors, and intervals that are too narrow."
+                "larger errors."
             )
 
 
@@ -302,6 +395,7 @@ class PlanWatcher(ForecastWatcher):
                 self._explain_null()
             return Outcome(None, kept)
         self._note_short_history()
+        self.stream.set_clock(time, last - place)
         return Outcome(self.stream.forecast(ahead), kept, self._future_times(time, last + 1 - place))
 
     def _read_up_to(self, place: int, row: Row, last: int | None, plan: Plan) -> None:

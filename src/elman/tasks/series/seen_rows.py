@@ -84,11 +84,17 @@ class SeenRows(NamedTuple):
         return counts if self.complete or any(counts.values()) else {}
 
 
-def record_seen(train: Series, stops: Rows, valid: Series) -> tuple[dict[str, Any], Arrays]:
-    """The settings and arrays by which `find_seen` knows these rows. Each series trained up to its stop."""
+def record_seen(
+    train: Series, stops: Rows, valid: Series, refit: bool = False
+) -> tuple[dict[str, Any], Arrays]:
+    """The settings and arrays by which `find_seen` knows these rows. Each series trained up to its stop.
+
+    After a `refit`, all of `valid` was trained on too.
+    """
     fingerprints, trained_marks, marks = _record(train, stops)
     if valid is not train:
-        more, _, valid_marks = _record(valid, valid.line.starts)
+        more, refitted, valid_marks = _record(valid, valid.line.bounds[1:] if refit else valid.line.starts)
+        trained_marks |= refitted
         fingerprints, marks = fingerprints + more, marks | valid_marks
     settings = {
         "series_without_fingerprint": len(marks),
@@ -96,6 +102,16 @@ def record_seen(train: Series, stops: Rows, valid: Series) -> tuple[dict[str, An
     }
     # Sorted, so that they do not show which blocks belong together.
     return settings, {"fingerprints": np.array(sorted(fingerprints), np.int64)} if fingerprints else {}
+
+
+def with_earlier(seen: tuple[dict[str, Any], Arrays], earlier: Bundle) -> tuple[dict[str, Any], Arrays]:
+    """What `record_seen` gave, with the rows added that a model saw before it was trained further."""
+    (settings, arrays), without = seen, setting(earlier, "series_without_fingerprint", int | None)
+    count = None if without is None else without + settings["series_without_fingerprint"]
+    if "fingerprints" in earlier.arrays:
+        both = [array(earlier, "fingerprints", None, 4, whole=True), *arrays.values()]
+        arrays = {"fingerprints": np.unique(np.concatenate(both), axis=0)}
+    return settings | {"series_without_fingerprint": count}, arrays
 
 
 def find_seen(bundle: Bundle, data: Series, train: Series | None) -> SeenRows:
