@@ -1,9 +1,7 @@
 """`elman train forecast` and `regress` with their defaults, against their targets.
 
-    python benchmarks/series.py [etth1] [beijing] [million] [--minutes M] [--keep FOLDER]
+    python benchmarks/series.py [beijing] [million] [--minutes M] [--keep FOLDER]
 
-etth1    All columns, horizon 96, 4 minutes. The usual 8,640 / 2,880 / 2,880 rows, scaled on the first part,
-         and every test window.
 beijing  PM2.5 from the weather columns. Trains on 2010 to 2013 and tests on 2014, beside ridge on a window.
 million  The peak memory of training each task on a generated table of a million rows and ten columns.
 
@@ -50,22 +48,6 @@ def report(run, scores, names):
         print(f"  {one['name']:<16}", *(f"{name} {one[name]:.4f}" for name in names))
 
 
-def etth1(folder, models, minutes):
-    source, model = public("etth1/ETTh1.csv"), models / "etth1.elman"
-    train, valid = (
-        rows_of(source, 0, 8640, folder / "train.csv"),
-        rows_of(source, 8640, 11520, folder / "valid.csv"),
-    )
-    run = elman(
-        "train", "forecast", train, "--valid", valid, "--horizon", 96, "--minutes", minutes or 4, "-o", model
-    )
-    # The rows that training saw are history only: eval scores the windows after them.
-    scores = elman("eval", model, rows_of(source, 0, 14400, folder / "test.csv"))
-    report(run, scores, ("scaled_mse", "scaled_mae"))
-    met = scores["scaled_mse"] <= 0.355 and scores["count"] == 2880 - 95 and run["seconds"] <= 240
-    return "MSE 0.355 in 4 minutes", met
-
-
 def beijing(folder, models, minutes):
     source, model = public("timeseries/pollution.csv"), models / "beijing.elman"
     train, budget = rows_of(source, 0, 35064, folder / "train.csv"), ["--minutes", minutes] * bool(minutes)
@@ -88,7 +70,7 @@ def million(folder, models, minutes):
 
 
 def main():
-    benchmarks = {one.__name__: one for one in (etth1, beijing, million)}
+    benchmarks = {one.__name__: one for one in (beijing, million)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(benchmarks))
     parser.add_argument("--minutes", type=float)

@@ -15,7 +15,6 @@ from elman.data.tables import Rows, SeriesTable, Timeline
 from elman.errors import ElmanError
 from elman.models.backbone import State
 from elman.models.config import find_cell
-from elman.models.series import SeriesModel
 from elman.tasks.series.options import SeriesOptions
 from elman.tasks.series.preprocessing import after_marked, count_marked
 from elman.training.device import find_device, time_step
@@ -73,8 +72,8 @@ class SeriesJob(ABC):
     def _fold_job(self, table: SeriesTable, options: Any, deadline: float, fold: Fold) -> Self:
         return type(self)(table, options, deadline)
 
-    def _network(self, inputs: int, outputs: int) -> Any:
-        return SeriesModel(self.cell, inputs, outputs, self.shape)
+    @abstractmethod
+    def _network(self, inputs: int, outputs: int) -> Any: ...
 
     def _saved_weights(self) -> int:
         return sum(weight.numel() for weight in self.network.parameters())
