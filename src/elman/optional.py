@@ -20,6 +20,7 @@ LEFT_OUT = {
     "scipy": "scipy",
     "sklearn": "scikit-learn",
     "soundfile": "soundfile",
+    "threadpoolctl": "threadpoolctl",
     "tokenizers": "tokenizers",
     "torch": "torch",
 }

@@ -14,7 +14,7 @@ from elman.compiler.llvm.matmul import ROUTINES, emit_routines
 from elman.compiler.llvm.packing import UNROLL, outer_floats, packed_floats
 from elman.compiler.plan import padded
 
-KINDS = [(host().lanes, False), (host().lanes, True), (4, False), (4, True)]
+KINDS = [(lanes, bfloat16) for lanes in sorted({host().lanes, 4}) for bfloat16 in (False, True)]
 KINDS += [(16, "without AMX")] * amx.is_in(host())
 SHAPES = [(1, 1, 1), (3, 19, 5), (7, 300, 70), (133, 37, 400), (515, 20, 17), (50, 530, 790)]  # m, k, n
 

@@ -21,6 +21,7 @@ log = logging.getLogger("elman")
 DAY = 86_400e6  # microseconds
 NUMBER = "number"  # the format of times that are plain numbers
 _ISO = "ISO8601"
+_PLAIN_ISO = re.compile(r"[12]\d{3}-\d\d(-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6})?)?)?)?", re.ASCII)
 # The names of the parts of a time, by their letters in a format. %q is the quarter.
 _PARTS = {
     "Y": "year yr yyyy yy jahr annee ann\xe9e ano a\xf1o anno jaar",
@@ -330,8 +331,6 @@ def _is_regular(values: np.ndarray) -> bool:
 
 def _candidates(texts: list[str], order: str) -> list[str]:
     """The formats that fit an example: the first text, unless it is a midnight that lacks its clock."""
-    from pandas.tseries.api import guess_datetime_format
-
     text = next((text for text in texts[:100] if ":" in text), texts[0])
     if re.match(r"[0-9]{4}-[0-9]{2}(?![0-9])", text) and not np.isnat(_parse([text], _ISO)[0]):
         return [_ISO]
@@ -342,6 +341,8 @@ def _candidates(texts: list[str], order: str) -> list[str]:
             if datetime.strptime(text, form).year >= 1000:
                 forms.append(form)
     if not forms:  # pandas comes second, as it guesses no two-digit years
+        from pandas.tseries.api import guess_datetime_format
+
         with warnings.catch_warnings(action="ignore"):  # it warns of the very doubt that is decided here
             guesses = [guess_datetime_format(text, dayfirst=first) for first in (True, False)]
         forms = list(filter(None, guesses))
@@ -357,6 +358,9 @@ def _candidates(texts: list[str], order: str) -> list[str]:
 
 def _parse(texts: list[str], form: str) -> np.ndarray:
     """NaT where a text does not fit."""
+    if form == _ISO and all(map(_PLAIN_ISO.fullmatch, texts)):
+        with suppress(ValueError):  # such as 30 February
+            return np.array(texts, "M8[us]")  # so the usual times need no pandas, which elman-runtime lacks
     import pandas as pd
 
     try:

@@ -21,7 +21,7 @@ SERIES = "series"  # the column that numbers the series of a batch
 
 
 class ArrayTable(NamedTuple):
-    frame: Any  # a DataFrame
+    frame: Any  # a DataFrame, or a dict of columns
     id: list[str]
     inputs: list[str]
     targets: list[str]
@@ -41,8 +41,6 @@ def from_arrays(data: Any, schema: Schema | None = None, labels: bool = False) -
     """
     if not (is_pair(data) or is_batch(data)):
         return None
-    import pandas as pd
-
     from elman.data.examples import note_channels_first
 
     X, y = map(to_pandas, data) if is_pair(data) else (data, None)
@@ -50,6 +48,12 @@ def from_arrays(data: Any, schema: Schema | None = None, labels: bool = False) -
     if is_batch(X):
         lengths, X = np.array([len(one) for one in X]), _joined(X, "X")
         note_channels_first(np.split(X, np.cumsum(lengths)[:-1]))
+        if y is None:  # predicting needs no pandas
+            columns = _columns(X, "X", schema.inputs if schema else None)
+            series = np.arange(len(lengths)).repeat(lengths)
+            return ArrayTable({SERIES: series} | columns, [SERIES], list(columns), [])
+    import pandas as pd
+
     frame = _frame(X, "X", schema.inputs if schema else None)
     inputs, targets = list(frame.columns), []
     if y is not None:
@@ -113,6 +117,10 @@ def _frame(values: Any, part: str, names: list[str] | None, labels: bool = False
 
     if isinstance(values, pd.DataFrame) and not isinstance(values.columns, pd.RangeIndex):
         return values.rename(columns=str)
+    return pd.DataFrame(_columns(values, part, names, labels))
+
+
+def _columns(values: Any, part: str, names: list[str] | None, labels: bool = False) -> dict[str, np.ndarray]:
     if labels:
         array = as_array(values, f"labels in {part}", "biufUO")
     else:
@@ -123,4 +131,4 @@ def _frame(values: Any, part: str, names: list[str] | None, labels: bool = False
     if names and len(names) != width:
         raise ElmanError(f"The model has {len(names)} columns in {part}, but got {width}.")
     numbered = [part.lower() + (str(at + 1) if width > 1 else "") for at in range(width)]
-    return pd.DataFrame(array, columns=names or numbered)
+    return dict(zip(names or numbered, array.reshape(len(array), width).T, strict=True))
