@@ -26,7 +26,10 @@ def looked_up(monkeypatch):
 
 def check(layer):
     table, tokens = torch.randn(7, layer.input_size, requires_grad=True), torch.randint(6, (40, 9)).T
-    state = {name: torch.randn(layer.num_layers, 9, 19, requires_grad=True) for name in layer.state_sizes}
+    state = {
+        name: torch.randn(layer.num_layers, 9, layer.hidden_size, requires_grad=True)
+        for name in layer.state_sizes
+    }
     exact, found = deepcopy(layer).double(), []
     for one, (y, final) in (
         (layer, layer._embedded(tokens, table, state)),
@@ -40,7 +43,7 @@ def check(layer):
 @pytest.mark.parametrize("split", [Partition(), Partition(2, 4), Partition(2, 1, team=True)], ids=str)
 def test_results_and_gradients_however_the_batch_is_shared(split, looked_up, monkeypatch):
     monkeypatch.setattr(Kernel, "split", lambda *_: split)
-    check(elman.nn.Recurrent(elman.cells.gru, 5, 19, 2))
+    check(elman.nn.Recurrent(elman.cells.gru, 5, 32, 2))
     assert looked_up.call_count == 1
 
 
@@ -48,6 +51,15 @@ def test_a_tape_that_is_made_again_in_segments(looked_up, monkeypatch):
     monkeypatch.setattr(native, "TAPE_LIMIT", 0)
     monkeypatch.setattr(native, "SEGMENT", 1)
     check(elman.nn.Recurrent(elman.cells.gru, 5, 19))
+    assert looked_up.called
+
+
+def test_a_product_that_a_matmul_or_the_backward_pass_reads(looked_up):
+    @elman.cell
+    def twice(x, h):
+        return tanh(linear("h", linear("a", x, bias=False), h) * linear("b", x, bias=False))
+
+    check(elman.nn.Recurrent(twice, 5, 16))
     assert looked_up.called
 
 

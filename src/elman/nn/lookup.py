@@ -37,8 +37,7 @@ def run_looked_up(run: StepCall, tokens: Tensor, embedding: Tensor) -> list[Tens
     run = run._replace(
         step=native.autocast_step(step), inputs=inputs, weights=[run.weights[at] for at in others]
     )
-    with torch.autocast("cpu", enabled=False):
-        return list(_LookedUp.apply(run, tokens.long() * len(matrices), *run.states, *run.weights, *table))
+    return list(_LookedUp.apply(run, tokens.long() * len(matrices), *run.states, *run.weights, *table))
 
 
 @lru_cache(maxsize=64)
@@ -67,7 +66,7 @@ class _LookedUp(torch.autograd.Function):
         *own, embedding = tensors[: len(run.states) + len(run.weights) + 1]
         matrices = tensors[len(own) + 1 :]
         stacked = torch.cat(matrices)
-        table = (embedding @ stacked.T).view(len(embedding), len(matrices), -1)
+        table = _matmul(embedding, stacked.T).view(len(embedding), len(matrices), -1)
         ctx.needs = (*(at < len(matrices) for at in range(len(run.inputs))), True)
         results, tape = native.forward(run, ctx.needs, tables=native.Tables(rows, table))
         ctx.save_for_backward(tape, rows, table, embedding, stacked, *run.inputs, *own)
@@ -82,7 +81,11 @@ class _LookedUp(torch.autograd.Function):
         run = ctx.run.with_tensors(tensors)
         found = native.backward(run, ctx.needs, tape, grads, native.Tables(rows, table))
         assert found[0] is not None
-        with torch.autocast("cpu", enabled=False):
-            sums = found[0].flatten(1)
-            matrices = (sums.T @ embedding).chunk(table.shape[1])
-            return None, None, *found[len(run.inputs) :], sums @ stacked, *matrices
+        sums = found[0].flatten(1)
+        matrices = _matmul(sums.T, embedding).chunk(table.shape[1])
+        return None, None, *found[len(run.inputs) :], _matmul(sums, stacked), *matrices
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    """In float32 even under autocast, which leaves `out=` alone."""
+    return torch.mm(a, b, out=a.new_empty(0))

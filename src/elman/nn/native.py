@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -286,11 +286,13 @@ def _primed(names: Iterable[str]) -> list[str]:
     return [f"{name}'" for name in names]
 
 
+@cache
 def has_bfloat16() -> bool:
     """Whether this CPU multiplies bfloat16 natively. Windows is left out: the routine needs a large stack frame."""
     return host().bfloat16_dot is not None and sys.platform != "win32"
 
 
+@cache
 def bfloat16_is_faster() -> bool:
     """AMD's instruction does twice the work of a multiply-add. Intel's does not, so there it takes AMX."""
     return has_bfloat16() and (host().cpu.startswith("znver") or amx.is_in(amx.as_permitted(host())))

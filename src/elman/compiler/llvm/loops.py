@@ -67,6 +67,17 @@ class _Group:
         self.worker, self.group = worker, group
         self.code, self.layout, self.plan = worker.code, worker.layout, worker.layout.plan
         self.size = self._size(group)
+        # A look-up that only maps read stays in its table, and its slot holds its address.
+        products = [stage for stage in self.plan.stages if isinstance(stage, Matmul | Outer)]
+        copied = {
+            *self.plan.outputs.values(),
+            *(slot for one in products for slot in (one.narrow, *one.stacked)),
+        }
+        self.in_table = [
+            slot
+            for name, slot in self.plan.inputs.items()
+            if is_lookup(name) and slot not in copied and not slot.width % self.plan.lanes
+        ]
 
     def emit(self) -> None:
         code, worker, plan = self.code, self.worker, self.plan
@@ -95,7 +106,10 @@ class _Group:
                 source = Variable(code, given.value)
                 with code.when(table > 0):
                     source.set((table.pointer() + given[0] * slot.width).value)
-                read_row(code, Pointer(code, source.get()), self._place(at_step, row, slot), slot.width)
+                if slot in self.in_table:
+                    self._place(at_step, row, slot).store(source.get())
+                else:
+                    read_row(code, Pointer(code, source.get()), self._place(at_step, row, slot), slot.width)
         for at, phase in enumerate(plan.phases):
             if isinstance(phase, Bulk):
                 self._stages(phase.stages, rows, total)
@@ -183,7 +197,12 @@ class _Group:
         sums = {name: worker.thread_sums(worker.part) + layout.vector_sums[name] for _, name in stage.sums}
         with self.code.loop(worker.member, count, worker.members) as row:
             ahead = self._ahead(rows, row, count, step) if step else []
-            emit_map_row(self.code, graph, stage, partial(self._place, rows, row), vectors, sums, ahead)
+            places = {
+                slot: self._place(rows, row, slot)
+                for slot in (*stage.loads.values(), *(slot for _, slot in stage.stores))
+            }
+            places |= {slot: places[slot][0].pointer() for slot in self.in_table if slot in places}
+            emit_map_row(self.code, graph, stage, places.__getitem__, vectors, sums, ahead)
 
     def _ahead(self, rows: Rows, row: Int, count: Int, step: Int) -> list[tuple[Pointer, int]]:
         """What this sequence will next want from main memory: the tape of its next step, the inputs of its next

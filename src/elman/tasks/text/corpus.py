@@ -233,8 +233,10 @@ class TokenFile:
 
 def hide_rare(tokens: Numbers, rare: np.ndarray, seed: int, step: int) -> Numbers:
     """Half the time a rare token stands in for the unknown ones that new text will bring."""
+    if not (is_rare := rare[tokens]).any():
+        return tokens
     hidden = np.random.default_rng([seed, step]).random(tokens.shape) < 0.5
-    return np.where(hidden & rare[tokens], UNKNOWN, tokens)
+    return np.where(hidden & is_rare, UNKNOWN, tokens)
 
 
 def _temporary(owner: object, mode: str, **text: Any) -> IO[Any]:
