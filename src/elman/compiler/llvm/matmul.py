@@ -111,7 +111,9 @@ def _emit_sweep(module: ir.Module, words: Floats, rows: int) -> ir.Function:
     lda, ldc, m, depth, panels, k = code.ints
     stride = depth * lanes + GAP
     start = code.int(0)
-    wider = (4,) if rows == _ROWS and words.target.registers == 32 else ()
+    # Four panels of 16 lanes fill the L1 cache of the first CPUs with AVX-512, which also lack VBMI2.
+    roomy = words.target.registers == 32 and (lanes < 16 or "+avx512vbmi2" in words.target.features)
+    wider = (4,) if rows == _ROWS and roomy else ()
     for width, stop in _columns(code, panels, wider + _TILES[rows]):
         # The tiles down one column take turns to fetch the next column's weights from the outer caches.
         share = stride * (width * rows) // m if rows >= _ROWS else None
