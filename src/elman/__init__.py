@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from elman import errors as errors
     from elman import nn as nn
     from elman import ops as ops
+    from elman import sklearn as sklearn
     from elman import testing as testing
     from elman.analysis.comparison import compare as compare
     from elman.analysis.size import size as size
@@ -63,7 +64,7 @@ _HOMES = {
     "train": "elman.tasks.train",
     "trip": "elman.analysis.trip",
 }
-_MODULES = ("cells", "errors", "nn", "ops", "testing")
+_MODULES = ("cells", "errors", "nn", "ops", "sklearn", "testing")
 __all__ = [*_HOMES, *_MODULES]
 
 
