@@ -12,9 +12,12 @@ nav:
   - Home: index.md
   - Tutorials:
       - Installing: install.md
+      - tutorial.md
+      - tutorial-cell.md
   - Guides:
       - Training: training.md
       - From Python: python.md
+      - scikit-learn: sklearn.md
       - Tables: tables.md
       - Tasks:
           - text.md
@@ -54,6 +57,7 @@ nav:
           - reference/nn.md
           - reference/ops.md
           - reference/cells.md
+          - reference/sklearn.md
           - reference/testing.md
           - reference/errors.md
       - file-format.md

@@ -100,6 +100,9 @@ def models():
     quickly = {"steps": 1, "hidden": 4, "threads": 1, "progress": False}
     elman.train("text", "plays.txt", **quickly).save("plays.elman")
     elman.train("forecast", "load.csv", target="kw", horizon=24, **quickly).save("load.elman")
+    tutorial = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    exec(tutorial.split("```python")[1].split("```")[0], {})  # writes room.csv
+    elman.train("regress", "room.csv", target="inside", **quickly).save("room.elman")
     elman.save(elman.nn.GRU(2, 2), "next.elman")
     denoiser = one_node("GRU")
     denoiser.graph.node[0].name = "GRU_153"

@@ -1,11 +1,15 @@
 """Runs the programs in examples/. analysis/test_stack_example.py has stack.py."""
 
 import json
+import re
 import runpy
+import subprocess
 import threading
 from http.client import HTTPConnection
 from pathlib import Path
 
+import numpy as np
+import soundfile
 from numpy.testing import assert_allclose
 from random_networks import text_network
 
@@ -13,9 +17,11 @@ import elman
 from elman.runtime.model_file import Bundle
 from elman.tasks import as_model
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
 
 def example(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / name))
+    return runpy.run_path(str(EXAMPLES / name))
 
 
 def test_the_training_loop_learns_in_compiled_code(tmp_path):
@@ -48,3 +54,23 @@ def test_sessions_come_and_go():
         server.shutdown()
     for name, text in {"back": "abc", "bob": "caa", "new": "b"}.items():
         assert_allclose(outputs[name], model.stream().feed(text)[-1], atol=1e-5)
+
+
+def test_the_keyword_spotter_names_each_word(tmp_path):
+    random, time = np.random.default_rng(0), np.arange(2400) / 8000
+
+    def word(rises):
+        pitch = random.uniform(500, 700) + (1500 if rises else -1000) * time
+        return 0.3 * np.sin(2 * np.pi * np.cumsum(pitch) / 8000) + random.normal(0, 0.002, len(time))
+
+    for name in ("down", "up"):
+        (tmp_path / "clips" / name).mkdir(parents=True)
+        for take in range(12):
+            soundfile.write(tmp_path / "clips" / name / f"{take}.wav", word(name == "up"), 8000)
+    options = {"causal": True, "hidden": 16, "steps": 60, "threads": 1, "progress": False}
+    elman.train("classify", tmp_path / "clips", **options).export(tmp_path / "keywords.h")
+    command = ["cc", "-O1", "-Wall", "-Werror", "-I.", "-DRATE=8000", EXAMPLES / "keyword_spotter.c", "-lm"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    sound = np.concatenate([part for rises in (1, 0, 0, 1) for part in (word(rises), np.zeros(1600))])
+    heard = subprocess.check_output(tmp_path / "a.out", input=(sound * 32767).astype("<i2").tobytes())
+    assert re.findall(rb"class (\d)", heard) == [b"1", b"0", b"0", b"1"]

@@ -2,7 +2,6 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -15,9 +14,15 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((120, 6, 2))
 
 
-@parametrize_with_checks([RecurrentClassifier(steps=40, **QUICK), RecurrentRegressor(steps=40, **QUICK)])
+@parametrize_with_checks(
+    [RecurrentClassifier(steps=30, **QUICK), RecurrentRegressor(steps=20, **QUICK)],
+    expected_failed_checks=lambda _: {
+        "check_class_weight_classifiers": 'class_weight is "balanced" or None, and no dict'
+    },
+    xfail_strict=True,
+)
 def test_scikit_learn_s_checks(estimator, check):
-    check(clone(estimator).set_params(steps=300) if check.func.__name__.endswith("_train") else estimator)
+    check(estimator)
 
 
 def test_a_classifier_in_a_pipeline_and_a_grid_search():

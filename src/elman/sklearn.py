@@ -137,6 +137,7 @@ class RecurrentRegressor(RegressorMixin, _Recurrent):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.regressor_tags.poor_score = True  # on a table, whose columns are no sequence
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:

@@ -282,11 +282,14 @@ class Network:
         """What carries the past, and its size, as plain data."""
         cells, designs = self.cells, [layer.design for layer in self.baselines]
         names = [cell.name for cell in cells] + [design.kind for design in designs]
-        recurrent = sum(isinstance(layer, Layer) and layer.steps[0] in cells for layer in self.layers)
+        depths = [0]  # along the longest path, since an ensemble's members lie side by side
+        for at, layer in enumerate(self.layers):
+            own = layer.design.layers if isinstance(layer, BaselineLayer) else layer.steps[0].hidden_size > 0
+            depths.append(own + max(depths[value] for value in self.sources(at)))
         widths = [cell.hidden_size for cell in cells] + [design.hidden_size for design in designs]
         facts = {
             "cell": ", ".join(dict.fromkeys(names)),
-            "layers": recurrent + sum(design.layers for design in designs),
+            "layers": depths[-1],
             "hidden": max(widths, default=0),
             "bidirectional": not self.causal,
         }

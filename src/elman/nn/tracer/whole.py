@@ -116,9 +116,9 @@ class SequenceRecorder(TorchDispatchMode):
                 )
             return entry.symbol
         # One copy of the whole memory, so that the views of a tied weight are views of one array.
-        if (address := _address(tensor)) not in self._copies or not tensor.numel():
-            flat = tensor.detach().new_empty(0).set_(tensor.untyped_storage())
-            self._copies[address] = tensor, flat.to("cpu", torch.float32, copy=True).numpy()
+        if (address := _address(tensor)) not in self._copies:
+            flat = tensor.detach().as_strided((_elements(tensor),), (1,), 0)
+            self._copies[address] = tensor, np.array(flat.float().numpy(force=True))
         strides, offset = [4 * stride for stride in tensor.stride()], 4 * tensor.storage_offset()
         numbers = np.ndarray(tuple(tensor.shape), np.float32, self._copies[address][1], int(offset), strides)
         return self.builder.array(numbers, *self._origins.get(address, ("", False))[:2])
@@ -146,7 +146,7 @@ class SequenceRecorder(TorchDispatchMode):
                 self._writes.setdefault(_address(target), []).append(target)
             for tensor, symbol in zip(tree_leaves(result), tree_leaves([symbols]), strict=False):
                 if symbol is None:
-                    self._indices |= {_address(tensor): tensor} if tensor.numel() else {}
+                    self._indices[_address(tensor)] = tensor
                 elif tensor.dtype == torch.bool and name in ("add", "copy", "_to_copy"):
                     self.bind(tensor, symbol != 0)
                 elif name == "_to_copy" and args[0].is_floating_point() and not tensor.is_floating_point():
@@ -212,11 +212,16 @@ class _Functions(TorchFunctionMode):
 
 
 def _address(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    """Of the object that stands for its memory, which lives as long as that does."""
+    return id(tensor.untyped_storage())
+
+
+def _elements(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:
     """Whether two views of one memory share an element. The chunks of a gate do not."""
-    marks = torch.zeros(a.untyped_storage().nbytes() // a.element_size(), dtype=torch.bool)
+    marks = torch.zeros(_elements(a), dtype=torch.bool)
     marks.as_strided(a.shape, a.stride(), a.storage_offset()).fill_(True)
     return bool(marks.as_strided(b.shape, b.stride(), b.storage_offset()).any())
