@@ -10,7 +10,7 @@ from elman.models.config import BackboneConfig
 from elman.models.residual import as_layer
 from elman.ops import linear, named, sigmoid, tanh, vector
 from elman.runtime import Runtime
-from elman.runtime.format1 import with_scaler
+from elman.runtime.format1 import _with_scaler
 from elman.runtime.network import BaselineLayer, Layer, Network, Step
 from elman.runtime.network import linear as linear_layer
 
@@ -54,7 +54,7 @@ def text_network(V, cell=BUILT_IN["lstm"]):
 def mixed_network(activation):
     """A scaler, linear layers before, between and after, and two kinds of cell."""
     layers = (dense(3, 4, "tanh"), recurrent(BUILT_IN["gru"], 4, 9), dense(9, 7), recurrent(mgu, 7, 5))
-    first = with_scaler(layers[0], np.float32([10, -3, 0]), np.float32([4, 0.5, 2]))
+    first = _with_scaler(layers[0], np.float32([10, -3, 0]), np.float32([4, 0.5, 2]))
     return Network((first, *layers[1:], dense(5, 4, activation)))
 
 

@@ -81,7 +81,7 @@ def onnx_nodes(count):
 
 def onnx_numbers(count):
     zeros = helper.make_node("ConstantOfShape", ["shape"], ["Y"])
-    elman.import_onnx(saved(make_model([zeros], {}, ["Y"], {"shape": [count]}), Path()))
+    elman.import_onnx(saved(make_model([zeros], {"X": [1, 1, 1]}, ["Y"], {"shape": [count]}), Path()))
 
 
 def onnx_weights(count):

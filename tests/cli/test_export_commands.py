@@ -26,7 +26,6 @@ def status(line):
     return stop.value.code
 
 
-@pytest.mark.xfail(reason="onnx rewrite")
 def test_a_text_model_goes_to_onnx_and_back(capsys):
     assert status("export text.elman -o text.onnx") == 0
     assert status("import text.onnx -o back.elman") == 0

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
@@ -12,12 +13,22 @@ from elman import ElmanError
 from elman.interop.onnx.exporter import build
 from elman.interop.onnx.importer import from_onnx
 from elman.runtime.model_file import Bundle, read, write
+from elman.runtime.symbolic import BATCH, TIME, NetworkBuilder, windows
 from fuzzers import sealing
 
 OPERATORS = (
-    "Add Div Gather Gemm GRU LSTM If Scan Slice Reshape Concat Split Cast Shape Softmax Expand Dropout"
+    "Add Div Gather Gemm GRU LSTM If Scan Slice Reshape Concat Split Cast Shape Softmax Expand Dropout "
+    "Loop Pad Tile CumSum ReduceMean MaxPool Conv Pow Where"
 )
 NUMBERS = [-2, -1, 0, 1, 2, 3, 4, 7, 8, 9, 10, 11, 16, 2**31 - 1]
+
+
+def _pooled():
+    """A convolution that looks both ways, and a mean and a maximum over time."""
+    builder = NetworkBuilder(3, 37)
+    x = builder.input((BATCH, TIME, 2)).transposed()
+    y = windows.convolution(x, builder.array(normal(2, 2, 3), learned=True), [1], [(1, 1)], [1])
+    return builder.finish(y.reduce("sum", [2]) / y.count([2]) + y.reduce("max", [2]))
 
 
 @cache
@@ -27,6 +38,8 @@ def originals():
         build(Bundle("layer", mixed_network("softmax"))),
         build(Bundle("text", text_network(3, CELLS["gru"]), tuple("abc"))),
         build(Bundle("layer", bare(CELLS["lnlstm"], sides=(False, True)))),
+        build(Bundle("layer", _pooled())),
+        *(onnx.load(path) for path in sorted(Path(__file__).parents[1].glob("interop/onnx_files/*.onnx"))),
         one_node("GRU", linear_before_reset=1, layout=1),
         one_node("LSTM", {"P": normal(2, 15), "initial_h": normal(2, 1, 5)}, batch=1, **options),
     ]

@@ -61,12 +61,10 @@ def test_every_cell_exports(name, path):
 
 
 @pytest.mark.parametrize("name", MIXING)
-@pytest.mark.xfail(reason="onnx rewrite")
 def test_shaped_cells(name, path):
     assert_exports(bare(MIXING[name], 3, 3), path, ["Scan"])
 
 
-@pytest.mark.xfail(reason="onnx rewrite")
 def test_a_matrix_cell_with_two_heads_in_both_directions(path):
     assert_exports(bare(elman.cells.deltanet, 3, 128, sides=(False, True)), path, ["Scan"])
 
@@ -86,12 +84,10 @@ def test_random_cells(seed, path):
 
 @pytest.mark.parametrize("sides", [(True,), (False, True)])
 @pytest.mark.parametrize("name", ["relu_rnn", "gru", "peephole", "mgu", "projected_lstm"])
-@pytest.mark.xfail(reason="onnx rewrite")
 def test_directions(name, sides, path):
     assert_exports(bare(CELLS[name], sides=sides), path, [STANDARD.get(name, "Scan")])
 
 
-@pytest.mark.xfail(reason="onnx rewrite")
 def test_two_different_directions_share_a_scan(path):
     layer = Layer((direction(CELLS["gru"], 3, 4), direction(CELLS["lstm"], 3, 6, reverse=True)))
     assert_exports(Network((layer,)), path, ["Scan"])
@@ -258,6 +254,14 @@ def test_an_export_holds_no_training_data(suffix, path):
     written = path.with_suffix(suffix).read_bytes()
     assert b"price" in written
     assert not [text for text in (b"north", b"south", b"19749", b"planted-4821") if text in written]
+
+
+def test_an_export_of_format_1_imports():
+    """It has a scaler, a GRU and a Scan."""
+    path, xs = Path(__file__).with_name("onnx_files") / "format1.onnx", normal(2, 7, 3)
+    network = from_onnx(path).bundle.network
+    assert [cell.name for cell in network.cells] == ["gru", "mgu"]
+    assert_allclose(run_float64(network, xs), run(path, x=xs)["y"], atol=1e-5)
 
 
 def test_an_edited_scan_is_not_taken_on_trust(path):

@@ -38,9 +38,9 @@ def assert_imports(model, folder, node=None):
 )
 def test_operators_and_directions(op, options, name, direction, tmp_path):
     imported = assert_imports(one_node(op, direction=direction, **options), tmp_path)
-    cell = imported.bundle.network.cells[0].cell
+    cell = imported.bundle.network.cells[0]
     assert cell.name == name
-    assert cell is BUILT_IN.get(name, cell)
+    assert name not in BUILT_IN or cell.graph == BUILT_IN[name].sized(3, 5)
 
 
 @pytest.mark.parametrize("linear_before_reset", [0, 1])
@@ -170,18 +170,17 @@ def culprit(op, inputs, output="out", **attributes):
 
 BACKWARDS = {"end": [-1], "start": [-(2**62)]}
 REFUSED = {
-    "an unknown operator": around(after=[culprit("Erf", ["y"]), make_node("Sin", ["out"], ["dead"])]),
-    "a residual": around(after=[make_node("Tanh", ["y"], ["z"]), culprit("Add", ["y", "z"])]),
-    "a branch": around(after=[make_node("Tanh", ["y"], ["z"]), culprit("Relu", ["y"])], outputs=["z", "out"]),
-    "pooling": around(after=[culprit("ReduceMean", ["y"], axes=[0])]),
-    "softmax over time": around(after=[culprit("Softmax", ["y"], axis=0)]),
-    "the first step": around(after=[culprit("Gather", ["y", "zero"])]),
-    "the third step": around(after=[culprit("Gather", ["y", "two"])], two=[2]),
-    "some units": around(after=[culprit("Gather", ["y", "one"], axis=2)]),
-    "outputs in reverse": around(after=[culprit("Slice", ["y", "end", "start", "zero", "end"])], **BACKWARDS),
+    "an unknown operator": around(after=[culprit("Tan", ["y"]), make_node("Sin", ["out"], ["dead"])]),
+    "a mean of the batch": around(after=[culprit("ReduceMean", ["y"], axes=[1])], shape=["t", 4, 3]),
+    "every other step": around(
+        after=[culprit("Slice", ["y", "zero", "far", "zero", "two"])], far=[2**62], two=[2]
+    ),
+    "sizes from the data": around(after=[culprit("Reshape", ["y", "y"])]),
+    "vast padding": around(after=[culprit("Pad", ["y", "pads"])], pads=[0, 0, 10**9, 0, 0, 0]),
+    "a vast window": around(after=[culprit("MaxPool", ["y"], kernel_shape=[10**12])]),
     "a window": around([culprit("Slice", ["X", "start", "end"], "x")], start=[-100], end=[2**62]),
     "a window in a large batch": around(
-        [culprit("Slice", ["X", "start", "end", "zero"], "x")], shape=["t", 20, 3], start=[-10], end=[2**62]
+        [culprit("Slice", ["X", "start", "end", "zero"], "x")], shape=["t", 20, 3], start=[-20], end=[2**62]
     ),
     "a position's own bias": around(after=[culprit("Add", ["y", "p"])], shape=[4, 1, 3], p=normal(4, 1, 5)),
     "another domain": around(after=[culprit("Tanh", ["y"], domain="com.example")]),
@@ -200,11 +199,122 @@ def test_refusals_name_the_node_and_the_way_out(case, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("node", "reason"),
+    [
+        (culprit("Gather", ["y", "two"]), "picks out a step by its number"),
+        (culprit("Gather", ["y", "late"]), "depends on the number of steps"),
+        (
+            culprit("Slice", ["y", "end", "start", "zero", "end"]),
+            "one step for each step of the input, in order",
+        ),
+    ],
+)
+def test_an_output_that_is_tied_to_a_step_or_reversed_is_refused(node, reason, tmp_path):
+    with pytest.raises(ElmanError, match=reason):
+        from_onnx(saved(around(after=[node], two=[2], late=[15], **BACKWARDS), tmp_path))
+
+
+@pytest.mark.parametrize("op", ["Add", "Concat", "state"])
+def test_a_second_input_is_not_taken_for_a_state(op, tmp_path):
+    join = culprit(op, ["y", "other"], **{"axis": 2} if op == "Concat" else {})
+    model = around(after=[join]) if op != "state" else around()
+    if op == "state":
+        model.graph.node.insert(0, culprit("Tanh", ["other"], "h"))
+        model.graph.node[1].input.extend(["", "h"])
+    shape = [1 if op == "state" else "t", "b", 5]
+    model.graph.input.append(helper.make_tensor_value_info("other", TensorProto.FLOAT, shape))
+    with pytest.raises(ElmanError, match="reads 'other', and a model has one input"):
+        from_onnx(saved(model, tmp_path))
+
+
+def test_further_outputs_are_left_out_with_a_notice(tmp_path):
+    model = around(
+        after=[make_node("Tanh", ["y"], ["z"]), culprit("Relu", ["y"])], outputs=["Y_h", "z", "out"]
+    )
+    imported = from_onnx(saved(model, tmp_path))
+    assert imported.notices[-1] == "The imported model gives 'z', and not 'out'."
+    assert_allclose(
+        run_compiled(imported.bundle.network, XS), run(model, X=TIME_FIRST)["z"].swapaxes(0, 1), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("op", ["GRU", "LSTM"])
+def test_a_float64_node_without_a_hidden_size_imports_whole(op, tmp_path):
+    model = one_node(op, {name: array.astype(np.float64) for name, array in weights(op).items()})
+    model.graph.input[0].type.tensor_type.elem_type = model.graph.output[0].type.tensor_type.elem_type = (
+        TensorProto.DOUBLE
+    )
+    del model.graph.node[0].attribute[:]
+    expected = batch_first(run(one_node(op), X=TIME_FIRST)["Y"])
+    assert_allclose(run_compiled(from_onnx(saved(model, tmp_path)).bundle.network, XS), expected, atol=1e-5)
+
+
+def test_a_gemm_of_three_axes_at_a_new_opset(tmp_path):
+    K, b = normal(2, 5), normal(2)
+    model = around(after=[culprit("Gemm", ["y", "K", "b"], transB=1, alpha=2.0, beta=0.5)], K=K, b=b)
+    model.opset_import[0].version = 29
+    expected = 2 * run(around(), X=TIME_FIRST)["out"].swapaxes(0, 1) @ K.T + 0.5 * b
+    assert_allclose(run_compiled(from_onnx(saved(model, tmp_path)).bundle.network, XS), expected, atol=1e-5)
+
+
+def infos(*names, kind=TensorProto.FLOAT, shape=None):
+    return [helper.make_tensor_value_info(name, kind, shape) for name in names]
+
+
+CELL = [
+    make_node("MatMul", ["row", "K"], ["a"]),
+    make_node("MatMul", ["h", "U"], ["b"]),
+    make_node("Add", ["a", "b"], ["c"]),
+    make_node("Tanh", ["c"], ["h2"]),
+    make_node("Mul", ["h2", "h"], ["o"]),
+]
+CELL_WEIGHTS = {"K": normal(3, 4), "U": normal(4, 4, scale=0.5), "h0": np.full((2, 4), 0.3, np.float32)}
+
+
+def keras_loop(index="time", limit=9):
+    """As tf2onnx writes a while loop: with a counter of its own, and a condition on it."""
+    nodes = [
+        make_node("Sub", ["eight", "time"], ["back"]),
+        make_node("Gather", ["X", index], ["row"]),
+        *CELL,
+        make_node("Add", ["time", "one"], ["later"]),
+        make_node("Less", ["later", "limit"], ["again"]),
+    ]
+    whole, truth = ({"kind": kind, "shape": []} for kind in (TensorProto.INT64, TensorProto.BOOL))
+    inputs = infos("i", **whole) + infos("go", **truth) + infos("time", **whole) + infos("h")
+    body = helper.make_graph(
+        nodes, "body", inputs, infos("again", **truth) + infos("later", **whole) + infos("h2", "o")
+    )
+    loop = make_node("Loop", ["most", "true", "zero", "h0"], ["count", "last", "Y"], "loop", body=body)
+    numbers = {"most": 2**62, "true": True, "zero": 0, "one": 1, "eight": 8, "limit": limit}
+    return make_model([loop], {"X": [9, 2, 3]}, ["Y"], CELL_WEIGHTS | numbers)
+
+
+def scan(reverse):
+    body = helper.make_graph(CELL, "body", infos("h", "row"), infos("h2", "o", shape=[2, 4]))
+    ways = {"scan_input_directions": [reverse], "scan_output_directions": [reverse]}
+    node = make_node("Scan", ["h0", "X"], ["last", "Y"], body=body, num_scan_inputs=1, **ways)
+    return make_model([node], {"X": ["t", 2, 3]}, ["Y"], CELL_WEIGHTS)
+
+
+@pytest.mark.parametrize("model", [keras_loop(), scan(0), scan(1)], ids=["loop", "scan", "reverse scan"])
+def test_a_loop_over_the_steps_becomes_a_cell(model, tmp_path):
+    network = from_onnx(saved(model, tmp_path)).bundle.network
+    assert [cell.name for cell in network.cells] == ["onnx_loop"]
+    assert_allclose(run_compiled(network, XS), run(model, X=TIME_FIRST)["Y"].swapaxes(0, 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("model", [keras_loop(limit=2**62), keras_loop(limit=5), keras_loop("eight")])
+def test_any_other_loop_is_refused(model, tmp_path):
+    with pytest.raises(ElmanError, match=r"'loop' \(Loop\): it does not do the same at each step"):
+        from_onnx(saved(model, tmp_path))
+
+
+@pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (around([make_node("Slice", ["X", "end", "start", "zero", "end"], ["x"])], **BACKWARDS), "reordered"),
         (one_node("GRU", {"sequence_lens": np.int32([2, 1])}, batch=2), "sequence_lens"),
-        (one_node("GRU", {"initial_h": normal(1, 2, 5)}, batch=2), "same for the whole batch"),
+        (one_node("GRU", {"initial_h": normal(1, 2, 5)}, batch=2), "differs between steps or sequences"),
         (
             one_node("GRU", {"R": normal(1, 15, 4)}),
             r"R must have the shape \[1, 15, 5\], but has \[1, 15, 4\]",

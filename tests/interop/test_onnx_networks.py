@@ -44,6 +44,7 @@ def test_an_export_agrees_with_its_module(name, tmp_path):
     net, inputs, network, path = exported(NETWORKS[name], tmp_path)
     xs = inputs(5, 23)
     assert_allclose(run(path, x=xs.numpy())["y"], net(xs), atol=1e-4)
+    assert_allclose(elman.import_onnx(path).predict(xs.numpy()), net(xs), atol=1e-4)
     if network.pooled or not network.causal:
         ys = run(path, x=xs[:2].numpy(), lengths=np.array([23, 8]))["y"]
         short = net(xs[1:2, :8])[0]
@@ -84,6 +85,7 @@ def test_a_framed_network_takes_raw_rows(pool, tmp_path):
     frames = inputs(2, 6)
     rows = torch.cat([frames.reshape(2, 18, 1), torch.ones(2, 2, 1)], 1).numpy()
     assert_allclose(run(path, x=rows)["y"], net(frames), atol=1e-5)
+    assert_allclose(elman.import_onnx(path).predict(rows), net(frames), atol=1e-5)
 
 
 def test_the_check_draws_inputs_of_the_scalers_scale(tmp_path):

@@ -67,7 +67,7 @@ def test_functions_are_counted_before_they_are_written_out(tmp_path):
             make_node("Loop", ["vast", ""], ["extra"], body=helper.make_graph([], "loop", [], [])),
             "a loop or not a standard operator",
         ),
-        (make_node("Tan", ["one"], ["extra"]), "not a cell"),
+        (make_node("Tan", ["layer0/x0"], ["extra"]), "does not have this operator"),
         (make_node("Expand", ["one", "vast"], ["extra"]), "takes more than 268,435,456 numbers"),
     ],
     ids=["loop", "tan", "expand"],

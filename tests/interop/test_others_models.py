@@ -2,6 +2,7 @@
 
 import warnings
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,7 +14,10 @@ from onnx.backend.test.case import node as node_cases
 from onnx_models import batch_first, make_model, run, saved
 from random_networks import normal, run_compiled
 from torch import nn
+from whole_networks import CAUSAL, LOOKING_AHEAD, gru
+from whole_networks import Net as Whole
 
+import elman
 from elman import ElmanError
 from elman.interop.onnx.importer import from_onnx
 
@@ -112,10 +116,78 @@ def test_a_learned_start_is_lifted_with_its_node(tmp_path):
     assert_allclose(run_compiled(network, xs.numpy()), net(xs).detach(), atol=1e-5)
 
 
-def test_a_sum_of_both_directions_is_refused(tmp_path):
-    net = Net(nn.GRU(3, 6, bidirectional=True), lambda n, x: torch.add(*n.rnn(x)[0].split(6, -1)))
-    with pytest.raises(ElmanError, match=r"(?s)first unsupported node is '/Add'.*/rnn/GRU"):
-        from_onnx(exported(net, torch.zeros(4, 9, 3), tmp_path / "net.onnx"))
+def keras_style_head(m, x):
+    y = m.rnn(x)[0]
+    return torch.stack([m.head(y[:, t]).tanh() for t in range(y.shape[1])], 1)
+
+
+WHOLE = {
+    name: (CAUSAL | LOOKING_AHEAD)[name]
+    for name in (
+        "a TCN",
+        "mean and max pooling",
+        "a convolution without padding",
+        "each channel alone",
+        "reverse",
+        "convolution",
+        "softmax",
+        "pooled over time",
+        "pooled over time: a decoder",
+    )
+}
+WHOLE["a skip connection"] = lambda: Whole(
+    lambda m, x: m.norm(x + m.head(m.act(torch.add(*m.rnn(x)[0].split(5, -1))))),
+    rnn=gru(bidirectional=True),
+    act=nn.Sequential(nn.GELU(), nn.PReLU(), nn.ELU(), nn.SELU(), nn.Hardswish(), nn.Softsign(), nn.ReLU6()),
+    head=nn.Linear(5, 3),
+    norm=nn.LayerNorm(3),
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "free"), [*((name, True) for name in WHOLE), ("a TCN", False), ("a head", False)]
+)
+def test_whole_torch_networks_import_and_run_at_another_length(name, free, tmp_path):
+    torch.manual_seed(0)
+    net = WHOLE.get(name, lambda: Whole(keras_style_head, rnn=gru(), head=nn.Linear(5, 2)))().eval()
+    path = exported(net, net.inputs(2 if free else 1, 12), tmp_path / "net.onnx", free=free)
+    model, xs = elman.import_onnx(path), net.inputs(4, 30)
+    ours, expected = model.predict(xs.numpy()), net(xs).detach().numpy()
+    if name == "each channel alone":  # which only takes its last step
+        ours = ours[:, -1].reshape(expected.shape)
+    assert_allclose(ours, expected.swapaxes(1, 2) if name == "a TCN" else expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "expected"), [("head_per_step", [0.38645, 0.46592, 0.50820]), ("gru_loop", [-0.34799, -0.40503])]
+)
+def test_two_forms_that_keras_writes(file, expected):
+    model = elman.import_onnx(Path(__file__).with_name("onnx_files") / f"{file}.onnx")
+    ys = model.stream().feed(np.ones((3, 2), np.float32))
+    assert_allclose(ys.ravel()[-len(expected) :], expected, atol=1e-5)
+
+
+class SecondStage(nn.Module):
+    """DTLN's second network: one frame a call, with every state in one tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.encode, self.decode = nn.Conv1d(8, 6, 1, bias=False), nn.Conv1d(6, 8, 1, bias=False)
+        self.norm, self.rnn, self.mask = nn.LayerNorm(6), nn.LSTM(6, 5, 2, batch_first=True), nn.Linear(5, 6)
+
+    def forward(self, x, state):
+        encoded = self.encode(x.transpose(1, 2)).transpose(1, 2)
+        y, ends = self.rnn(self.norm(encoded), tuple(state.permute(3, 1, 0, 2)[at] for at in range(2)))
+        y = self.decode((encoded * self.mask(y).sigmoid()).transpose(1, 2)).transpose(1, 2)
+        return y, torch.stack(ends, -1).transpose(0, 1)
+
+
+def test_a_file_for_one_frame_becomes_a_stream(tmp_path):
+    net, state, xs = SecondStage().eval(), torch.zeros(1, 2, 5, 2), torch.tensor(normal(1, 20, 8))
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(net, (xs[:, :1], state), tmp_path / "net.onnx", dynamo=False, opset_version=11)
+    stream = elman.import_onnx(tmp_path / "net.onnx").stream()
+    assert_allclose(stream.feed(xs[0].numpy()), net(xs, state)[0][0].detach(), atol=1e-5)
 
 
 def test_the_stethoscope_model_whole(models_dir):

@@ -21,7 +21,7 @@ def command(
         str | None, typer.Option(metavar="NAME", help="Import only this RNN, GRU or LSTM node.")
     ] = None,
 ) -> None:
-    """Make a model from an ONNX chain of embedding, recurrent and linear nodes, or from one node of any graph."""
+    """Make a model from an ONNX network over a sequence, or from one recurrent node of any graph."""
     from elman.interop.onnx.importer import from_onnx
 
     with reserve(output, file, flag="-o", kind="model"):

@@ -110,7 +110,7 @@ def unpack(description: Any, arrays: Arrays, prefix: str) -> Network:
         mean, scale = (checked(name, array, plain.input_size) for name, array in scaler.items())
         if embedding is not None or not isinstance(layers[0], Layer):
             raise ElmanError("A scaler must come just before a linear or recurrent layer.")
-        layers[0], hashed = with_scaler(layers[0], mean, scale), [*hashed, mean, scale]
+        layers[0], hashed = _with_scaler(layers[0], mean, scale), [*hashed, mean, scale]
     network = Network(tuple(layers), embedding)
     vars(network)["fingerprint"] = digest(cells, hashed)
     return network
@@ -125,7 +125,7 @@ def unpack_direction(description: Any, arrays: Arrays, prefix: str) -> Step:
     return Step(entry(description, "cell", str), graph, weights, H, reverse)
 
 
-def with_scaler(layer: Layer, mean: Array, scale: Array) -> Layer:
+def _with_scaler(layer: Layer, mean: Array, scale: Array) -> Layer:
     """The layer on `(x - mean) / scale`."""
     if not (np.isfinite(mean).all() and np.isfinite(scale).all() and scale.all()):
         raise ElmanError("A scaler needs finite means, and finite scales that are not zero.")

@@ -65,7 +65,7 @@ def import_onnx(path: PathLike, node: str | None = None) -> Model:
         stream = elman.import_onnx("net.onnx").stream()
 
     Args:
-        path: An ONNX file that holds a chain of layers.
+        path: An ONNX file that holds a network over one sequence.
         node: The name of one RNN, GRU or LSTM node, to import it alone.
     """
     from elman.interop.onnx.importer import from_onnx

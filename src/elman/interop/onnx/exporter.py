@@ -24,10 +24,11 @@ MAX_PARAMETERS = 500_000_000  # a protocol buffer holds 2 GiB
 
 def to_onnx(bundle: Bundle, names: dict[str, list[str]]) -> tuple[bytes, str]:
     """The file's contents, checked in onnxruntime, and a line that describes them."""
-    if bundle.network.parameter_count > MAX_PARAMETERS:
+    embedding = bundle.network.embedding
+    arrays = [one for step in bundle.network.steps() for one in step.weights.values() if one is not embedding]
+    if (count := sum(one.size for one in arrays) + getattr(embedding, "size", 0)) > MAX_PARAMETERS:
         raise ElmanError(
-            f"An ONNX file holds up to {MAX_PARAMETERS:,} weights, and this model has "
-            f"{bundle.network.parameter_count:,}."
+            f"An ONNX file holds up to {MAX_PARAMETERS:,} weights, and this model has {count:,}."
         )
     model = build(bundle)
     metadata.attach(model, names)

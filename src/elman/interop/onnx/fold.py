@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from elman.errors import ElmanError
+from elman.errors import ElmanError, UntraceableError
 from elman.interop.onnx.walk import all_nodes, subgraphs
 
 # These only move the elements of their first input about (Concat: of all its inputs).
@@ -26,20 +26,23 @@ _FOLDED = (
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs"),
     *("Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Floor", "Ceil", "Sin", "Cos", "Erf"),
     *("Sigmoid", "Tanh", "Relu", "Softplus", "Clip", "Min", "Max", "Sum", "MatMul", "Gemm"),
-    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceL2"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "Not", "And", "Or", "Where"),
+    *("ReduceSum", "ReduceProd", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Where"),
 )
 MAX_ELEMENTS = 1 << 28  # computed in all, since a few bytes can ask for a terabyte of zeros
+_NODE_COST, _SHORT_LOOP = 100, 25
 
 
 @contextmanager
 def well_formed() -> Iterator[None]:
-    """Around a call into the onnx package, which meets a malformed model with errors of every kind."""
+    """Around the onnx package or a rule, which meet a malformed model with errors of every kind."""
     try:
         with np.errstate(all="ignore"):
             yield
     except ElmanError:
         raise
+    except UntraceableError as error:
+        raise ElmanError(error.cause) from None
     except Exception as error:
         raise ElmanError(f"it is not well formed ({str(error.__cause__ or error)!r:.300})") from error
 
@@ -54,11 +57,23 @@ class Folder:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self._spent = 0
+        self._spent, self._repeats = 0, 1
+
+    @property
+    def exhausted(self) -> bool:
+        return self._spent > MAX_ELEMENTS
+
+    @contextmanager
+    def repeated(self, turns: int, nodes: int) -> Iterator[None]:
+        """Around a loop's body that is followed once. A short loop counts as one turn, or few weights would fit."""
+        self.spend(turns * nodes * _NODE_COST)
+        self._repeats = max(turns // _SHORT_LOOP, 1)
+        yield
+        self._repeats = 1
 
     def spend(self, elements: int) -> None:
-        self._spent += elements
-        if self._spent > MAX_ELEMENTS:
+        self._spent += elements * self._repeats
+        if self.exhausted:
             raise ElmanError(f"following the graph takes more than {MAX_ELEMENTS:,} numbers")
 
     def check(self, node: NodeProto) -> None:

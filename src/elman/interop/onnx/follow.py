@@ -1,217 +1,218 @@
-"""Follows an ONNX graph node by node, to find the network that it computes."""
+"""Follows an ONNX graph node by node. Constants are computed, and whatever depends on the sequence is a symbol."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
+import math
+from collections import ChainMap
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, helper
 
-from elman.errors import ElmanError
-from elman.interop.onnx.chain import Chain, Labels
+from elman.errors import ElmanError, UntraceableError
 from elman.interop.onnx.fold import MOVES, Folder, to_array, well_formed
-from elman.interop.onnx.scan import is_like_ours, weight_name
+from elman.interop.onnx.load import MAX_NODES
+from elman.interop.onnx.loops import follow_loop
+from elman.interop.onnx.operators import RULES, Picked, stacked
 from elman.interop.onnx.variants import to_layer
-from elman.interop.onnx.walk import RECURRENT, needed, recurrent_nodes
-from elman.runtime.network import ACTIVATIONS, Array, Layer
-from elman.runtime.serialize import unpack_step
+from elman.interop.onnx.walk import RECURRENT, needed
+from elman.runtime.network import Layer
+from elman.runtime.symbolic import BATCH, TIME, NetworkBuilder, Symbol
+from elman.runtime.symbolic.recurrence import States, recur
 
-Tensor = np.ndarray | Labels | None  # a constant, a value that depends on the inputs, or an absent input
-_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": np.divide,
-}
+Tensor = np.ndarray | Symbol | Picked | None  # None is an input that is left out
+_MAX_WORK = 500_000  # operations on symbols, where one node can take thousands
+_ANY_LENGTH = 1_000_003
 
 
 class Follower:
-    """Follows the graph for inputs of these shapes. `cells` describes the Scan nodes of our own exports."""
+    """Follows graphs for a batch of these sizes. An axis of one element is not marked as the batch or as time.
 
-    def __init__(self, model: ModelProto, shapes: dict[str, list[int]], cells: Any = None) -> None:
-        self.fold = Folder(model.opset_import[0].version)
-        self.chain = Chain(self.fold.spend)
+    `cells` describes the Scan nodes of our own exports.
+    """
+
+    def __init__(self, opset: int, batch: int = 1, steps: int = 1, cells: Any = None) -> None:
+        self.fold, self.batch, self.steps = Folder(opset), batch, steps
+        self.terms = NetworkBuilder(batch, steps if steps > 1 else _ANY_LENGTH, _MAX_WORK)
+        self.rows = (BATCH,) * (batch > 1)
         self.cells = cells if isinstance(cells, dict) else {}
-        self.roles: dict[str, str] = {}  # "state" or "lengths", for the inputs beside the main one
-        self.makers: dict[str, NodeProto] = {}
-        self.chain.inputs = {name: self.chain.label(*shape) for name, shape in shapes.items()}
-        self.values: dict[str, Tensor] = {"": None}
-        self.values |= {name: Labels(ids) for name, ids in self.chain.inputs.items()}
-        names = [output.name for output in model.graph.output]
-        self.outputs = dict(zip(names, self._graph(model.graph), strict=True))
+        self.values: ChainMap[str, Tensor] = ChainMap({"": None})
+        self.assumed: dict[
+            str, str
+        ] = {}  # values that are made of another input, such as a state, with its name
+        self.measured: set[str] = set()  # values that are made of shapes
+        self.followed: list[NodeProto] = []
+        self.in_loop = False
+        self.layers, self.misread = (
+            0,
+            False,
+        )  # those that ran; and whether the inputs were taken for the wrong thing
 
-    def _graph(self, graph: GraphProto) -> list[Tensor]:
+    def graph(
+        self, graph: GraphProto, outputs: Sequence[str] = (), inputs: dict[str, Any] | None = None
+    ) -> list[Any]:
+        """The values of these outputs, or of all."""
+        self.values = self.values.new_child()
         for tensor in graph.initializer:
             try:
-                self.values[tensor.name] = to_array(tensor)
+                self.values[tensor.name] = array = to_array(tensor)
+                self.fold.spend(array.size * self.in_loop)
             except ElmanError as error:
                 raise ElmanError(f"The weight {tensor.name!r:.120} cannot be read: {error}.") from error
-        names = [output.name for output in graph.output]
+        self.values.update(inputs or {})
+        names = outputs or [output.name for output in graph.output]
         for node in needed(graph.node, names):
             try:
+                self.followed.append(node)
+                if len(self.followed) > MAX_NODES:
+                    raise ElmanError(f"with its loops written out it has more than {MAX_NODES:,} nodes")
                 self.fold.check(node)
-                with np.errstate(all="ignore"):
+                with well_formed():
                     results = self._node(node, [self._value(name) for name in node.input])
             except ElmanError as error:
                 raise unsupported(node, str(error)) from error
             self.values |= {name: result for name, result in zip(node.output, results, strict=False) if name}
-            self.makers |= dict.fromkeys(node.output, node)
-        return [self._value(name) for name in names]
+        results, self.values = [self._value(name) for name in names], self.values.parents
+        return results
+
+    def symbol(self, value: Tensor, name: str = "") -> Any:
+        if not isinstance(value, np.ndarray):
+            return value.alone() if isinstance(value, Picked) else value
+        learned = value.dtype.kind == "f" and value.ndim > 0 and value.any()
+        return self.terms.array(value if value.dtype.kind in "fiub" else _floats(value), name, bool(learned))
+
+    def recur(self, layer: Layer, x: Symbol, starts: Sequence[States]) -> tuple[Symbol, list[States]]:
+        """As `recurrence.recur`, with time first. A file that is made for one step is called again and again."""
+        if x.ndim != 3 or (x.axes[0] != (TIME,) if self.steps > 1 else x.shape[0] > 1) or self.in_loop:
+            self.misread = True
+            raise UntraceableError("it does not run over the steps of the model's input")
+        if self.steps == 1:
+            if any(one.numbers is None for given in starts for one in given.values()):
+                raise UntraceableError("the graph computes its initial state at every step")
+            x = Symbol.of(self.terms, ((TIME,), *x.axes[1:]), x.at(0))
+        y, finals = recur(layer, x.permute([1, 0, 2]), starts)
+        y, self.layers = y.permute([1, 0, 2]), self.layers + 1
+        return y if self.steps > 1 else replace(y[-1:], early=True), finals
 
     def _value(self, name: str) -> Tensor:
         if name not in self.values:
             raise ElmanError(f"nothing before it gives the value {name!r:.120}")
         return self.values[name]
 
-    def _node(self, node: NodeProto, inputs: list[Any]) -> list[Any]:
+    def _node(self, node: NodeProto, inputs: list[Any]) -> Sequence[Tensor]:
+        op, options = node.op_type, {one.name: helper.get_attribute_value(one) for one in node.attribute}
+        varying = [at for at, value in enumerate(inputs) if isinstance(value, Symbol | Picked)]
+        self.terms.operation = f"the operator {op}"
+        if op in ("Shape", "Size") or not self.measured.isdisjoint(node.input):
+            self.measured.update(filter(None, node.output))
+        if (varying and op in ("Shape", "Size")) or (op, varying) == ("CastLike", [1]):
+            inputs[-1], varying = np.broadcast_to(np.float32(0), _unpicked(inputs[-1]).shape), []
+        self._check_assumed(node, inputs, options)
+        if op == "If" and not varying:
+            return self.graph(options["then_branch" if inputs[0].item() else "else_branch"])
+        if op in (*RECURRENT, "Loop", "Scan"):
+            results = (
+                self._recurrent(node, inputs, options)
+                if op in RECURRENT
+                else follow_loop(self, node, inputs, options)
+            )
+        elif not varying:
+            return self.fold(node, inputs)
+        else:
+            results = self._apply(node, inputs, options)
+        # onnxruntime is about to compute all this, within no limits.
+        self.fold.spend(sum(math.prod(_unpicked(one).shape) for one in results if one is not None))
+        return [
+            one.numbers if isinstance(one, Symbol) and one.numbers is not None else one for one in results
+        ]
+
+    def _check_assumed(self, node: NodeProto, inputs: list[Any], options: dict[str, Any]) -> None:
+        """An input beside the sequence may only be moved about, and serve as a state or as lengths."""
         op = node.op_type
-        with well_formed():
-            options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-        labelled, arrays = _unlabelled(inputs)
-        if op == "If" and not labelled and arrays[0].size == 1:
-            return self._graph(options["then_branch" if arrays[0].item() else "else_branch"])
-        if op == "CastLike" and labelled == [1]:
-            return [arrays[0]]
-        if not labelled or op in ("Shape", "Size"):
-            return self.fold(node, arrays)
-        if op in MOVES and labelled == (list(range(len(inputs))) if op == "Concat" else [0]):
-            moved = self.fold(node, arrays)
-            if op == "Slice":
-                with well_formed():
-                    _check_bounds(arrays, options)
-            return [Labels(ids) for ids in moved]
-        if op == "Dropout" and labelled == [0] and not any(np.any(mode) for mode in arrays[2:]):
-            return inputs[:1]
-        if op == "Cast" and (options["to"] == TensorProto.FLOAT or self.chain.source(arrays[0])):
-            return inputs[:1]  # tokens and lengths come in many types; the check shows up any rounding
-        return self._layer(node, inputs, options)
+        for at, name in enumerate(node.input):
+            if name not in self.assumed or op in ("Shape", "Size") or (op in RECURRENT and 4 <= at <= 6):
+                continue
+            timed = [one for one in inputs if isinstance(one, Symbol) and one.timed]
+            is_past = op == "Concat" and timed and timed[0].axes[options["axis"]] == (TIME,)
+            if (
+                is_past
+                or (op == "Loop" and at > 1)
+                or (op == "Scan" and at + options["num_scan_inputs"] < len(inputs))
+            ):
+                continue
+            if op not in (*MOVES, "Cast") or not all(
+                one is None or type(one) is np.ndarray for one in inputs
+            ):
+                self.misread = op in RECURRENT and not at
+                raise UntraceableError(
+                    "its weights must be constants stored in the file"
+                    if op in RECURRENT and at
+                    else f"it reads {self.assumed[name]!r:.120}, and a model has one input beside its states"
+                )
+            self.assumed |= dict.fromkeys(node.output, self.assumed[name])
 
-    def _layer(self, node: NodeProto, inputs: list[Any], options: dict[str, Any]) -> list[Labels]:
-        """A node that computes on the model's inputs, and so adds to the chain."""
+    def _apply(self, node: NodeProto, inputs: list[Any], options: dict[str, Any]) -> list[Any]:
         op = node.op_type
-        labelled, arrays = _unlabelled(inputs)
-        if op in RECURRENT:
-            return [Labels(ids) for ids in self._recurrent(op, inputs, options)]
-        if op == "Scan" and node.name in self.cells:
-            return [Labels(ids) for ids in self._scan(node.name, inputs, options["body"])]
-        if op == "Gather" and labelled == [1] and options.get("axis", 0) in (0, -2):
-            return [Labels(self.chain.embed(arrays[1], _floats(arrays[0])))]
-        if op in ("MatMul", "Gemm") and labelled == [0]:
-            return [Labels(self._linear(arrays, options))]
-        if op in _ARITHMETIC and len(labelled) == 1 and (op, labelled) != ("Div", [1]):
-            ids, constant = arrays if labelled == [0] else arrays[::-1]
-            if (op, labelled) == ("Sub", [1]):
-                ids, op = self._arithmetic("Mul", ids, np.array(-1.0)), "Add"
-            return [Labels(self._arithmetic(op, ids, constant))]
-        if op == "BatchNormalization" and labelled == [0] and not options.get("training_mode"):
-            return [Labels(self._batch_norm(arrays, options))]
-        if op.lower() in (*ACTIVATIONS, "logsoftmax"):
-            return [Labels(self._activation(op.lower(), arrays[0], options))]
-        if op in (*MOVES, *_ARITHMETIC, "MatMul", "Gemm", "Cast"):
-            raise ElmanError("this use of it has no place in a chain of layers")
-        raise ElmanError("elman does not have this operator")
+        if op not in RULES:
+            raise UntraceableError("elman does not have this operator")
+        if op == "Split":
+            options["num_outputs"] = len(node.output)
+        if op.endswith("Softmax"):  # which once took in all the axes from this one on
+            options = {"axis": 1 if (old := self.fold.opset < 13) else -1, "to_end": old} | options
+        for at, one in enumerate(inputs if op in ("Mul", "Div") else ()):  # as in y.sum(1) / y.shape[1]
+            is_size = node.input[at] in self.measured and type(one) is np.ndarray and one.size == 1
+            if is_size and (less := self.terms.steps - one.item()) in (0, 1):
+                inputs[at] = Symbol.of(self.terms, (), self.terms.count()) - less
 
-    def _linear(self, arrays: list[Any], options: dict[str, Any]) -> np.ndarray:
-        ids, weight, bias = arrays[0], arrays[1], (*arrays, None)[2]
-        if weight.ndim != 2:
-            raise ElmanError(f"its weight must have two axes, but has the shape {list(weight.shape)}")
-        weight = _floats(weight if options.get("transB") else weight.T) * options.get("alpha", 1.0)
-        ids = self.chain.linear(ids.T if options.get("transA") else ids, weight)
-        return ids if bias is None else self._arithmetic("Add", ids, _floats(bias) * options.get("beta", 1.0))
+        def results(values: Sequence[Tensor]) -> list[Any]:
+            symbols = [*map(self.symbol, values, node.input)]
+            while symbols[-1] is None:
+                symbols.pop()
+            return found if isinstance(found := RULES[op](*symbols, **options), list) else [found]
 
-    def _arithmetic(self, op: str, ids: np.ndarray, constant: np.ndarray) -> np.ndarray:
-        with well_formed():
-            broadcast, constant = np.broadcast_arrays(ids, _floats(constant))
-        if broadcast.size != ids.size:
-            raise ElmanError("its constant is larger than its input")
-        return self.chain.arithmetic(broadcast, _ARITHMETIC[op], constant)
+        # Keras runs a head, or a whole cell, on each step in turn, and joins the results.
+        picked = [one for one in inputs if isinstance(one, Picked)]
+        if op == "Concat" and len(picked) == len(inputs) and (whole := stacked(picked, options["axis"])):
+            return [whole]
+        others = [one for one in inputs if isinstance(one, Symbol)]
+        if len({one.step for one in picked}) == 1 and all(one.early and not one.timed for one in others):
+            found = results([*map(_unpicked, inputs)])
+            if not any(one.timed for one in found):
+                return [one if one.numbers is not None else Picked(picked[0].step, one) for one in found]
+        return results(inputs)
 
-    def _batch_norm(self, arrays: list[Any], options: dict[str, Any]) -> np.ndarray:
-        ids, *statistics = arrays
-        gain, bias, mean, variance = (_floats(a).reshape(-1, *[1] * (ids.ndim - 2)) for a in statistics)
-        std = np.sqrt(variance + options.get("epsilon", 1e-5))
-        for op, constant in (("Sub", mean), ("Div", std), ("Mul", gain), ("Add", bias)):
-            ids = self._arithmetic(op, ids, constant)
-        return ids
-
-    def _activation(self, name: str, ids: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        if not name.endswith("softmax"):
-            return self.chain.activate(ids, name)
-        old = self.fold.opset < 13  # when softmax took in all the axes from this one on
-        axis = options.get("axis", 1 if old else -1)
-        if not -ids.ndim <= axis < ids.ndim or not ids.size:
-            raise ElmanError(f"its axis {axis} does not fit the shape {list(ids.shape)}")
-        if old:
-            return self.chain.activate(ids.reshape(*ids.shape[:axis], -1), name).reshape(ids.shape)
-        return np.moveaxis(self.chain.activate(np.moveaxis(ids, axis, -1), name), -1, axis)
-
-    def _recurrent(self, op: str, inputs: list[Any], options: dict[str, Any]) -> list[np.ndarray]:
+    def _recurrent(self, node: NodeProto, inputs: list[Any], options: dict[str, Any]) -> list[Symbol]:
         x, W, R, B, lengths, h, c, P = (*inputs, *[None] * 5)[:8]
         weights = {key: array for key, array in {"W": W, "R": R, "B": B, "P": P}.items() if array is not None}
-        if not isinstance(x, Labels) or any(isinstance(array, Labels) for array in weights.values()):
-            raise ElmanError("its weights must be constants stored in the file, and its X must not be")
-        starts = {key: _start(value) for key, value in (("h", h), ("c", c)) if isinstance(value, np.ndarray)}
-        layer = to_layer(op, options, {key: _floats(array) for key, array in weights.items()}, starts)
-        y = self.chain.recur(x.ids, layer)
-        (T, batch, _), n_directions = y.shape, len(layer.steps)
-        y = y.reshape(T, batch, n_directions, -1).transpose(0, 2, 1, 3)
-        for state in (h, c):
-            self._state(state, y.shape[1:])
-        if isinstance(lengths, Labels):
-            self._role(lengths, "lengths", "sequence_lens")
-        elif lengths is not None and not np.array_equal(lengths, [T] * batch):
-            raise ElmanError("its sequence_lens are constants that cut the sequences short")
-        last = np.stack([y[0 if one.reverse else -1, at] for at, one in enumerate(layer.steps)])
-        finals = [last, self.chain.label(*last.shape)][: 2 if op == "LSTM" else 1]
-        self.chain.finals += finals
-        return [y, *finals]
-
-    def _scan(self, name: str, inputs: list[Any], body: GraphProto) -> list[np.ndarray]:
-        described = self.cells[name]
-        if not isinstance(described, list) or len(described) > 2 or not isinstance(inputs[-1], Labels):
-            raise ElmanError("its description in the metadata does not fit it")
-        constants = {key: value for key, value in self.values.items() if isinstance(value, np.ndarray)}
-        layer = Layer(
-            tuple(unpack_step(one, constants, weight_name(name, at, "")) for at, one in enumerate(described))
-        )
-        y = self.chain.recur(inputs[-1].ids, layer)
-        shapes = [(y.shape[1], n) for one in layer.steps for n in one.graph.widths("state").values()]
-        if len(inputs) != len(shapes) + len(described) or not all(isinstance(one, Labels) for one in inputs):
-            raise ElmanError("its description in the metadata does not fit it")
-        for state, shape in zip(inputs, shapes, strict=False):
-            self._state(state, shape)
-        self._try_body(body, [*shapes, *[inputs[-1].ids.shape[1:]] * len(described)])
-        finals = [self.chain.label(*shape) for shape in shapes]
-        self.chain.finals += finals
-        return [*finals, *np.split(y, [layer.steps[0].output_size], axis=2)[: len(described)]]
-
-    def _try_body(self, body: GraphProto, shapes: list[tuple[int, ...]]) -> None:
-        """One step within our limits, since onnxruntime is about to run it within none."""
-        if not is_like_ours(body) or len(body.input) != len(shapes):
-            raise ElmanError("its body is not a cell as elman writes one")
-        zeros = {one.name: np.zeros(shape, np.float32) for one, shape in zip(body.input, shapes, strict=True)}
-        outer, self.values = self.values, self.values | zeros
-        self._graph(body)
-        self.values = outer
-
-    def _state(self, state: Tensor, shape: tuple[int, ...]) -> None:
-        array = state.ids if isinstance(state, Labels) else state
-        if array is not None and array.shape != shape:
-            raise ElmanError(
-                f"its initial state must have the shape {list(shape)}, but has {list(array.shape)}"
+        if not isinstance(x, Symbol) or not all(isinstance(one, np.ndarray) for one in weights.values()):
+            raise UntraceableError(
+                "its weights must be constants stored in the file, and its X must be a sequence"
             )
-        if isinstance(state, Labels):
-            self._role(state, "state", "initial state")
-
-    def _role(self, value: Labels, role: str, what: str) -> None:
-        # Two directions' states may come from two inputs.
-        for name in {self.chain.source(part) for part in np.atleast_2d(value.ids)}:
-            if name is None or name == self.chain.main or self.roles.setdefault(name, role) != role:
-                raise ElmanError(
-                    f"the graph computes its {what}, which must be a constant or an input of its own"
+        layer = to_layer(node.op_type, options, {key: _floats(array) for key, array in weights.items()})
+        shape = sides, N, H = len(layer.steps), x.shape[1], layer.steps[0].hidden_size
+        if "hidden_size" not in options:  # which onnxruntime insists on
+            node.attribute.append(helper.make_attribute("hidden_size", H))
+        if lengths is not None and not (
+            type(lengths) is np.ndarray and np.array_equal(lengths, x.shape[:1] * N)
+        ):
+            raise UntraceableError("its sequence_lens cut the sequences short")
+        starts = {
+            key: self.symbol(value, f"{key}_start")
+            for key, value in (("h", h), ("c", c))
+            if value is not None
+        }
+        for start in starts.values():
+            if start.shape != shape:
+                raise UntraceableError(
+                    f"its initial state must have the shape {list(shape)}, but has {list(start.shape)}"
                 )
+        y, finals = self.recur(
+            layer, x, [{key: one[at] for key, one in starts.items()} for at in range(sides)]
+        )
+        lasts = [self.terms.concat([final[key].unsqueeze(0) for final in finals], 0) for key in finals[0]]
+        return [y.reshape(-1, N, sides, H).permute([0, 2, 1, 3]), *lasts]
 
 
 def unsupported(node: NodeProto, reason: str) -> ElmanError:
@@ -219,93 +220,11 @@ def unsupported(node: NodeProto, reason: str) -> ElmanError:
     return ElmanError(f"The first unsupported node is {node.name!r:.200} ({op:.60}): {reason.rstrip('.')}.")
 
 
-def _unlabelled(inputs: list[Tensor]) -> tuple[list[int], list[Any]]:
-    """The positions of the inputs that are labels, and every input as a plain array."""
-    labelled = [at for at, value in enumerate(inputs) if isinstance(value, Labels)]
-    return labelled, [value.ids if isinstance(value, Labels) else value for value in inputs]
+def _unpicked(value: Tensor) -> Any:
+    return value.symbol if isinstance(value, Picked) else value
 
 
-def _floats(array: np.ndarray) -> Array:
+def _floats(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "OSUc":
         raise ElmanError(f"its constants must be real numbers, but are {array.dtype}")
     return array.astype(np.float32, copy=False)
-
-
-def _start(state: np.ndarray) -> Array:
-    """A constant initial state [directions, B, H] without its batch axis."""
-    if state.ndim != 3 or not state.size or (state != state[:, :1]).any():
-        raise ElmanError(
-            "its constant initial state must have three axes, and be the same for the whole batch"
-        )
-    return _floats(state[:, 0])
-
-
-def _check_bounds(arrays: list[Any], options: dict[str, Any]) -> None:
-    """`x[:, -100:]` keeps all of the short sequences that we try, but not all of a long one."""
-    given = dict(zip(("starts", "ends", "axes"), arrays[1:], strict=False)) | options  # attributes in opset 9
-    starts, ends = np.ravel(given["starts"]).tolist(), np.ravel(given["ends"]).tolist()
-    axes = range(len(starts)) if given.get("axes") is None else np.ravel(given["axes"]).tolist()
-    for axis, *bounds in zip(axes, starts, ends, strict=False):
-        for bound in map(abs, bounds):
-            if arrays[0].shape[axis] < bound < 1_000_000:  # larger ones stand for "the end"
-                raise ElmanError(f"it would cut sequences at {bound} steps")
-
-
-_SIZES = (3, 5)  # two, so that a fixed step cannot pass for the last
-_MAX_AXES = 8
-Shapes = dict[str, list[int | str]]  # of each input; a free axis has a name
-
-
-def followed(model: ModelProto, cells: object) -> list[Follower]:
-    """Chooses sizes for the axes that the model leaves dynamic, and follows its graph at each."""
-    shapes = _declared(model)
-    free = list(dict.fromkeys(axis for shape in shapes.values() for axis in shape if isinstance(axis, str)))
-
-    def follow(varied: list[str], size: int) -> Follower:
-        sizes = {axis: size if axis in varied else 1 for axis in free}
-        concrete = {name: [sizes[n] if isinstance(n, str) else n for n in shapes[name]] for name in shapes}
-        return Follower(model, concrete, cells)
-
-    def follow_what_varies(size: int) -> Follower:
-        try:
-            return follow(free, size)
-        except ElmanError:
-            # Exporters often call the batch free although a constant in the graph holds it at one.
-            for varied in [*([axis] for axis in free[:4]), []]:
-                with suppress(ElmanError):
-                    if varied != free and len((follower := follow(varied, size)).chain.grid) > 1:
-                        return follower
-            raise
-
-    return [follow_what_varies(size) for size in (_SIZES if free else _SIZES[:1])]
-
-
-def _declared(model: ModelProto) -> Shapes:
-    stored = {tensor.name: list(tensor.dims) for tensor in model.graph.initializer}
-    shapes: Shapes = {}
-    for one in model.graph.input:
-        if one.name not in stored:
-            shapes[one.name] = [
-                axis.dim_value if axis.dim_value > 0 else axis.dim_param or f"{one.name}[{at}]"
-                for at, axis in enumerate(one.type.tensor_type.shape.dim)
-            ]
-    # A graph written by hand often leaves out the sizes that its weights imply.
-    for node, _ in recurrent_nodes(model):
-        x, W, R, _, lengths, h, c = (*node.input, *[""] * 7)[:7]
-        if len(stored.get(W, ())) == len(stored.get(R, ())) == 3:
-            _complete(shapes, x, "time", "batch", stored[W][2])
-            _complete(shapes, lengths, "batch")
-            for state in (h, c):
-                _complete(shapes, state, stored[R][0], "batch", stored[R][2])
-    sizes = [axis for shape in shapes.values() for axis in shape if isinstance(axis, int)]
-    if min(sizes, default=1) < 1 or any(len(shape) > _MAX_AXES for shape in shapes.values()):
-        raise ElmanError(f"One of its inputs is empty, or has more than {_MAX_AXES} axes.")
-    return shapes
-
-
-def _complete(shapes: Shapes, name: str, *implied: int | str) -> None:
-    if name in shapes and len(shapes[name]) in (0, len(implied)):
-        shapes[name] = [
-            known if isinstance(stated, str) and isinstance(known, int) and known > 0 else stated
-            for stated, known in zip(shapes[name] or implied, implied, strict=True)
-        ]

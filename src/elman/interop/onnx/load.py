@@ -9,14 +9,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import load_external_data_for_tensor
 
 from elman.errors import ElmanError
+from elman.interop.onnx.fold import to_array, well_formed
 from elman.interop.onnx.walk import RECURRENT, all_nodes, scopes
 
 _NAMED_AS_WEIGHTS = re.compile(r"[._](data|weights?|bin)$", re.IGNORECASE)
@@ -116,11 +118,12 @@ _MAX_SPARSE = 1 << 20  # onnxruntime fills one in, even where it is never used
 # onnxruntime starts at 7. The operators that we read have only gained types since 22.
 _OPSETS = (7, 22)
 _IR_VERSIONS = (4, 10)
+_OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _NOT_ONNX = "It is not an ONNX model, or it is a damaged file."
 
 
 def load(path: str | os.PathLike[str]) -> ModelProto:
-    """The model, with its weights inside it, its functions written out, and time first in recurrent nodes."""
+    """The model, with its weights inside it, in float32, its functions written out, and its nodes plain."""
     try:
         size = Path(path).stat().st_size
         if size > MAX_BYTES:
@@ -137,7 +140,7 @@ def load(path: str | os.PathLike[str]) -> ModelProto:
     load_external(tensors, Path(path).parent, MAX_BYTES - size)
     if standard[-1].version < _OPSETS[0]:
         raise ElmanError(f"It uses opset {standard[-1].version}. Export it with opset {_OPSETS[0]} or later.")
-    if model.functions:
+    if has_functions := bool(model.functions):
         model = inlined(model, MAX_NODES, MAX_BYTES)
     version = min(standard[-1].version, _OPSETS[1])
     del model.opset_import[:]
@@ -146,12 +149,13 @@ def load(path: str | os.PathLike[str]) -> ModelProto:
     graphs = [scope[-1] for scope in scopes(model.graph)]
     if sum(len(graph.node) for graph in graphs) > MAX_NODES:
         raise ElmanError(f"It has more than {MAX_NODES:,} nodes.")
+    _in_float32([*_tensors(model)] if has_functions else tensors, graphs)
     for graph in graphs:
-        for node in graph.node:
-            node.name = node.name or next(filter(None, node.output), "")
-            if node.domain == "ai.onnx":
-                node.domain = ""
-        _time_first(graph)
+        for at, node in reversed([*enumerate(graph.node)]):
+            node.name, node.domain = node.name or next(filter(None, node.output), ""), _domain(node.domain)
+            before, after = _plain(node)
+            for place, one in (*((at + 1, one) for one in after[::-1]), *((at, one) for one in before[::-1])):
+                graph.node.insert(place, one)
     return model
 
 
@@ -177,23 +181,58 @@ def _tensors(message: Message) -> Iterator[TensorProto]:
         raise ElmanError(_NOT_ONNX)
 
 
-def _time_first(graph: GraphProto) -> None:
-    """Put transposes around each node that has layout=1, which onnxruntime does not run."""
-    for at, node in reversed(list(enumerate(graph.node))):
-        layouts = [a for a in node.attribute if a.name == "layout" and a.i == 1]
-        if node.op_type not in RECURRENT or not layouts:
-            continue
-        layouts[0].i = 0
-        for slot, name in enumerate(node.output):
-            if name:
-                node.output[slot] = f"{name}/time_first"
-                order = [1, 0, 2] if slot else [2, 0, 1, 3]
-                graph.node.insert(at + 1, _transpose(node.output[slot], name, order))
-        for slot, name in enumerate(node.input):
-            if name and slot in (0, 5, 6):
-                node.input[slot] = f"{node.name}/{at}/input{slot}/time_first"
-                graph.node.insert(at, _transpose(name, node.input[slot], [1, 0, 2]))
+def _in_float32(tensors: list[TensorProto], graphs: list[GraphProto]) -> None:
+    """onnxruntime has no recurrent operators of another precision, and nor have we."""
+    for tensor in tensors:
+        if tensor.data_type in _OTHER_FLOATS:
+            with well_formed():
+                tensor.CopyFrom(numpy_helper.from_array(to_array(tensor).astype("f4"), tensor.name))
+    for graph in graphs:
+        for one in (*graph.input, *graph.output):
+            if one.type.tensor_type.elem_type in _OTHER_FLOATS:
+                one.type.tensor_type.elem_type = TensorProto.FLOAT
+        for attribute in (one for node in graph.node for one in node.attribute):
+            if attribute.name == "to" and attribute.i in _OTHER_FLOATS:
+                attribute.i = TensorProto.FLOAT
 
 
-def _transpose(source: str, target: str, order: list[int]) -> NodeProto:
-    return helper.make_node("Transpose", [source], [target], f"{target}/Transpose", perm=order)
+def _plain(node: NodeProto) -> tuple[list[NodeProto], list[NodeProto]]:
+    """Change a node that onnxruntime might not run, and return the nodes that then go before and after it.
+
+    It has no recurrent nodes with layout=1, and no Gemm of three axes, which some converters write.
+    """
+    before, after, options = list[NodeProto](), list[NodeProto](), {one.name: one for one in node.attribute}
+
+    def feed(slot: int, op: str, *others: str, **attributes: Any) -> None:
+        name = f"{'/'.join(node.output)}/{op}{slot}"
+        before.append(helper.make_node(op, [node.input[slot], *others], [name], node.name, **attributes))
+        node.input[slot] = name
+
+    def drain(slot: int, op: str, *others: str, **attributes: Any) -> None:
+        name, node.output[slot] = node.output[slot], f"{node.output[slot]}/{op}"
+        after.insert(0, helper.make_node(op, [node.output[slot], *others], [name], node.name, **attributes))
+
+    def factor(key: str) -> str:
+        value = helper.make_tensor(name := f"{node.output[0]}/{key}", TensorProto.FLOAT, [], [options[key].f])
+        before.append(helper.make_node("Constant", [], [name], node.name, value=value))
+        return name
+
+    if node.op_type in RECURRENT and "layout" in options and options["layout"].i == 1:
+        options["layout"].i = 0
+        for slot in (slot for slot, name in enumerate(node.input) if name and slot in (0, 5, 6)):
+            feed(slot, "Transpose", perm=[1, 0, 2])
+        for slot in (slot for slot, name in enumerate(node.output) if name):
+            drain(slot, "Transpose", perm=[1, 0, 2] if slot else [2, 0, 1, 3])
+    elif node.op_type == "Gemm" and len(node.input) in (2, 3) and len(node.output) == 1:
+        for slot, key in enumerate(("transA", "transB")):
+            if key in options and options[key].i:
+                feed(slot, "Transpose")
+        if any(node.input[2:]):
+            if "beta" in options and options["beta"].f != 1:
+                feed(2, "Mul", factor("beta"))
+            drain(0, "Add", node.input[2])
+        if "alpha" in options and options["alpha"].f != 1:
+            drain(0, "Mul", factor("alpha"))
+        node.op_type = "MatMul"
+        del node.input[2:], node.attribute[:]
+    return before, after

@@ -11,7 +11,7 @@ from onnx import ModelProto
 
 from elman.compiler.interpreter import NUMPY, evaluate
 from elman.errors import ElmanError
-from elman.runtime.json_values import entry, parse_json
+from elman.runtime.json_values import entry, parse_json, typed
 from elman.runtime.model_file import Bundle
 from elman.runtime.network import Array, Layer, Network
 
@@ -45,7 +45,8 @@ def scaler_of(network: Network) -> tuple[Array, Array] | None:
             x = nodes[x.args[0]] if x.op == "reshape" else x
             if x.op == "input" and node.size == x.size and varying.isdisjoint(constants):
                 with np.errstate(all="ignore"):
-                    values = evaluate(step.graph, NUMPY, {}, {}, step.weights, dict.fromkeys(varying, 0.0))
+                    unknown: dict[int, Any] = dict.fromkeys(varying, 0.0)
+                    values: list[Any] = evaluate(step.graph, NUMPY, {}, {}, step.weights, unknown)
                     mean, scale = (
                         (values[at] * np.ones(node.shape)).astype("f4").ravel() for at in constants
                     )
@@ -67,6 +68,18 @@ def attached(model: ModelProto) -> dict[str, Any]:
         return {prop.key.removeprefix(_PREFIX): parse_json(prop.value) for prop in ours}
     except ValueError as error:
         raise ElmanError(f"Its elman metadata is not JSON ({error}).") from error
+
+
+def layout(entries: dict[str, Any]) -> dict[str, Any]:
+    """The `frame` and `output_shape` of a network that has either."""
+    if "layout" not in entries:
+        return {}
+    given = entry(entries, "layout", dict)
+    try:
+        shape = typed(given.get("output_shape"), tuple[int, ...] | None)
+    except ElmanError as error:
+        raise ElmanError(f"Its output_shape has {error}.") from None
+    return {"frame": entry(given, "frame", int), "output_shape": shape}
 
 
 def restore(entries: dict[str, Any], network: Network) -> Bundle:

@@ -17,22 +17,6 @@ Parts = list[tuple[str, int]]
 _ELEMENT_WISE = {op: op.title() for op in (*UNARY, "add", "sub", "mul", "div")}
 _ELEMENT_WISE |= {"maximum": "Max", "minimum": "Min", "detach": "Identity"}
 _COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal", "ne": "Equal"}
-# All but the first input set the result's shape.
-_SIZED_BY_INPUTS = ("Expand", "Reshape", "Slice", "ReduceSum")
-_OPERATORS = {*_ELEMENT_WISE.values(), *_COMPARISONS.values(), *_SIZED_BY_INPUTS}
-_OPERATORS |= {"Gemm", "MatMul", "Transpose", "Concat", "ReduceMax", "ReduceMean"}
-_OPERATORS |= {"Cast", "Not", "Where", "Shape", "Reciprocal"}
-
-
-def is_like_ours(graph: GraphProto) -> bool:
-    """Whether a body holds only what exports write, so that no step of it costs more than the first."""
-    computed = {name for node in graph.node if node.op_type != "Shape" for name in node.output}
-    computed |= {one.name for one in graph.input}
-    return all(
-        node.op_type in _OPERATORS
-        and (node.op_type not in _SIZED_BY_INPUTS or computed.isdisjoint(node.input[1:]))
-        for node in graph.node
-    )
 
 
 def weight_name(node: str, direction: int, weight: str) -> str:
@@ -102,7 +86,8 @@ class _Step:
                 array = np.array(node.attrs, np.float32).reshape(node.shape)
             return draft.constant(f"{draft.name}/array{len(draft.constants)}", array)
         if op == "matmul":
-            if first + len(node.shape) == 2:
+            # onnxruntime's fusion of a Transpose into a Gemm can corrupt the graph.
+            if first == len(node.shape) == 1 and self.nodes[node.args[1]].op == "weight":
                 return draft.add("Gemm", *args, transB=1)
             return draft.add("MatMul", args[0], draft.add("Transpose", args[1]))
         if op == "sum":

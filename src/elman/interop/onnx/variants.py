@@ -15,21 +15,31 @@ from elman.compiler.trace import Cell, cell
 from elman.errors import ElmanError
 from elman.ops import linear, named, vector
 from elman.runtime.network import Array, Layer, Step
+from elman.runtime.symbolic import Symbol
 
-# name: (function, the default of each parameter that it takes). None: runtimes differ, so it must be given.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float | None]]] = {
-    "sigmoid": (ops.sigmoid, {}),
-    "tanh": (ops.tanh, {}),
-    "relu": (ops.relu, {}),
-    "softplus": (ops.softplus, {}),
-    "softsign": (lambda v: v / (1 + abs(v)), {}),
-    "affine": (lambda v, alpha, beta: alpha * v + beta, {"alpha": None, "beta": None}),
-    "scaledtanh": (lambda v, alpha, beta: alpha * ops.tanh(beta * v), {"alpha": None, "beta": None}),
-    "hardsigmoid": (lambda v, alpha, beta: ops.clip(alpha * v + beta, 0, 1), {"alpha": 0.2, "beta": 0.5}),
-    "leakyrelu": (lambda v, alpha: ops.where(v < 0, alpha * v, v), {"alpha": 0.01}),
-    "thresholdedrelu": (lambda v, alpha: ops.where(v <= alpha, 0, v), {"alpha": None}),
-    "elu": (lambda v, alpha: ops.relu(v) + alpha * (ops.exp(ops.minimum(v, 0)) - 1), {"alpha": 1.0}),
+
+def _map(op: str, v: Any, *others: Any) -> Any:
+    return v.map(op, *others) if isinstance(v, Symbol) else getattr(ops, op)(v, *others)
+
+
+# Of a cell's values or of symbols. Each parameter has its default, or None where runtimes differ.
+ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float | None]]] = {
+    **{op: (partial(_map, op.lower()), {}) for op in ("Sigmoid", "Tanh", "Relu", "Softplus")},
+    "Softsign": (lambda v: v / (1 + _map("maximum", v, -v)), {}),
+    "Affine": (lambda v, alpha, beta: alpha * v + beta, {"alpha": None, "beta": None}),
+    "ScaledTanh": (lambda v, alpha, beta: alpha * _map("tanh", beta * v), {"alpha": None, "beta": None}),
+    "HardSigmoid": (
+        lambda v, alpha, beta: _map("minimum", _map("relu", alpha * v + beta), 1),
+        {"alpha": 0.2, "beta": 0.5},
+    ),
+    "LeakyRelu": (lambda v, alpha: _map("where", v < 0, alpha * v, v), {"alpha": 0.01}),
+    "ThresholdedRelu": (lambda v, alpha: _map("where", v <= alpha, 0, v), {"alpha": None}),
+    "Elu": (
+        lambda v, alpha: _map("relu", v) + alpha * (_map("exp", _map("minimum", v, 0)) - 1),
+        {"alpha": 1.0},
+    ),
 }
+_ACTIVATIONS = {name.lower(): one for name, one in ACTIVATIONS.items()}
 _DEFAULTS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _GATES = {"RNN": "h", "GRU": "zrn", "LSTM": "iofg"}  # in ONNX's order, by the built-in cells' names
 
@@ -43,15 +53,14 @@ class _Form:
     reset_after: bool
     peepholes: bool
     coupled: bool
-    starts: bool  # from a state that is not zero
 
     def squash(self, which: int, name: str, value: Value) -> Value:
         clipped = value if self.clip is None else ops.clip(value, -self.clip, self.clip)
         return named(name, self.activations[which](clipped))
 
 
-def to_layer(op: str, options: dict[str, Any], arrays: dict[str, Array], starts: dict[str, Array]) -> Layer:
-    """`arrays` has W, R and perhaps B and P. `starts` may have constant initial h and c, [directions, H]."""
+def to_layer(op: str, options: dict[str, Any], arrays: dict[str, Array]) -> Layer:
+    """`arrays` has W, R and perhaps B and P."""
     reverses = {b"forward": [False], b"reverse": [True], b"bidirectional": [False, True]}.get(
         options.get("direction", b"forward")
     )
@@ -61,15 +70,8 @@ def to_layer(op: str, options: dict[str, Any], arrays: dict[str, Array], starts:
         raise ElmanError("its W and R must have three axes")
     N, G, D = len(reverses), len(_GATES[op]), arrays["W"].shape[2]
     H = int(options.get("hidden_size") or arrays["R"].shape[2])
-    shapes = {
-        "W": (N, G * H, D),
-        "R": (N, G * H, H),
-        "B": (N, 2 * G * H),
-        "P": (N, 3 * H),
-        "h": (N, H),
-        "c": (N, H),
-    }
-    for key, array in (arrays | starts).items():
+    shapes = {"W": (N, G * H, D), "R": (N, G * H, H), "B": (N, 2 * G * H), "P": (N, 3 * H)}
+    for key, array in arrays.items():
         if array.shape != shapes[key]:
             raise ElmanError(
                 f"its {key} must have the shape {list(shapes[key])}, but has {list(array.shape)}"
@@ -86,27 +88,12 @@ def to_layer(op: str, options: dict[str, Any], arrays: dict[str, Array], starts:
             reset_after=bool(options.get("linear_before_reset")),
             peepholes="P" in arrays and bool(arrays["P"].any()),
             coupled=bool(options.get("input_forget")),
-            starts=any(start.any() for start in starts.values()),
         )
         chosen = _built_in(op, names[part], form) or replace(_variant(op, form), name=f"onnx_{op.lower()}")
-        weights = _weights(op, H, {key: array[at] for key, array in (arrays | starts).items()})
+        weights = _weights(op, H, {key: array[at] for key, array in arrays.items()})
         used = {name: weights[name] for name in chosen.sized(D, H).shapes}
         directions.append(Step(chosen.name, chosen.sized(D, H), used, H, reverse))
     return Layer(tuple(directions))
-
-
-def last_states(layer: Layer) -> Layer:
-    """A layer whose last output is the last state of each direction of this one.
-
-    A reverse direction ends at the first step, so its part of the first input is held from then on.
-    """
-
-    @cell
-    def last_states(x: Value, h: Value, started: Value) -> tuple[Value, float]:
-        return ops.where(started * vector("held"), h, x), 1
-
-    held = np.concatenate([np.full(one.output_size, one.reverse, np.float32) for one in layer.steps])
-    return Layer((Step("last_states", last_states.sized(len(held), len(held)), {"held": held}, len(held)),))
 
 
 def _activations(
@@ -134,7 +121,7 @@ def _activations(
 
 
 def _built_in(op: str, activations: list[str], form: _Form) -> Cell | None:
-    if form.clip is not None or form.coupled or form.starts:
+    if form.clip is not None or form.coupled:
         return None
     if op == "RNN":
         return {"tanh": cells.BUILT_IN["rnn"], "relu": cells.BUILT_IN["relu_rnn"]}.get(activations[0])
@@ -163,30 +150,17 @@ def _variant(op: str, form: _Form) -> Cell:
         c = f * c + i * form.squash(1, "g", linear("g", x, h))
         return gate("o", c) * form.activations[2](c), c  # onnxruntime does not clip c
 
-    # States start at zero, so one more state marks the first step, at which the stored start stands in.
-    def begun(name: str, state: Value, started: Value) -> Value:
-        return ops.where(started, state, vector(f"{name}_start"))
-
-    def from_start(x: Value, h: Value, started: Value) -> tuple[Value | float, ...]:
-        return *(rnn if op == "RNN" else gru)(x, begun("h", h, started)), 1
-
-    def lstm_from_start(x: Value, h: Value, c: Value, started: Value) -> tuple[Value | float, ...]:
-        return *lstm(x, begun("h", h, started), begun("c", c, started)), 1
-
-    if op == "LSTM":
-        return cell(lstm_from_start if form.starts else lstm)
-    return cell(from_start if form.starts else rnn if op == "RNN" else gru)
+    return cell(lstm) if op == "LSTM" else cell(rnn if op == "RNN" else gru)
 
 
 def _weights(op: str, H: int, arrays: dict[str, Array]) -> dict[str, Array]:
     """One direction's weights, under every name that one of its cells may ask for."""
     G = len(_GATES[op])
-    sizes = {"B": 2 * G * H, "P": 3 * H, "h": H, "c": H}
+    sizes = {"B": 2 * G * H, "P": 3 * H}
     arrays = {key: np.zeros(size, np.float32) for key, size in sizes.items()} | arrays
     W, R = arrays["W"].reshape(G, H, -1), arrays["R"].reshape(G, H, H)
     input_bias, hidden_bias = arrays["B"].reshape(2, G, H)
-    weights = {f"{state}_start": arrays[state] for state in "hc"}
-    weights |= zip(("i_peep", "o_peep", "f_peep"), arrays["P"].reshape(3, H), strict=True)
+    weights = dict(zip(("i_peep", "o_peep", "f_peep"), arrays["P"].reshape(3, H), strict=True))
     for k, gate in enumerate(_GATES[op]):
         weights |= {f"{gate}_weight0": W[k], f"{gate}_weight1": R[k]}
         weights[f"{gate}_bias"] = input_bias[k] + hidden_bias[k]

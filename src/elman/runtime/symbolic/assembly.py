@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from elman.compiler.graph import Builder, Graph, Value
+from elman.compiler.graph import Builder, Graph, Node, Value
 from elman.compiler.rewrite import again
+from elman.errors import UntraceableError
 from elman.runtime.network import AnyLayer, Array, Layer, Step
 
 Span = tuple[int, int, int]  # some columns of one of the network's values: its number, a start and a stop
@@ -30,9 +31,28 @@ class Boundary:
     kept: tuple[Any, ...] = ()  # the ports that it has even if nothing reads them
 
 
+class _Limited(Builder):
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.limit, self._work = limit, 0.0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._work > self.limit
+
+    def spend(self, work: float) -> None:
+        self._work += work
+        if self.exhausted:
+            raise UntraceableError(f"following it takes more than {self.limit:,} operations")
+
+    def insert(self, node: Node) -> Value:
+        self.spend(1)
+        return super().insert(node)
+
+
 class Assembly:
-    def __init__(self) -> None:
-        self.graph = Builder()
+    def __init__(self, limit: float) -> None:
+        self.graph = _Limited(limit)
         self.boundaries: list[Boundary] = []
         self._weights: dict[str, tuple[Array, bool]] = {}  # each with whether it is learned
         self._arrays: dict[Any, tuple[np.ndarray, Array]] = {}
@@ -67,6 +87,13 @@ class Assembly:
             self._weights[name] = owned, learned
         return self.graph.leaf("weight", self._names[id(owned)], owned.shape)
 
+    def step(self, name: str, graph: Graph) -> Step:
+        """A graph that is made of this one's nodes, with its weights."""
+        weights = {key: self._weights[key][0] for key in graph.shapes}
+        return Step(
+            name, graph, weights, constants=tuple(key for key in weights if not self._weights[key][1])
+        )
+
     def live_ports(self, output: Value) -> dict[Boundary, list[Any]]:
         """The ports that the output depends on, for each boundary that has one, in an order in which they can run."""
         graph, found = self.graph.finish({}, {}), dict[Boundary, list[Any]]()
@@ -83,7 +110,7 @@ class Assembly:
         output = output.reshape(-1)
         live = {one: keys for one, keys in self.live_ports(output).items() if one is not self.boundaries[0]}
         roots = [output.at, *(one.source.at for one in live if one.source is not None)]
-        cutter = _Cutter(self.graph.finish({}, {}), self._weights, roots, inputs)
+        cutter = _Cutter(self, roots, inputs)
         for boundary, keys in live.items():
             sources = [0] if boundary.source is None else cutter.values_of(boundary.source.at)
             cutter.append(boundary.make(keys), sources, [boundary.ports[key].at for key in keys])
@@ -93,10 +120,9 @@ class Assembly:
 
 
 class _Cutter:
-    def __init__(
-        self, graph: Graph, weights: dict[str, tuple[Array, bool]], roots: list[int], inputs: list[Value]
-    ) -> None:
-        self.graph, self.nodes, self.weights = graph, graph.nodes, weights
+    def __init__(self, assembly: Assembly, roots: list[int], inputs: list[Value]) -> None:
+        graph = assembly.graph.finish({}, {})
+        self.graph, self.nodes, self.assembly = graph, graph.nodes, assembly
         self.layers: list[AnyLayer] = []
         self.widths: list[int] = []  # of the network's values
         self.stored: dict[int, Span] = {}  # the nodes that those hold
@@ -143,10 +169,8 @@ class _Cutter:
         for at in sorted(stretch):
             values[at] = again(builder, self.nodes[at], values)
         graph = builder.finish({}, {"y": values[root].reshape(-1)})
-        weights = {name: self.weights[name][0] for name in graph.shapes}
-        constants = tuple(name for name in weights if not self.weights[name][1])
         name = "linear" if graph.matrices else "element-wise"
-        self.append(Layer((Step(name, graph, weights, constants=constants),)), sources, [root])
+        self.append(Layer((self.assembly.step(name, graph),)), sources, [root])
 
     def _store(self, results: list[int]) -> None:
         start = 0
@@ -161,6 +185,7 @@ class _Cutter:
             if (at := waiting.pop()) not in found and not self._spans(at):
                 found.add(at)
                 waiting += self.nodes[at].args
+        self.assembly.graph.spend(len(found) / 4)
         return found
 
     def _is_costly(self, root: int) -> bool:

@@ -21,7 +21,7 @@ def recur(layer: AnyLayer, x: Symbol, initial: Sequence[States] = ()) -> tuple[S
     N is the batch, perhaps merged with features, which then run side by side. `initial` has each direction's
     first states. One that is left out is zeros.
     """
-    if x.ndim != 3 or x.axes[1] != (TIME,) or BATCH not in x.axes[0]:
+    if x.ndim != 3 or x.axes[1] != (TIME,) or (BATCH not in x.axes[0] and x.terms.batch > 1):
         raise UntraceableError(
             "a recurrent layer does not run over the input's time axis. The input is [batch, time, ...]: "
             "is batch_first=True missing?"

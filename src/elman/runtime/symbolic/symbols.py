@@ -30,10 +30,13 @@ Operand: TypeAlias = "Symbol | float"
 
 
 class NetworkBuilder:
-    """Follows operations on a batch of these sizes. They should be primes that no feature's size equals."""
+    """Follows operations on a batch of these sizes. They should be primes that no feature's size equals.
 
-    def __init__(self, batch: int, steps: int) -> None:
-        self.batch, self.steps, self.assembly = batch, steps, Assembly()
+    With a batch of one, only the output need have a batch axis. `limit` bounds the operations, for a stranger's graph.
+    """
+
+    def __init__(self, batch: int, steps: int, limit: float = math.inf) -> None:
+        self.batch, self.steps, self.assembly = batch, steps, Assembly(limit)
         self.graph = self.assembly.graph
         self.operation = "an operation"  # the one being followed, which names any look-ahead that it needs
         self._input = self.assembly.boundary(None, lambda keys: network.identity(1))
