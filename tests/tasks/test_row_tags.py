@@ -110,6 +110,15 @@ def test_labels_keep_their_type_and_may_be_missing(caplog):
     assert "unseen in training count as errors: 'c'" in caplog.text
 
 
+def test_new_series_with_the_same_ids_and_labels_are_not_taken_for_those_of_training(caplog):
+    train, valid, test = np.random.default_rng(0).normal(size=(3, 12, 4, 2))
+    y = np.tile([0, 0, 1, 1], (12, 1))
+    model = elman.train("tag", (train, y), valid=(valid, y), **QUICK)
+    assert model.training["figures"]["count"] == model.evaluate((test, y))["count"] == y.size
+    assert "overlaps" not in caplog.text
+    assert model.evaluate((train, y))["trained_on"] == y.size
+
+
 def test_balanced_weights_lift_a_rare_class():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.random(600) * 1e-3 // 1, "y": random.random(600) < 0.1})

@@ -111,7 +111,7 @@ def run_members(
     network: nn.Module, x: Tensor, state: State | None = None, resets: Tensor | None = None
 ) -> tuple[list[Tensor], State]:
     """Each member's outputs, and all their states. Those after the first's are named as "2:h"."""
-    outputs, after = [], {}
+    outputs, after = [], dict[str, Tensor]()
     for number, member in enumerate(members(network), 1):
         own = f"{number}:" if number > 1 else ""
         before = {

@@ -48,7 +48,8 @@ def scaler_of(network: Network) -> tuple[Array, Array] | None:
                     unknown: dict[int, Any] = dict.fromkeys(varying, 0.0)
                     values: list[Any] = evaluate(step.graph, NUMPY, {}, {}, step.weights, unknown)
                     mean, scale = (
-                        (values[at] * np.ones(node.shape)).astype("f4").ravel() for at in constants
+                        (np.asarray(values[at]) * np.ones(node.shape)).astype("f4").ravel()
+                        for at in constants
                     )
                     scale = scale if node.op == "div" else 1 / scale
                 return (mean, scale) if np.isfinite([mean, scale]).all() else None

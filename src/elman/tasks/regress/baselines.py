@@ -113,8 +113,8 @@ def statistics(regressor: Regressor, data: Data, places: Rows) -> Array:
             starts = line.starts[line.series_of(some)]
             first = np.minimum(starts[:, None] + np.arange(regressor.early), some[:, None])
             drift = rows[:, -spans[0] :].mean(1) - regressor.standardise(data.inputs[first]).mean(1)
-            parts += [drift, (some - starts)[:, None]]
-        batches.append(np.hstack(parts, dtype=np.float32))
+            parts += [drift, (some - starts)[:, None].astype(np.float32)]
+        batches.append(np.hstack(parts))
     return np.vstack(batches)
 
 

@@ -54,7 +54,9 @@ class RegressJob(SeriesJob):
         # Both are made now, so that their time comes out of the budget and not after it.
         most, regressor = options.affordable(BASELINE_ROWS), self.regressor
         self.baselines = regressor.fit_baselines(split.train, split.places, split.valid, split.held_out, most)
-        self.seen = record_seen(split.train, split.stops, split.valid)
+        train = regressor.recognisable(split.train)
+        valid = train if split.valid is split.train else regressor.recognisable(split.valid)
+        self.seen = record_seen(train, split.stops, valid)
         self.chunks, self.scored = split.chunks()
         self.final_rows = split.held_out[-options.affordable(_FINAL_ROWS) :]
         self.deadline -= len(self.final_rows) / _ROWS_A_SECOND
@@ -131,9 +133,11 @@ class RegressJob(SeriesJob):
 
     def validate(self) -> float:
         wanted, weights = self._wanted(self.split.valid, self.chunks)
-        weights = self._tensor(weights * self.scored[..., None])
+        weights = weights * self.scored[..., None]
         outputs, _ = run_members(self.network, self._tensor(self.valid_inputs[self.chunks]))
-        return (self._errors(outputs, wanted) * weights).sum().item() / max(weights.sum().item(), 1e-9)
+        return (self._errors(outputs, wanted) * self._tensor(weights)).sum().item() / (
+            float(weights.sum()) or 1
+        )
 
     def bundle(self) -> Bundle:
         """The scaling is part of the network, so that streams and exports work in the table's own units."""

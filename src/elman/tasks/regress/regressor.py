@@ -114,6 +114,10 @@ class Regressor(Preprocessor):
         note_gaps(table, line, cells, treatment)
         return Data(line, line.fill(inputs, self.covariate_mean), actual, self.target_scale)
 
+    def recognisable(self, data: Data) -> Data:
+        """The rows as `seen_rows` should compare them with those of another table."""
+        return data
+
     def run(self, runtime: Runtime, data: Data, firsts: Rows) -> np.ndarray:
         """[N, outputs], for each series from its place in `firsts` on. Earlier places may be NaN."""
         outputs = np.full((len(data.inputs), len(self.outputs)), np.nan, np.float32)

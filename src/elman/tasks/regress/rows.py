@@ -73,7 +73,7 @@ class RowsModel(TableModel):
             baselines = regressor.refit_baselines(train, self._valid_fraction())
         elif not (baselines := regressor.kept_baselines(self.bundle)):
             self._note_missing_baselines()
-        seen = find_seen(self.bundle, series, train)
+        seen = find_seen(self.bundle, regressor.recognisable(series), train and regressor.recognisable(train))
         firsts = seen.first_to_score(series, 1)
         places = series.with_target(firsts, series.line.bounds[1:])
         outputs = regressor.run(self.runtime, series, firsts)

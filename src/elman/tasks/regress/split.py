@@ -92,7 +92,7 @@ class RowSplit:
             self.valid, self.firsts = train, self.stops
         else:
             _, self.valid = self.regressor.read(options.valid, options.reading)
-            self.firsts = first_to_validate(self.valid, train)
+            self.firsts = first_to_validate(*map(self.regressor.recognisable, (self.valid, train)))
         self.held_out = self.valid.with_target(self.firsts, self.valid.line.bounds[1:])
         if not len(self.held_out):
             raise ElmanError(

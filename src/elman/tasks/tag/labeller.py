@@ -87,6 +87,11 @@ class Labeller(Regressor):
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"tags": self.classes}
 
+    def recognisable(self, data: Data) -> Data:
+        """Labels coincide too often to tell rows apart without the inputs, and are too few to hide in a fingerprint."""
+        with_inputs = data.actual + data.inputs.sum(1, np.float64, keepdims=True)
+        return data._replace(actual=with_inputs, target_scale=np.full(1, np.inf))
+
     def score(self, outputs: np.ndarray, baselines: Baselines, data: Data, places: Rows) -> dict[str, Any]:
         if not len(places):
             raise ElmanError("There is nothing to score: the labels are empty in all the rows that count.")
