@@ -43,7 +43,7 @@ def series_plotter(path: str | os.PathLike[str]) -> Callable[[list[str], Data, n
             cut = f", the last {_MAX_ROWS:,} of {len(places):,} rows" * (len(places) > _MAX_ROWS)
             places = places[-_MAX_ROWS:]
             times = line.times.values[line.rows[places]] if line.times else places - line.starts[series] + 1
-            title = ", ".join([targets[at], *line.ids[series]])[:60] + cut
+            title = (targets[at] + f" in series {line.name(series)}" * bool(line.ids[series]))[:60] + cut
             actual = data.actual[places, at] if data.actual.size else None
             panels.append(Panel(title, times, outputs[places, at], actual))
         save(panels)

@@ -87,4 +87,6 @@ class RowsModel(TableModel):
 
     def _facts(self) -> dict[str, Any]:
         schema = self.regressor.schema
-        return {"targets": schema.targets, "inputs": schema.features(schema.inputs)}
+        facts = {"targets": schema.targets, "inputs": schema.features(schema.inputs)}
+        members = setting(self.bundle, "training.ensemble", int | None) or 1
+        return facts | ({"ensemble": members} if members > 1 else {})

@@ -95,4 +95,6 @@ class RowTagModel(RowsModel, TagModel):
         return stream
 
     def _facts(self) -> dict[str, Any]:
-        return super()._facts() | {"classes": self.regressor.classes}
+        facts = super()._facts()
+        (target,) = facts.pop("targets")  # exports name their outputs by "targets", and these are the classes
+        return {"target": target} | facts | {"classes": self.regressor.classes}
