@@ -273,12 +273,14 @@ def test_three_models_link_into_one_program(compiler, standard, tmp_path):
 
 
 def test_the_comment_names_the_file_and_the_columns(tmp_path):
-    facts = {"inputs": ["flow (%)", "wind=NE", "*/ @ ??/"], "targets": ["pm2.5"]}
+    facts = {"inputs": ["flow (%)", "wind=NE", "*/ @ ??/"], "targets": ["pm2.5"], "sample_rate": 8000}
     export(Bundle("layer", bare(CELLS["gru"], 3, 1)), tmp_path / "soft-sensor.c", facts=facts)
     compile_in(tmp_path, "-c", "soft-sensor.c")
     comment = (tmp_path / "soft-sensor.c").read_text().split("*/")[0]
-    for line in ("x[0]  flow (%)", "x[1]  wind=NE", "y[0]  pm2.5", '#include "soft-sensor.c"'):
+    for line in ("x[0]  flow (%)", "x[1]  wind=NE", "y[0]  pm2.5", "8,000 Hz", '#include "soft-sensor.c"'):
         assert line in comment
+    export(Bundle("layer", bare(CELLS["gru"], 3, 1)), tmp_path / "text.c", facts={"inputs": ["review"]})
+    assert "review" not in (tmp_path / "text.c").read_text()
 
 
 def test_the_source_reads_like_the_cell(tmp_path):

@@ -27,6 +27,8 @@ def export(
     the file takes raw rows and gives a forecast.
     """
     names = {key: facts[key] for key in ("inputs", "targets", "classes") if facts and key in facts}
+    if len(names.get("inputs", ())) != bundle.network.input_size:  # a column of text becomes many numbers
+        names.pop("inputs", None)
     for network in (bundle.network, *bundle.networks.values()):
         if network.baselines:
             raise ElmanError(
@@ -51,8 +53,10 @@ def export(
         from elman.interop.c.window import window_to_c
 
         prefix = default_prefix(Path(path).stem) if prefix is None else prefix
-        name = Path(path).name
-        source = window_to_c(bundle, window, prefix, name) if window else to_c(bundle, prefix, name, names)
+        name, rate = Path(path).name, (facts or {}).get("sample_rate")
+        source = (
+            window_to_c(bundle, window, prefix, name) if window else to_c(bundle, prefix, name, names, rate)
+        )
         data = source.encode("ascii")
         summary = f"C99 with {prefix}_state, {prefix}_reset, {prefix}_step and {prefix}_process"
     else:

@@ -79,11 +79,15 @@ def default_prefix(stem: str) -> str:
 
 
 def to_c(
-    bundle: Bundle, prefix: str, file_name: str = "model.c", names: dict[str, list[str]] | None = None
+    bundle: Bundle,
+    prefix: str,
+    file_name: str = "model.c",
+    names: dict[str, list[str]] | None = None,
+    rate: int | None = None,
 ) -> str:
     """The source. Every global name starts with `prefix`; in a header, all of them are static.
 
-    `names` may list the "inputs", and the "targets" or "classes".
+    `names` may list the "inputs", and the "targets" or "classes". A model of sound has a sample `rate`.
     """
     header, network = file_name.lower().endswith(".h"), bundle.network
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
@@ -102,7 +106,7 @@ def to_c(
     public.insert(0, ("Starts a new sequence. Call it before the first step.", _reset(layers)))
     usage = _AS_HEADER if header else _AS_SOURCE.format(literals.comment(file_name))
     declarations = [
-        _introduction(layers, usage, names or {}),
+        _introduction(layers, usage, names or {}, rate),
         "#ifndef $_DECLARED\n#define $_DECLARED",
         _types(layers),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
@@ -184,7 +188,7 @@ class Layers:
         return lines
 
 
-def _introduction(layers: Layers, usage: str, names: dict[str, list[str]]) -> str:
+def _introduction(layers: Layers, usage: str, names: dict[str, list[str]], rate: int | None) -> str:
     network = layers.network
     least, most = (layers.step_bytes + steps * layers.block_bytes for steps in (1, layers.block))
     lines = [
@@ -197,6 +201,7 @@ def _introduction(layers: Layers, usage: str, names: dict[str, list[str]]) -> st
         "    @_reset(&state);",
         f"    @_step(&state, {'x' if network.embedding is None else 'token'}, y);  // once for each input",
         "",
+        *([f"A row of x is one sample of sound at {rate:,} Hz, from -1 to 1.", ""] if rate else []),
         *_legend(names),
         *usage.splitlines(),
         "",

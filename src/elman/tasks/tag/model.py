@@ -49,6 +49,7 @@ class TagModel(Model):
 
     training_options = TagOptions
     ranked_by = "accuracy", max
+    learned_arrays = ("embedding",)
 
     def __new__(cls, bundle: Bundle | None = None, path: Any = None) -> TagModel:
         """The tagger of a table's rows is of a subclass."""
