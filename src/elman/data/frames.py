@@ -54,6 +54,13 @@ def as_frame(columns: Mapping[Any, Any], index: Any = None) -> Any:
     return pd.DataFrame(dict(columns), index)
 
 
+def time_texts(times: np.ndarray, bare_dates: bool = True) -> list[str]:
+    """As pandas writes times: with no more digits than some time needs."""
+    units = ["M8[D]"] * bare_dates + ["M8[s]", "M8[ms]", "M8[us]"]
+    unit = next((one for one in units if (times.astype(one) == times).all()), times.dtype)
+    return [text.replace("T", " ") for text in times.astype(unit).astype(str).tolist()]
+
+
 def is_pandas(data: object) -> bool:
     """Whether it is a DataFrame or a Series. It cannot be unless pandas has been imported."""
     pd = sys.modules.get("pandas")

@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from elman.data.frames import Columns
+import numpy as np
+
+from elman.data.frames import Columns, time_texts
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
@@ -25,11 +27,18 @@ def to_csv(names: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def frame_to_csv(frame: Any) -> str:
     if isinstance(frame, Columns):
-        return to_csv([str(name) for name in frame], zip(*(frame[name] for name in frame), strict=True))
+        return to_csv(
+            [str(name) for name in frame],
+            zip(*(_as_pandas_writes(frame[name]) for name in frame), strict=True),
+        )
     columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
     # NumPy's float32 keeps its few digits, and pandas leaves out the clock where every time is a midnight.
     cells = [column.to_numpy() if column.dtype.kind == "f" else column.astype(str) for column in columns]
     return to_csv([str(name) for name in frame.columns], zip(*cells, strict=True))
+
+
+def _as_pandas_writes(column: np.ndarray) -> Any:
+    return time_texts(column) if column.dtype.kind == "M" else column
 
 
 def _cell(value: Any) -> str:

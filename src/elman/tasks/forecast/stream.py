@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from elman.data.frames import time_texts
 from elman.data.options import ReadOptions
 from elman.data.tables import BadRow, Cells, Times, list_columns, read_table, to_pandas
 from elman.data.tables.times import read_times
@@ -324,7 +325,10 @@ class ForecastWatcher(TableWatcher):
         """Of a forecast that starts so many steps after `time`."""
         if time is None:
             return None
-        times = self.frequency.around(time, first + np.arange(self.geometry.horizon))
+        steps = first + np.arange(self.geometry.horizon)
+        if time.dated and time.offsets is None and not time.zone:  # so the usual times need no pandas
+            return time_texts(self.frequency.later(time, steps), bare_dates=self.frequency.unit != "clock")
+        times = self.frequency.around(time, steps)
         if self.frequency.unit == "numbers":
             return times.tolist()
         if self.frequency.unit == "clock" and times.is_normalized:
