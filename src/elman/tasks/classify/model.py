@@ -146,7 +146,6 @@ class ExampleModel(Model):
         found = {
             "parameters": saved.network.parameter_count
             + (0 if saved.embedding is None else saved.embedding.size),
-            "layers": saved.network.backbone_facts()["layers"] // members,
             "input_size": features.channels or "text",
             "targets" if saved.recipe.target == "number" else "classes": saved.classes,
         } | ({"ensemble": members} if members > 1 else {})
