@@ -6,7 +6,8 @@ That code counts axes from the end: NumPy's and torch's arrays lead with a batch
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Arrays:
 
     def join(self, parts: Sequence[Any], axis: int, single: bool = False) -> Any:
         """Concatenates the parts, after broadcasting their other axes. `single` asks for float32."""
-        shape, ends = _joined_shape(parts, axis)
+        shape, ends = _joined_shape(tuple(part.shape for part in parts), axis)
         joined = np.empty(shape, np.float32 if single else np.float64)
         rest = (slice(None),) * (-1 - axis)
         for part, end in zip(parts, ends, strict=True):
@@ -110,7 +111,7 @@ class GraphArrays(Arrays):
         return repeated.reshape(*others, -1)[..., :length]
 
     def join(self, parts: Sequence[Any], axis: int, single: bool = False) -> Any:
-        shape, whole = _joined_shape(parts, axis)[0], []
+        shape, whole = [*_joined_shape(tuple(part.shape for part in parts), axis)[0]], []
         for part in parts:
             shape[axis] = part.shape[axis]
             whole.append(self.builder.broadcast(part, tuple(shape)))
@@ -126,12 +127,10 @@ class GraphArrays(Arrays):
 NUMPY = Arrays()
 
 
-def _joined_shape(parts: Sequence[Any], axis: int) -> tuple[list[int], list[int]]:
+@lru_cache(256)
+def _joined_shape(shapes: tuple[tuple[int, ...], ...], axis: int) -> tuple[list[int], list[int]]:
     """And where each part ends."""
-    shapes, ends = [part.shape for part in parts], [0]
-    rank = max(map(len, shapes))
-    for one in shapes:
-        ends.append(ends[-1] + one[axis])
+    rank, ends = max(map(len, shapes)), [*accumulate(one[axis] for one in shapes)]
     shape = [*map(max, zip(*((1,) * (rank - len(one)) + one for one in {*shapes}), strict=True))]
     shape[axis] = ends[-1]
-    return shape, ends[1:]
+    return shape, ends

@@ -37,15 +37,16 @@ from elman.tasks.series.job import Fold, SeriesJob, fold_in_time
 from elman.tasks.series.preprocessing import is_past, recorded_until
 from elman.tasks.series.scores import apply_ridge, fit_ridge
 from elman.tasks.series.seen_rows import record_seen
-from elman.training.job import Budget, TrainingPlan
+from elman.training.job import DEFAULT_MINUTES, Budget, TrainingPlan
 from elman.training.ranks import ranks
 
 _TORCH = TorchArrays()
 _EPOCHS = 8
 # An epoch has each value in `horizon` windows' futures. Far more repeats than these memorise it.
-_REPEATS, _FLIPPED_REPEATS, _FORMAT_1_REPEATS = 45, 300, 120
+_REPEATS, _FORMAT_1_REPEATS = (45, 90), (120, 300)  # without flipping, and with it
 _MAX_FLIPPED = 250_000  # windows; with more, the time runs out before they are memorised
 _MIN_STEPS = 800
+_MIN_ENSEMBLED, _MAX_ENSEMBLED_STEPS = 10_000, 2_000  # windows, and updates
 _ROWS = 24  # of a long horizon, in each batch: neighbouring rows teach much the same
 _CUT_SHORT = 0.08  # the share of windows whose history is cut short, as a new series' is
 _REFIT = 0.2  # of the time, and of the steps before it
@@ -92,6 +93,15 @@ class ForecastJob(SeriesJob):
         self.batch = min(options.batch or 64, examples)
         steps, self.flips = self._steps_and_flipping(examples)
 
+        # A table of middling size is memorised long before the time is up, which is then better spent on an ensemble.
+        spare = (
+            (options.minutes or DEFAULT_MINUTES) >= 2
+            and examples >= _MIN_ENSEMBLED
+            and steps <= _MAX_ENSEMBLED_STEPS
+        )
+        sized = options.steps or options.epochs or options.hidden or not geometry.row_head
+        self.members = options.ensemble or (3 if spare and not sized else 1)
+
         features = split.forecaster.example().features
         _, T, D = features.steps.shape
         row = 0 if features.rows is None else features.rows.shape[2]
@@ -102,7 +112,7 @@ class ForecastJob(SeriesJob):
         rate = self._build(
             D,
             geometry.outputs,
-            widest=min(0.6 * math.sqrt(examples), 128 if row else 256),
+            widest=min(0.6 * math.sqrt(examples), (128 if self.members == 1 else 64) if row else 256),
             dropout=0.25,
             rate_at_64_units=0.003,
             steps=steps,
@@ -202,9 +212,7 @@ class ForecastJob(SeriesJob):
         )
 
     def _network(self, inputs: int, outputs: int) -> Any:
-        return build_ensemble(
-            lambda: ForecastNetwork(self.cell, self.sizes, self.shape), self.options.ensemble or 1
-        )
+        return build_ensemble(lambda: ForecastNetwork(self.cell, self.sizes, self.shape), self.members)
 
     def _start_from_least_squares(self) -> None:
         """The candidates' weights start as the best fixed ones, and the quantiles as those of a normal error."""
@@ -245,8 +253,8 @@ class ForecastJob(SeriesJob):
         # With other columns to read, flipping was measured to do harm. A count has no mirror image.
         alone = not (schema.inputs or schema.known or geometry.peers or any(geometry.least_units))
         may_flip = examples <= _MAX_FLIPPED and alone
-        plain = _REPEATS if geometry.row_head else _FORMAT_1_REPEATS
-        repeats = _FLIPPED_REPEATS if may_flip else plain
+        plain, flipped = _REPEATS if geometry.row_head else _FORMAT_1_REPEATS
+        repeats = flipped if may_flip else plain
         epochs = options.epochs or max(
             min(_EPOCHS, max(1, repeats / geometry.horizon)), _MIN_STEPS * self.batch / examples
         )

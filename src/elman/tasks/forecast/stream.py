@@ -6,6 +6,7 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from elman.wording import counted
 
 log = logging.getLogger("elman")
 _MAX_PLANNED = 100_000  # rows of one series
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
 _KEPT_WINDOWS = 64  # a program for more costs little beside its work, and much memory
 Plan = dict[str, Row]  # by step in time, written as text because JSON's keys are
 
@@ -57,7 +59,7 @@ class ForecastStream(TableStream):
         self.reads_times = bool(
             forecaster.geometry.calendar
         )  # from the rows; `elman stream` sets the clock itself
-        self._noted_undated = False
+        self._noted_undated, self._is_iso = False, (options.date_format or schema.date_format) == "ISO8601"
         super().__init__(engine, RowEncoder(schema, options, forecaster.names), count, forecaster.mean, rmse)
         self.outputs = forecaster.output_names
 
@@ -153,6 +155,10 @@ class ForecastStream(TableStream):
             and all(hasattr(row, "keys") and {*names} <= {*row.keys()} for row in rows)
         ):
             cells = {name: [str(row[name]) for row in rows] for name in names}
+            # Reading a table costs as much as a forecast, so the one form that is never in doubt is read here.
+            if len(names) == 1 and self._is_iso and all(map(_ISO.fullmatch, cells[names[0]])):
+                with suppress(ValueError):
+                    return clock_of(Times(np.array(cells[names[0]], "M8[us]")))
         if cells is None:
             return np.full(count, np.nan)
         times = read_times(
