@@ -14,7 +14,7 @@ from elman.tasks.forecast.geometry import MAX_HORIZON, MAX_SEASONS
 from elman.tasks.series.options import SeriesOptions
 from elman.training.options import EnsembleOptions, Names
 
-_MAX_SEASON = 10_000
+_MAX_SEASON = 4_000
 
 
 @dataclass(frozen=True, kw_only=True)
