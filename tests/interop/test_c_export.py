@@ -34,8 +34,8 @@ from elman.runtime.network import ACTIVATIONS, Layer, Network, Step
 from elman.tasks import as_model
 
 
-def assert_agrees(network, xs, folder, flags="-DNET_LANES=4", compiler="cc"):
-    """By default without the second copy for AVX2, which doubles the time to compile."""
+def assert_agrees(network, xs, folder, flags="-O0 -DNET_LANES=4", compiler="cc"):
+    """The default flags compile fastest."""
     compiled = Compiled(as_model(Bundle("layer", network)), folder, *flags.split(), compiler=compiler)
     ys = compiled.run(xs)
     assert_allclose(compiled.process(xs), ys, atol=1e-5, rtol=1e-5)
@@ -51,7 +51,9 @@ def test_every_cell(name, tmp_path):
 
 @pytest.mark.parametrize("name", MIXING)
 def test_shaped_cells(name, tmp_path):
-    assert np.isfinite(assert_agrees(bare(MIXING[name], 3, 3), normal(2, 7, 3), tmp_path)).all()
+    assert np.isfinite(
+        assert_agrees(bare(MIXING[name], 3, 3), normal(2, 7, 3), tmp_path, "-DNET_LANES=4")
+    ).all()
 
 
 def test_a_matrix_cell_with_two_heads(tmp_path):
@@ -126,7 +128,7 @@ def test_frames_skip_connections_and_pooling_take_raw_rows(tmp_path):
     model, xs = as_model(Bundle("layer", network)), normal(2, 14, 2)
     frames = run_float64(network, xs[:, :12].reshape(2, 4, 6))
     expected = np.pad(frames.repeat(3, 1), ((0, 0), (2, 0), (0, 0)))
-    compiled, y = Compiled(model, tmp_path), np.zeros(4, np.float32)
+    compiled, y = Compiled(model, tmp_path, "-DNET_LANES=4"), np.zeros(4, np.float32)
     for ys in (compiled.run(xs), compiled.process(xs), model.streams(2).feed(xs)):
         assert_allclose(ys, expected, atol=1e-5)
     compiled.library.net_reset(pointer(compiled.state))
@@ -167,7 +169,7 @@ def test_other_devices(device, needs, tmp_path):
 def test_gates_saturate_and_nan_is_not_hidden(tmp_path):
     xs = normal(3, 4, 3) * np.float32([90, 1e4, 1e30])[:, None, None]
     xs[1, 2, 0] = np.nan
-    ys = assert_agrees(bare(CELLS["lstm"]), xs, tmp_path)
+    ys = assert_agrees(bare(CELLS["lstm"]), xs, tmp_path, "")
     assert np.isnan(ys[1, 2:]).all()
     assert np.isfinite(ys[[0, 2]]).all()
 
@@ -223,7 +225,7 @@ def test_tokens_stay_text(tmp_path):
         "é" * 3000,
     )
     network = text_network(len(vocabulary))
-    compiled = Compiled(as_model(Bundle("text", network, vocabulary)), tmp_path)
+    compiled = Compiled(as_model(Bundle("text", network, vocabulary)), tmp_path, "-O0")
     library = compiled.library
     library.net_text.restype = ctypes.c_void_p
     for at, token in enumerate(vocabulary):
@@ -285,7 +287,7 @@ def test_the_comment_names_the_file_and_the_columns(tmp_path):
 
 def test_the_source_reads_like_the_cell(tmp_path):
     cell = elman.Cell("*/ gru ??/", CELLS["gru"].source)
-    Compiled(as_model(Bundle("layer", bare(cell))), tmp_path)
+    Compiled(as_model(Bundle("layer", bare(cell))), tmp_path, "-O0")
     source = (tmp_path / "net.c").read_text()
     assert "new_h[j] = (1.0f - v_z) * v_n + v_z * state->layer0_h[j];" in source
     assert re.findall("^#include (.*)", source, re.MULTILINE) == ["<math.h>"]

@@ -141,6 +141,7 @@ def test_the_command_reports_the_change_in_the_outputs(tmp_path, capsys, monkeyp
         np.linalg.norm(new - old) / np.linalg.norm(old - old.mean(0)), 1e-3
     )
     assert result["bytes"] == (tmp_path / "a.elman").stat().st_size
+    assert "overwrite" in command(capsys, "quantize", "large.elman", "-o", "large.elman", status=2).err
     assert "int8" in [one.dtype for one in safetensors.numpy.load_file("a.elman").values()]
 
 
