@@ -108,6 +108,8 @@ def test_labels_keep_their_type_and_may_be_missing(caplog):
     figures = model.evaluate(pd.DataFrame({"x": [9.0, 8.0], "y": ["c", None]}))
     assert (figures["count"], figures["accuracy"]) == (1, 0)
     assert "unseen in training count as errors: 'c'" in caplog.text
+    elman.TagModel.prepare(frame.replace("NA", "B"), model.training_options(target="y", hidden=4), np.inf)
+    assert "'B', 'b' look alike" in caplog.text
 
 
 def test_new_series_with_the_same_ids_and_labels_are_not_taken_for_those_of_training(caplog):

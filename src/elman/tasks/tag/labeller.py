@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -37,7 +38,11 @@ class Labeller(Regressor):
     @classmethod
     def targets_of(cls, series: SeriesTable) -> np.ndarray:
         table, schema, line = series
-        return line.arrange(_numbered(table, schema, _find_classes(table, schema.targets[0]))[0])
+        classes = _find_classes(table, schema.targets[0])
+        plain = [unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in classes]
+        if alike := [label for label, key in zip(classes, plain, strict=True) if plain.count(key) > 1]:
+            log.warning(f"The labels {list_columns(alike, 8)} look alike, but are kept as different classes.")
+        return line.arrange(_numbered(table, schema, classes)[0])
 
     @classmethod
     def learn(cls, series: SeriesTable, actual: np.ndarray, places: Rows) -> Self:
