@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -234,3 +235,14 @@ def test_init_goes_on_from_a_model_and_remembers_what_it_saw(chain, tmp_path):
     assert after < 0.8 * before
     with pytest.raises(ElmanError, match="keeps the model's --horizon, which is 3"):
         elman.train("forecast", later, horizon=5, **quiet)
+
+
+@pytest.mark.parametrize("proportional", [False, True])
+def test_series_show_between_them_whether_they_swing_in_proportion(proportional):
+    noise = np.random.default_rng(0).normal(size=(6, 40))
+    sizes = 100 * 2 ** np.arange(6)
+    frame = pd.concat(
+        days(n + (0.01 * n if proportional else 1) * row, item=f"i{n}")
+        for n, row in zip(sizes, noise, strict=True)
+    )
+    assert json.loads(json.dumps(asdict(geometry(frame, id="item"))))["proportional"] == [proportional]

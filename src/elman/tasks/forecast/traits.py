@@ -59,7 +59,7 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
     )
     each = [[targets[span, at] for span in spans] for at in range(targets.shape[1])]
     sparse = max(sparse_share(series, seasons[0]) for series in each) >= _SPARSE_SHARE
-    proportional = [is_proportional(series, seasons[0]) for series in each]
+    proportional = [bool(is_proportional(series, seasons[0])) for series in each]
     calendar = []
     if line.times and line.times.dated:
         clock = clock_by_place(line)
