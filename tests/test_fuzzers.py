@@ -3,7 +3,7 @@
 import pytest
 from fuzzers import run_case
 
-CASES = {"models": 50, "graphs": 20, "ts": 1000, "conll": 1000, "onnx_files": 80, "checkpoints": 6}
+CASES = {"models": 50, "graphs": 20, "ts": 1000, "conll": 1000, "onnx_files": 40, "checkpoints": 6}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -276,6 +276,7 @@ def keras_loop(index="time", limit=9):
     nodes = [
         make_node("Sub", ["eight", "time"], ["back"]),
         make_node("Gather", ["X", index], ["row"]),
+        make_node("Constant", [], ["U"], value=numpy_helper.from_array(CELL_WEIGHTS["U"])),
         *CELL,
         make_node("Add", ["time", "one"], ["later"]),
         make_node("Less", ["later", "limit"], ["again"]),
@@ -285,9 +286,10 @@ def keras_loop(index="time", limit=9):
     body = helper.make_graph(
         nodes, "body", inputs, infos("again", **truth) + infos("later", **whole) + infos("h2", "o")
     )
+    body.initializer.append(numpy_helper.from_array(CELL_WEIGHTS["K"], "K"))
     loop = make_node("Loop", ["most", "true", "zero", "h0"], ["count", "last", "Y"], "loop", body=body)
     numbers = {"most": 2**62, "true": True, "zero": 0, "one": 1, "eight": 8, "limit": limit}
-    return make_model([loop], {"X": [9, 2, 3]}, ["Y"], CELL_WEIGHTS | numbers)
+    return make_model([loop], {"X": [9, 2, 3]}, ["Y"], numbers | {"h0": CELL_WEIGHTS["h0"]})
 
 
 def scan(reverse):

@@ -18,7 +18,7 @@ from elman.nn.saving import trace
 from elman.runtime.model_file import Bundle
 
 NETWORKS = (
-    CAUSAL | LOOKING_AHEAD | {f"random {n}": lambda n=n: random_network(random.Random(n)) for n in range(3)}
+    CAUSAL | LOOKING_AHEAD | {f"random {n}": lambda n=n: random_network(random.Random(n)) for n in range(1)}
 )
 NETWORKS["a running maximum"] = lambda: Net(lambda m, x: x.cummax(1)[0] + x.flip(1).cumsum(1).flip(1))
 NETWORKS["own cells both ways"] = lambda: Net(

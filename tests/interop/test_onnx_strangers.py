@@ -5,10 +5,11 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node
-from onnx_models import one_node, saved
+from onnx_models import make_model, one_node, saved
 from random_networks import CELLS, bare
 
 from elman import ElmanError
+from elman.interop.onnx import fold
 from elman.interop.onnx.exporter import build
 from elman.interop.onnx.importer import from_onnx
 from elman.runtime.model_file import Bundle
@@ -114,3 +115,13 @@ def test_no_branch_hides_a_node_that_onnxruntime_would_run(idle, taken, tmp_path
     model.graph.initializer.append(numpy_helper.from_array(np.array(taken), "taken"))
     with pytest.raises(ElmanError, match="'idle', which is a loop or not a standard operator"):
         from_onnx(saved(model, tmp_path))
+
+
+def test_the_turns_of_a_loop_count_even_if_its_body_is_empty(tmp_path, monkeypatch):
+    monkeypatch.setattr(fold, "MAX_ELEMENTS", 1 << 21)
+    turn, go, h = (helper.make_empty_tensor_value_info(name) for name in ("turn", "go", "h"))
+    loop = make_node(
+        "Loop", ["steps", "", "X"], ["Y"], body=helper.make_graph([], "b", [turn, go, h], [go, h])
+    )
+    with pytest.raises(ElmanError, match="takes more than 2,097,152 numbers"):
+        from_onnx(saved(make_model([loop], {"X": [1, 100_000, 1]}, ["Y"], {"steps": 100_000}), tmp_path))

@@ -30,7 +30,7 @@ _FOLDED = (
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not", "And", "Or", "Where"),
 )
 MAX_ELEMENTS = 1 << 28  # computed in all, since a few bytes can ask for a terabyte of zeros
-_NODE_COST, _SHORT_LOOP = 100, 25
+NODE_COST, _SHORT_LOOP = 100, 25
 
 
 @contextmanager
@@ -58,6 +58,7 @@ class Folder:
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self._spent, self._repeats = 0, 1
+        self._done: dict[tuple[int, ...], tuple[object, list[np.ndarray]]] = {}
 
     @property
     def exhausted(self) -> bool:
@@ -66,7 +67,7 @@ class Folder:
     @contextmanager
     def repeated(self, turns: int, nodes: int) -> Iterator[None]:
         """Around a loop's body that is followed once. A short loop counts as one turn, or few weights would fit."""
-        self.spend(turns * nodes * _NODE_COST)
+        self.spend(turns * nodes * NODE_COST)
         self._repeats = max(turns // _SHORT_LOOP, 1)
         yield
         self._repeats = 1
@@ -94,6 +95,14 @@ class Folder:
             onnx.checker.check_node(bare, context)
 
     def __call__(self, node: NodeProto, inputs: list[np.ndarray | None]) -> list[np.ndarray]:
+        """The same arrays come back at each turn of a loop, which is how its weights are known to be the same."""
+        if (key := (id(node), *map(id, inputs))) in self._done:
+            self.spend(sum(array.size for array in self._done[key][1]) // _SHORT_LOOP)
+        else:
+            self._done[key] = (node, [*inputs]), self._compute(node, inputs)  # which keeps the ids in use
+        return self._done[key][1]
+
+    def _compute(self, node: NodeProto, inputs: list[np.ndarray | None]) -> list[np.ndarray]:
         if node.op_type not in _FOLDED:
             raise ElmanError("elman does not have this operator")
         feeds = {name: array for name, array in zip(node.input, inputs, strict=True) if array is not None}

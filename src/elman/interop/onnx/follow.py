@@ -12,7 +12,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
 from elman.errors import ElmanError, UntraceableError
-from elman.interop.onnx.fold import MOVES, Folder, to_array, well_formed
+from elman.interop.onnx.fold import MOVES, NODE_COST, Folder, to_array, well_formed
 from elman.interop.onnx.load import MAX_NODES
 from elman.interop.onnx.loops import follow_loop
 from elman.interop.onnx.operators import RULES, Picked, stacked
@@ -45,6 +45,7 @@ class Follower:
         self.measured: set[str] = set()  # values that are made of shapes
         self.followed: list[NodeProto] = []
         self.in_loop = False
+        self._graphs: dict[int, tuple[GraphProto, dict[str, Tensor], list[NodeProto]]] = {}
         self.layers, self.misread = (
             0,
             False,
@@ -54,21 +55,22 @@ class Follower:
         self, graph: GraphProto, outputs: Sequence[str] = (), inputs: dict[str, Any] | None = None
     ) -> list[Any]:
         """The values of these outputs, or of all."""
-        self.values = self.values.new_child()
-        for tensor in graph.initializer:
-            try:
-                self.values[tensor.name] = array = to_array(tensor)
-                self.fold.spend(array.size * self.in_loop)
-            except ElmanError as error:
-                raise ElmanError(f"The weight {tensor.name!r:.120} cannot be read: {error}.") from error
-        self.values.update(inputs or {})
         names = outputs or [output.name for output in graph.output]
-        for node in needed(graph.node, names):
+        if is_new := id(graph) not in self._graphs:
+            self._graphs[id(graph)] = graph, _weights(graph), needed(graph.node, names)
+        _, weights, nodes = self._graphs[id(graph)]
+        self.values = self.values.new_child(weights | (inputs or {}))
+        if self.in_loop:
+            self.fold.spend(
+                NODE_COST * (20 + len(self.values.maps[0]) + sum(len(node.input) for node in nodes))
+            )
+        for node in nodes:
             try:
                 self.followed.append(node)
                 if len(self.followed) > MAX_NODES:
                     raise ElmanError(f"with its loops written out it has more than {MAX_NODES:,} nodes")
-                self.fold.check(node)
+                if is_new:
+                    self.fold.check(node)
                 with well_formed():
                     results = self._node(node, [self._value(name) for name in node.input])
             except ElmanError as error:
@@ -218,6 +220,16 @@ class Follower:
 def unsupported(node: NodeProto, reason: str) -> ElmanError:
     op = node.op_type if node.op_type.isidentifier() else repr(node.op_type)
     return ElmanError(f"The first unsupported node is {node.name!r:.200} ({op:.60}): {reason.rstrip('.')}.")
+
+
+def _weights(graph: GraphProto) -> dict[str, Tensor]:
+    weights: dict[str, Tensor] = {}
+    for tensor in graph.initializer:
+        try:
+            weights[tensor.name] = to_array(tensor)
+        except ElmanError as error:
+            raise ElmanError(f"The weight {tensor.name!r:.120} cannot be read: {error}.") from error
+    return weights
 
 
 def _unpicked(value: Tensor) -> Any:
