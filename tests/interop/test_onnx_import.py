@@ -257,6 +257,36 @@ def test_a_gemm_of_three_axes_at_a_new_opset(tmp_path):
     assert_allclose(run_compiled(from_onnx(saved(model, tmp_path)).bundle.network, XS), expected, atol=1e-5)
 
 
+def test_operators_that_torch_seldom_writes(tmp_path):
+    """On [B, C, T], one after another, and with a skip connection around them."""
+    steps = [
+        ("Transpose", [], {"perm": [1, 2, 0]}),
+        ("Pad", ["pads"], {"mode": "edge"}),
+        ("Conv", ["K"], {"auto_pad": "VALID"}),
+        ("AveragePool", [], {"kernel_shape": [2], "auto_pad": "SAME_LOWER"}),
+        ("InstanceNormalization", ["gain", "gain"], {}),
+        ("CumSum", ["two"], {"exclusive": 1, "reverse": 1}),
+        ("Tile", ["twice"], {}),
+        ("ReduceL2", [], {"axes": [1]}),
+        ("Transpose", [], {"perm": [2, 0, 1]}),
+        ("Add", ["y"], {}),
+    ]
+    names = ["y", *(f"v{at}" for at in range(1, len(steps))), "out"]
+    nodes = [
+        make_node(op, [names[at], *more], [names[at + 1]], **kw) for at, (op, more, kw) in enumerate(steps)
+    ]
+    constants = {
+        "pads": [0, 0, 2, 0, 0, 0],
+        "K": normal(4, 5, 3),
+        "gain": normal(4),
+        "two": 2,
+        "twice": [1, 2, 1],
+    }
+    model = around(after=nodes, **constants)
+    network = from_onnx(saved(model, tmp_path)).bundle.network
+    assert_allclose(run_compiled(network, XS), run(model, X=TIME_FIRST)["out"].swapaxes(0, 1), atol=1e-4)
+
+
 def infos(*names, kind=TensorProto.FLOAT, shape=None):
     return [helper.make_tensor_value_info(name, kind, shape) for name in names]
 

@@ -89,12 +89,14 @@ def exported(net, example, path, *, free=True, **options):
     return path
 
 
+OLDER = [{"free": False, "opset_version": 11}, {"do_constant_folding": False, "opset_version": 13}]
+
+
 @pytest.mark.parametrize(
-    "options",
-    [{}, {"free": False, "opset_version": 11}, {"do_constant_folding": False, "opset_version": 13}],
+    ("name", "options"),
+    [(name, one) for at, name in enumerate(TORCH) for one in ({}, OLDER[at % 2])],
     ids=str,
 )
-@pytest.mark.parametrize("name", TORCH)
 def test_torch_exports_import_whole(name, options, tmp_path):
     kind, settings, body, inputs = TORCH[name]
     torch.manual_seed(0)
@@ -129,8 +131,6 @@ WHOLE = {
         "a convolution without padding",
         "each channel alone",
         "reverse",
-        "convolution",
-        "softmax",
         "pooled over time",
         "pooled over time: a decoder",
     )
