@@ -47,8 +47,9 @@ def command(
     """Score a model on data, beside a baseline. For text, the loss is in nats a token."""
     loaded = load(model)
     options: dict[str, Any] = {"beam": beam, "length_penalty": length_penalty, "encoder": encoder}
+    options |= {**reading, "plot": plot}
     with reserve(plot, model, data, train, flag="--plot"):
-        figures = loaded.evaluate(data, train=train or None, **options, **reading | {"plot": plot})
+        figures = loaded.evaluate(data, train=train or None, **options)
     if json:
         print_json(figures)
     else:

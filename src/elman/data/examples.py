@@ -282,8 +282,8 @@ class ExampleReader:
             schema = replace(schema, inputs=old.inputs, categories=old.categories, units=old.units)
         examples = Examples(*table_examples(table, schema, labelled, self.target == "number"))
         given = given_column(data, schema.targets[0]) if labelled and len(schema.targets) == 1 else None
-        names = {name: as_given(cells, data, table, name) for name, cells in examples.names.items()}
-        return replace(examples, names=names, label_type=_type_of(given or []))
+        ids = {name: as_given(cells, data, table, name) for name, cells in examples.names.items()}
+        return replace(examples, names=ids, label_type=_type_of(given or []))
 
     def _ts(self, path: Any) -> Examples:
         self._refuse_roles(path)

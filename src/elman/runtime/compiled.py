@@ -98,7 +98,7 @@ class CompiledEngine(Engine):
             return super().feed(program, xs, ys, lengths)
         assert isinstance(program, Program)
         if self.network.embedding is None:
-            xs = np.require(xs, np.float32, "CA")
+            xs = np.require(xs, np.float32, ("C", "A"))
         else:
             self.fill(program, xs, None)
             xs = program.inputs

@@ -60,7 +60,7 @@ def typical_inputs(network: Network) -> np.ndarray:
         return random.integers(len(network.embedding), size=shape)
     rows = random.standard_normal((*shape, network.input_size)).reshape(-1, network.widths[0])
     if isinstance(first := network.layers[0], Layer) and first.reads == (1,):
-        zero, one = _scaled(first.steps[0], np.float64([[0], [1]]).repeat(first.input_size, 1))
+        zero, one = _scaled(first.steps[0], np.array([[0.0], [1.0]]).repeat(first.input_size, 1))
         with np.errstate(all="ignore"):
             rows = np.nan_to_num((rows - zero) / (one - zero), posinf=0, neginf=0)
     return rows.reshape(*shape, -1).astype(np.float32)
@@ -104,8 +104,8 @@ def _rounded(matrix: Array) -> Array:
 
 
 def _weights(network: Network) -> Iterator[Array]:
-    for part in (*network.steps(), *network.baselines):
-        yield from part.weights.values()
+    for weights in [step.weights for step in network.steps()] + [one.weights for one in network.baselines]:
+        yield from weights.values()
 
 
 def _scaled(step: Step, x: np.ndarray) -> np.ndarray:

@@ -131,7 +131,7 @@ def _emit_matmul(module: ir.Module, products: _Pairs) -> None:
             start = first
             for width in widths:
                 stop = last - (last - start) % width
-                with code.loop(start, stop, width) as panel, code.loop(*span, rows) as row:
+                with code.loop(start, stop, width) as panel, code.loop(span[0], span[1], rows) as row:
                     sources = [left + (row + i) * _ROW for i in range(rows)]
                     columns = [weights + (panel + j) * stride for j in range(width)]
                     targets = [c + (top + row + i) * ldc + panel * lanes for i in range(rows)]

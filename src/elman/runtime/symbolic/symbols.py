@@ -276,11 +276,12 @@ class Symbol:
             raise UntraceableError("it sets every step, or every sequence, against every other")
         terms, shape = self.terms, _squeezed([*map(_own, axes)])
         timing: dict[str, Any] = {"extra": self.extra, "flipped": self.flipped} if TIME in factors else {}
+        timing |= {"early": self.early, **changes}
         result = Symbol(
             terms,
             axes,
             cache(lambda shift: value(shift).reshape(shape)),
-            **timing | {"early": self.early} | changes,
+            **timing,
         )
         if result.extra:
             return result
@@ -530,7 +531,7 @@ class Symbol:
         first = numbers[(*[builtins.slice(None)] * at, *index)]
         ramp = np.arange(self.shape[at]).reshape(-1, *[1] * (self.ndim - at - 1))
         if axis == (TIME,) and not (like.extra or like.flipped or self.learned):  # as `arange` gives
-            slope = (self.take(at, [1]) - self.take(at, [0])).numbers
+            slope = np.diff(numbers.take([0, 1], at), axis=at)
             if np.any(slope) and np.allclose(numbers, first + slope * ramp, 1e-5, 0):
                 axes = tuple(axis if place == at else () for place in range(self.ndim))
                 steps = Symbol.of(self.terms, axes, self.terms.count() - 1)

@@ -85,7 +85,10 @@ _CHECKED = 2000  # validation examples that choose the weights and the temperatu
 def prepare(data: Any, options: ClassifyOptions, deadline: float, target: str | None = None) -> ClassifyJob:
     pretrained = None if options.init is None else Pretrained(options)
     return ClassifyJob(
-        *read_split(data, options, pretrained and pretrained.saved, target), options, deadline, pretrained
+        *read_split(data, options, pretrained.saved if pretrained else None, target),
+        options,
+        deadline,
+        pretrained,
     )
 
 

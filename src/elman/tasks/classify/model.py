@@ -206,11 +206,14 @@ class ClassifyModel(ExampleModel):
         best = np.argsort(-shares, kind="stable")[:, :wanted] if wanted else shares.argmax(1)[:, None]
         rows, ranks = np.indices(best.shape).reshape(2, -1)
         chosen, none = shares[rows, best.ravel()], "" if isinstance(classes[0], str) else None
-        labels = [
+        best_labels = [
             classes[at] if share == share else none for at, share in zip(best.flat, chosen, strict=True)
         ]
         results: dict[str, Any] = {"input": rows + 1, "rank": ranks + 1} if wanted else {}
-        results |= {"label": _objects(labels) if None in labels else labels, "probability": chosen}
+        results |= {
+            "label": _objects(best_labels) if None in best_labels else best_labels,
+            "probability": chosen,
+        }
         return _frame(data, examples, results, rows if wanted else None)
 
     @reads_data

@@ -141,7 +141,7 @@ class ForecastModel(TableModel):
         seen = find_seen(self.bundle, rows, train)
         origins = scoring_origins(rows, geometry, seen.first_to_score(rows, geometry.horizon))
         others = baselines.naive(geometry) | self._fitted_baselines(train)
-        figures = score(forecaster, self.runtime.run, others, rows, origins) | seen.figures(
+        figures: Figures = score(forecaster, self.runtime.run, others, rows, origins) | seen.figures(
             origins, geometry.horizon
         )
         if (figures.get("trained_on") or figures.get("validated_on")) and figures.pop("quantiles", None):

@@ -254,7 +254,7 @@ def after_history(valid: Data, train: Data, lookback: int) -> tuple[Data, Rows]:
     line = replace(
         line, rows=joined(earlier.rows, line.rows), bounds=bounds, ticks=joined(earlier.ticks, line.ticks)
     )
-    rows = Rowset(*map(joined, train.rows[:-1], valid.rows[:-1]), train.rows.frequency)
+    rows = Rowset._make([*map(joined, train.rows[:-1], valid.rows[:-1]), train.rows.frequency])
     actual = joined(train.actual, valid.actual)
     data = Data(line, rows, actual, joined(train.has_known, valid.has_known), first_recorded(line, actual))
     return data, line.starts + lent

@@ -89,7 +89,7 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
 def _static_features(series: SeriesTable, given: Sequence[str]) -> list[int]:
     """Where these columns are among the inputs' features. One that changes within a series is refused."""
     table, schema, line = series
-    names, found, first = {table.find(name, "--static") for name in given}, [], 0
+    names, found, first = {table.find(name, "--static") for name in given}, list[int](), 0
     for name in schema.inputs:
         width = len(schema.features([name]))
         if name in names and width:
