@@ -13,6 +13,7 @@ N of a case's seeds or speakers. The targets are for two cores.
 import argparse
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from data import public
 from sklearn.model_selection import train_test_split
 
 import elman
+from elman.data.options import ReadOptions
 
 
 def lines(path):
@@ -108,12 +110,18 @@ def run(name, keep, seeds, **options):
         figures = model.evaluate(test)
         ours.append(figures["accuracy"])
         theirs.append(figures["baseline"]["accuracy"])
+    latency = ""
+    if task == "classify":
+        one = model.saved.read(test, ReadOptions()).inputs[:1]
+        calls = timeit.repeat(lambda: model.predict(one), number=1, repeat=200)
+        latency = f"predict {1000 * np.median(calls):.2f} ms; "
     target = target or np.mean(theirs)
     met = np.mean(ours) >= target
     print(
         f"{name}: {np.mean(ours):.2%} ({', '.join(f'{one:.2%}' for one in ours)}) of {figures['count']:,} "
         f"{figures['unit']}; {figures['baseline']['name']} {np.mean(theirs):.2%}; "
         f"{np.mean(seconds):.0f} s and {model.training['epochs']:.1f} epochs a run; "
+        f"ensemble of {model.info().get('ensemble', 1)}; {latency}"
         f"target {target:.2%} {'met' if met else 'MISSED'}",
         flush=True,
     )

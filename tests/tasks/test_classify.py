@@ -143,12 +143,34 @@ def test_the_model_file_computes_what_training_did(make, options):
     )
 
 
+def test_one_example_gives_the_row_that_it_has_in_a_batch(saved):
+    """Alone, it takes a program that is kept from call to call, and a quicker way to its DataFrame."""
+    model, inputs = (
+        elman.load(saved),
+        ["red cat one two big dog old", "dog cat", "cat " * 1100, "one cat two dog"],
+    )
+    for method in (model.predict, model.predict_proba):
+        alone = [method([text]) for text in inputs]
+        pd.testing.assert_frame_equal(pd.concat(alone, ignore_index=True), method(inputs), atol=1e-5)
+    edited = model.predict(inputs[:1])
+    edited.loc[0, "label"], edited.columns.name = "mine", "mine"
+    assert "mine" not in str(model.predict(inputs[:1]))
+
+
 def test_embed_gives_what_the_head_reads(saved):
     model, inputs = elman.load(saved), [text for text, _ in texts(9, 1)]
     weights = model.bundle.network.layers[-1].steps[0].weights
     logits = model.embed(inputs) @ weights["members_0_head_weight"].T + weights["members_0_head_bias"]
     odds = np.diff(np.log(model.predict_proba(inputs)))[:, 0]
     assert np.corrcoef(np.diff(logits)[:, 0], odds)[0, 1] > 0.99999  # they differ by the temperature
+
+
+def test_a_label_may_lie_in_the_first_or_the_last_rows():
+    x = np.random.default_rng(0).normal(size=(600, 20, 3))
+    flags = np.column_stack([x[:, 0, 0], x[:, -1, 1], x[:, -5:, 2].sum(1)]) > 0
+    model = elman.train("classify", (x[:300], flags[:300]), steps=300, **QUICK)
+    right = ((model.predict_proba(x[300:]).to_numpy() > 0.5) == flags[300:]).mean(0)
+    assert (right > 0.85).all(), right
 
 
 def test_labels_and_ids_keep_their_types(tmp_path):

@@ -81,6 +81,11 @@ class Sequences:
         order = np.arange(sizes[0])
         return Sequences((rows,), np.searchsorted(-sizes, -order), order, np.cumsum(sizes) - sizes)
 
+    def shorten(self, steps: int) -> None:
+        """Tell native code that the only sequence has this many steps. Not for `dense` ones, which are shared."""
+        assert self.batch == 1
+        self._arrays[0][0] = min(steps, self.steps)
+
     def rows_between(self, first: int, last: int) -> int:
         if first == 0 and last >= self.steps:
             return self.rows

@@ -30,6 +30,7 @@ _MAX_CAUSAL_STEPS = 500  # a stream answers once a step, so these are longer onl
 _MAX_OFFSET = 1e5  # standard deviations from zero, where float32 still tells a hundredth of one
 _MAX_FLOAT = 1e37
 _FITTED_CLIPS = 500
+_KEPT_VECTORS = 4096
 _MAX_PAIRS = 20_000
 _PAIR, PRETRAINED = "\n", "\t"  # these start the names of pieces that are no part of a text
 CLIP = 20.0  # standard deviations; one outlier must not drown the rest
@@ -52,7 +53,8 @@ class EncodedExamples:
     def vectors(self, table: np.ndarray) -> np.ndarray:
         """[B, T, D], from a row for each piece."""
         assert self.bags is not None
-        return _bag_vectors(self.bags, table)[self.sequences.padded()].sum(2)
+        sums = np.add.reduceat(table[self.bags.values], self.bags.starts)
+        return (sums / np.sqrt(self.bags.lengths, dtype="f4")[:, None])[self.sequences.padded()].sum(2)
 
     def using(self, sequences: Ragged) -> EncodedExamples:
         """Parts of these sequences, with only the bags that they use."""
@@ -121,11 +123,6 @@ class TextFeatures:
         steps = Ragged(flat.values.reshape(-1, self._bags), flat.lengths // self._bags)
         return EncodedExamples(steps, Ragged.of(map(self._bag, forms)))
 
-    def vectors(self, units: list[str], table: np.ndarray, before: int = 0) -> np.ndarray:
-        """[T, D]: what the saved network reads. `table` has a row for each piece, and `before` is a `word_hash`."""
-        bags = Ragged.of(map(self._bag, self._forms(units, before)))
-        return _bag_vectors(bags, table).reshape(-1, self._bags, table.shape[1]).sum(1)
-
     @property
     def _bags(self) -> int:
         return 1 + self.pairs + self.pretrained
@@ -150,8 +147,25 @@ class TextFeatures:
         return {piece: number for number, piece in enumerate(self.pieces)}
 
 
-def _bag_vectors(bags: Ragged, table: np.ndarray) -> np.ndarray:
-    return np.add.reduceat(table[bags.values], bags.starts) / np.sqrt(bags.lengths, dtype="f4")[:, None]
+class TextVectors:
+    """What the saved network reads of one text. It keeps the latest words' vectors, since most come again."""
+
+    def __init__(self, features: TextFeatures, table: np.ndarray) -> None:
+        self.features, self.table = features, table
+        self._kept: dict[str, np.ndarray] = {}
+
+    def __call__(self, units: list[str], before: int = 0) -> np.ndarray:
+        """[T, D]. `before` is the `word_hash` of the word before the first."""
+        vectors = np.array([*map(self._vector, self.features._forms(units, before))], np.float32)
+        return vectors.reshape(-1, self.features._bags, self.table.shape[1]).sum(1)
+
+    def _vector(self, form: str) -> np.ndarray:
+        if (vector := self._kept.get(form)) is None:
+            if len(self._kept) >= _KEPT_VECTORS:
+                self._kept.clear()
+            bag = self.features._bag(form)
+            vector = self._kept[form] = self.table.take(bag, 0).sum(0) / math.sqrt(len(bag))
+        return vector
 
 
 def word_hash(word: str, before: int = 0) -> int:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,15 @@ def as_frame(columns: Mapping[Any, Any], index: Any = None) -> Any:
         import pandas as pd
     except ImportError:
         return Columns(columns)
+    if index is None and hasattr(pd.api, "internals") and all(map(_is_single, columns.values())) and columns:
+        # pandas' constructor takes longer than a small model does to predict.
+        arrays = (
+            _text(one[0]).copy() if isinstance(one[0], str) else np.array([one]) for one in columns.values()
+        )
+        blocks = [(values, np.array([at])) for at, values in enumerate(arrays)]
+        return pd.api.internals.create_dataframe_from_blocks(
+            blocks, pd.RangeIndex(1), _header(*columns).view()
+        )
     return pd.DataFrame(dict(columns), index)
 
 
@@ -59,6 +69,34 @@ def time_texts(times: np.ndarray, bare_dates: bool = True) -> list[str]:
     units = ["M8[D]"] * bare_dates + ["M8[s]", "M8[ms]", "M8[us]"]
     unit = next((one for one in units if (times.astype(one) == times).all()), times.dtype)
     return [text.replace("T", " ") for text in times.astype(unit).astype(str).tolist()]
+
+
+def matrix_frame(matrix: np.ndarray, names: Sequence[Any], index: Any = None) -> Any:
+    """As `as_frame`, for columns that lie side by side."""
+    try:
+        import pandas as pd
+    except ImportError:
+        return Columns(dict(zip(names, matrix.T, strict=True)))
+    return pd.DataFrame(matrix, index, _header(*names).view())
+
+
+def _is_single(values: Any) -> bool:
+    return (
+        type(values) in (list, np.ndarray)
+        and len(values) == 1
+        and isinstance(values[0], str | int | float | np.float32 | np.int64)
+    )
+
+
+@lru_cache(256)
+def _text(text: str) -> Any:
+    pd = sys.modules["pandas"]
+    return pd.array([text], pd.StringDtype(na_value=np.nan))
+
+
+@lru_cache(32, typed=True)
+def _header(*names: Any) -> Any:
+    return sys.modules["pandas"].Index(names)
 
 
 def is_pandas(data: object) -> bool:

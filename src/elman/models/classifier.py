@@ -23,7 +23,7 @@ class Classifier(nn.Module):
     """Reads steps of `width` numbers: a text's embedded pieces, a series' scaled rows, or log-mel spectra.
 
     Its `shortcut` pools the inputs too. Without it, a run spends most of its epochs on learning to pass them through
-    the cell. Format 1 had none, and no norms.
+    the cell. For a series it adds the first and the last step. Format 1 had no shortcut, and no norms.
     """
 
     def __init__(
@@ -38,12 +38,15 @@ class Classifier(nn.Module):
     ) -> None:
         super().__init__()
         self.width, self.shortcut = width, shortcut
+        self.sees_ends = shortcut and isinstance(features, SeriesFeatures)
         self.pieces = Pieces(len(features.pieces), width) if isinstance(features, TextFeatures) else None
         self.conv = nn.Linear(_TAPS * width, shape.hidden) if isinstance(features, SoundFeatures) else None
         width = shape.hidden if self.conv else width
         self.backbone = Encoder(cell, width, shape, causal)
         self.dropout = Dropout(shape.dropout)
-        self.head = nn.Linear(2 * (self.backbone.output_size + shortcut * width), outputs)
+        self.head = nn.Linear(
+            (4 if self.sees_ends else 2) * (self.backbone.output_size + shortcut * width), outputs
+        )
 
     def inputs(self, steps: EncodedExamples) -> Tensor:
         """[B, T, width]."""
@@ -55,13 +58,13 @@ class Classifier(nn.Module):
         """Logits [B, outputs]."""
         if self.conv:
             x = self.conv(torch.cat([delayed(x, steps) for steps in range(_TAPS)], -1)).relu()
-        summary = pooled(self.backbone(x, lengths), lengths)
-        if self.shortcut:
-            direct = pooled(x, lengths)
-            # A series has too few channels for a norm, and their level matters.
-            summary = torch.cat(
-                [_normed(summary), _normed(direct) if self.pieces or self.conv else direct], -1
-            )
+        y = self.backbone(x, lengths)
+        parts = [pooled(y, lengths)]
+        if self.sees_ends:  # a series has too few channels for a norm, and their level matters
+            parts = [_normed(parts[0]), pooled(x, lengths), ends(y, lengths), ends(x, lengths)]
+        elif self.shortcut:
+            parts = [_normed(parts[0]), _normed(pooled(x, lengths))]
+        summary = torch.cat(parts, -1)
         return self.head(self.dropout(summary))
 
 
@@ -185,6 +188,12 @@ def pooled(y: Tensor, lengths: Tensor | None) -> Tensor:
     real = (torch.arange(y.shape[1], device=y.device) < lengths[:, None])[..., None]
     # Adding a mask, and amax, take two thirds of the time of masked_fill and max.
     return torch.cat([(y * real).sum(1) / lengths[:, None], (y + real.float().log()).amax(1)], -1)
+
+
+def ends(y: Tensor, lengths: Tensor | None) -> Tensor:
+    """[B, 2H]: the first and then the last step of [B, T, H]."""
+    last = y[:, -1] if lengths is None else y[torch.arange(len(y), device=y.device), lengths - 1]
+    return torch.cat([y[:, 0], last], -1)
 
 
 def _normed(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from elman.compiler.abi import Work
+from elman.compiler.abi import Arg, Work
 from elman.compiler.call import Call, Lookup
 from elman.compiler.folding import fold_weights
 from elman.compiler.int8 import are_rounded
@@ -33,6 +33,7 @@ from elman.runtime.engine import Engine, Executable, States
 from elman.runtime.memory_budget import check_memory
 from elman.runtime.network import Array, Layer, Network, Step, identity
 
+_REUSED_STEPS, _REUSED_FLOATS = 1024, 1 << 21  # the most that a program which is kept has room for
 _WORTH_NO_COPY = 1 << 13  # floats of output
 
 Place = tuple[int, int]  # a buffer, and the first of some columns in it
@@ -56,6 +57,7 @@ class CompiledEngine(Engine):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
+        self._reused: list[Program] = []
         self._kernels: dict[str, Kernel] = {}  # the layers of a deep network mostly have one graph
         widths, self.buffers, self.parts = network.widths, [network.widths[0]], list[Part]()
         # A layer that reads several values has a buffer in which they lie side by side. Each value is written
@@ -91,6 +93,23 @@ class CompiledEngine(Engine):
         check_memory(B * T * self.row_floats + min(B * T, CHUNK_ROWS) * self._scratch + states_floats, B * T)
         sequences = Sequences.dense(*shape) if lengths is None else Sequences.padded(lengths, *shape)
         return Program(self, sequences, self.zero_states(B) if states is None else states)
+
+    def run(self, xs: np.ndarray, lengths: np.ndarray) -> Array:
+        """One short sequence reuses a program, since setting one up takes many times as long as running it."""
+        B, T = xs.shape[:2]
+        room = min(_REUSED_STEPS, _REUSED_FLOATS // self.row_floats)
+        if B != 1 or not 0 < T == lengths[0] <= room:
+            return super().run(xs, lengths)
+        try:
+            program = self._reused.pop()  # so that each thread has its own
+        except IndexError:
+            program = self.program((1, room), np.array([room]), None)
+        program.restart(T)
+        self.fill(program, xs, None)
+        program.run()
+        outputs = program.outputs[:, :T].copy()
+        self._reused.append(program)
+        return outputs
 
     def feed(self, program: Executable, xs: np.ndarray, ys: Array, lengths: np.ndarray | None) -> None:
         """One long sequence is read and written where it lies. Copies would take a quarter of a small cell's time."""
@@ -195,6 +214,14 @@ class Program:
         for arguments, initial, final, name in self._state_fields:
             arguments[initial] = arguments[final] = addresses[name]
         self.states = states
+
+    def restart(self, steps: int) -> None:
+        """Empty the states of a batch of one, and give it a new length. It must have been made with `lengths`."""
+        for rows in self.states.values():
+            rows.fill(0)
+        self._calls[0].sequences.shorten(steps)
+        for call in self._calls:
+            call.arguments[Arg.LAST] = steps
 
     def stop_after(self, steps: int) -> None:
         """From now on, run only this many of the steps."""

@@ -59,6 +59,13 @@ class Engine:
         """For inputs of `shape` [B, T]. Without `states`, each row starts empty and nothing is kept."""
         raise NotImplementedError
 
+    def run(self, xs: np.ndarray, lengths: np.ndarray) -> Array:
+        """The outputs [B, T, O] of whole sequences, each from an empty state."""
+        program = self.program(xs.shape[:2], lengths, None)
+        self.fill(program, xs, lengths)
+        program.run()
+        return program.outputs
+
     def feed(self, program: Executable, xs: np.ndarray, ys: Array, lengths: np.ndarray | None) -> None:
         """Run a program, which has these `lengths`, on as many steps as `xs` has, and write its outputs to `ys`."""
         self.fill(program, xs, lengths)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from elman.runtime.engine import Engine
 from elman.runtime.framing import FramedEngine
-from elman.runtime.inputs import ArrayEncoder, Encoder, as_inputs, as_lengths, check_tokens
+from elman.runtime.inputs import ArrayEncoder, Encoder, as_inputs, as_lengths
 from elman.runtime.network import TIME, Array, Network
 from elman.runtime.stream import Stream, checked_count
 
@@ -63,12 +63,12 @@ class Runtime:
             T, lengths = T // network.frame, lengths // network.frame
             xs = xs[:, : T * network.frame].reshape(B, T, network.widths[0])
         if not network.pooled:
-            return _run(self._whole, xs, lengths)
+            return self._whole.run(xs, lengths)
         if not T:
             return np.zeros((B, network.output_size), np.float32)
         body, head = self._split
-        last = _run(body, xs, lengths)[np.arange(B), lengths - 1]
-        return last if head is None else _run(head, last[:, None], lengths.clip(0, 1))[:, 0]
+        last = body.run(xs, lengths)[np.arange(B), lengths - 1]
+        return last if head is None else head.run(last[:, None], lengths.clip(0, 1))[:, 0]
 
     def predict(self, xs: ArrayLike, lengths: ArrayLike | None = None) -> Array:
         """What `run` gives, in the shape that the module which was saved gave it."""
@@ -86,11 +86,3 @@ class Runtime:
     def _split(self) -> tuple[Engine, Engine | None]:
         body, head = self.network.split()
         return self._kind(body), self._kind(head) if head else None
-
-
-def _run(engine: Engine, xs: np.ndarray, lengths: np.ndarray) -> Array:
-    program = engine.program(xs.shape[:2], lengths, None)
-    program.inputs[...] = xs
-    check_tokens(engine.network, program.inputs, lengths)
-    program.run()
-    return program.outputs

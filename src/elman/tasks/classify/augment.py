@@ -9,7 +9,7 @@ from elman.data.features import EncodedExamples, SeriesFeatures, SoundFeatures
 from elman.data.ragged import Places, Ragged, places_between
 
 _LONGEST = 1000  # steps of one example that an update reads
-_SHORTEST_CROP = 0.8  # of a series or a clip
+_SHORTEST_CROP = 0.8  # of a clip
 _FORMAT_1_NOISE = 0.1  # for every series
 _CLEAN = (
     0.25  # the share of clips that keep their pitch, tempo and level, since any of those may be the class
@@ -33,8 +33,12 @@ def dropped_pieces(whole: EncodedExamples, rows: Places, rate: float, random: Ge
 def jittered(
     whole: Ragged, rows: Places, features: SeriesFeatures, most: float, random: Generator
 ) -> EncodedExamples:
-    """Each series has its own amount of noise, up to `most`, so that some keep their fine detail."""
-    steps = _cropped(whole, rows, _shortened(whole.lengths[rows], random), random)
+    """Each series has its own amount of noise, up to `most`, so that some keep their fine detail.
+
+    It is read whole, since its label may lie in its first or last rows. A `most` of 0 gives format 1's crops and noise.
+    """
+    lengths = whole.lengths[rows]
+    steps = _cropped(whole, rows, lengths if most else _shortened(lengths, random), random)
     shifts = np.tile(random.normal(size=(len(rows), features.channels)), features.segment)
     noise = random.normal(size=steps.values.shape) + shifts.repeat(steps.lengths, 0)
     sizes = random.uniform(0, most, (len(rows), 1)).repeat(steps.lengths, 0) if most else _FORMAT_1_NOISE

@@ -79,6 +79,7 @@ _DEFAULTS = {
 }
 _SMOOTHING = 0.1  # of the classes; calibration undoes it
 _OVERHEAD = 1.4  # a run's time over that of its losses and gradients: the optimiser and validation
+_FEW = 250  # series
 _CHECKED = 2000  # validation examples that choose the weights and the temperature
 
 
@@ -105,7 +106,8 @@ class ClassifyJob:
         self.title, self.target = "", train.target
         self.split = ExampleSplit(example_hashes(train.inputs), example_hashes(valid.inputs))
         self.causal = pretrained.saved.network.causal if pretrained else options.causal
-        self.classes, self.vectors = self._find_classes(), None
+        self.classes = self._find_classes()
+        self.vectors: np.ndarray | None = None  # pretrained
         self.features = features = self._fit_features()
         wanted, valid_wanted = train.wanted(self.classes), valid.wanted(self.classes)
         known = np.flatnonzero(valid_wanted >= 0) if self.target == "class" else np.arange(len(valid))
@@ -324,7 +326,9 @@ class ClassifyJob:
             return augment.dropped_pieces(self.steps, rows, self.defaults.piece_drop, random)
         if isinstance(self.features, SoundFeatures):
             return augment.rerecorded(self.steps.sequences, rows, self.features, random)
-        return augment.jittered(self.steps.sequences, rows, self.features, self.defaults.noise, random)
+        # Noise stands in for more examples, so a large set needs less.
+        noise = self.defaults.noise * min(1.0, _FEW / len(self.train)) ** 0.5
+        return augment.jittered(self.steps.sequences, rows, self.features, noise, random)
 
     def _calibrated(self) -> tuple[float, float]:
         """Temperature scaling: the factor on the logits with the lowest validation loss, and that loss."""

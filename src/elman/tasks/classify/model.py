@@ -11,8 +11,7 @@ import numpy as np
 
 from elman.data.examples import Examples
 from elman.data.features import SeriesFeatures, SoundFeatures, TextFeatures
-from elman.data.frames import as_frame, is_pandas
-from elman.data.labels import typed_labels
+from elman.data.frames import as_frame, is_pandas, matrix_frame
 from elman.data.options import ReadKeywords
 from elman.data.tables import frame_to_csv, list_columns
 from elman.errors import ElmanError
@@ -179,7 +178,7 @@ class ClassifyModel(ExampleModel):
     @property
     def classes(self) -> list[Any]:
         """The labels, in the type that training was given and in the order of the probabilities."""
-        return typed_labels(self.saved.classes, self.saved.recipe.label_type)
+        return list(self.saved.labels)
 
     @reads_data
     def predict(
@@ -200,9 +199,9 @@ class ClassifyModel(ExampleModel):
         examples, shares = self._answers(data, reading)
         if self.saved.recipe.target == "labels" and not wanted:
             found = [np.flatnonzero(row >= THRESHOLD) for row in shares]
-            labels = [[classes[at] for at in own] for own in found]
+            sets = [[classes[at] for at in own] for own in found]
             chosen = [row[own].tolist() for row, own in zip(shares, found, strict=True)]
-            return _frame(data, examples, {"label": _objects(labels), "probability": _objects(chosen)})
+            return _frame(data, examples, {"label": _objects(sets), "probability": _objects(chosen)})
         best = np.argsort(-shares, kind="stable")[:, :wanted] if wanted else shares.argmax(1)[:, None]
         rows, ranks = np.indices(best.shape).reshape(2, -1)
         chosen, none = shares[rows, best.ravel()], "" if isinstance(classes[0], str) else None
@@ -227,7 +226,11 @@ class ClassifyModel(ExampleModel):
             reading: How to read the data, such as `encoding` or `decimal`. Default: as in training.
         """
         examples, shares = self._answers(data, reading)
-        return as_frame(dict(zip(self.classes, shares.T, strict=True)), _index(data, examples))
+        return matrix_frame(shares, self.saved.labels, _index(data, examples))
+
+    @property
+    def predicts_several_files(self) -> bool:  # type: ignore[override]
+        return isinstance(self.saved.features, SoundFeatures)
 
     def stream(self) -> Stream:
         return self._stream(None)
@@ -238,10 +241,8 @@ class ClassifyModel(ExampleModel):
     def watcher(self, **reading: Unpack[ReadKeywords]) -> Watcher:
         options = self._read_options(reading)
         if isinstance(stream := self._stream(None), TextStream):
-            return TextWatcher(stream, self.saved, self.classes)
-        return SeriesWatcher(
-            RowStream(self.runtime.engine, self.saved, options, None), options, self.saved, self.classes
-        )
+            return TextWatcher(stream, self.saved)
+        return SeriesWatcher(RowStream(self.runtime.engine, self.saved, options, None), options, self.saved)
 
     def format_predictions(self, data: Any, **options: Any) -> str:
         frame = self.predict(data, **options)
@@ -268,8 +269,7 @@ class ClassifyModel(ExampleModel):
                 "To stream, train one with --causal."
             )
         if isinstance(saved.features, TextFeatures):
-            assert saved.embedding is not None
-            return TextStream(self.runtime.engine, saved.features, saved.embedding, count)
+            return TextStream(self.runtime.engine, saved.vectors, count)
         if isinstance(saved.features, SoundFeatures):
             return Stream(self.runtime.engine, SampleEncoder(saved.network), count)
         return RowStream(self.runtime.engine, saved, self._read_options({}), count)

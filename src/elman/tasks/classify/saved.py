@@ -12,7 +12,8 @@ import numpy as np
 from elman.compiler.graph import Builder, Value
 from elman.compiler.rewrite import again
 from elman.data.examples import TARGETS, ExampleReader, Examples
-from elman.data.features import Features, SeriesFeatures, SoundFeatures, TextFeatures
+from elman.data.features import Features, SeriesFeatures, SoundFeatures, TextFeatures, TextVectors
+from elman.data.labels import typed_labels
 from elman.data.options import ReadOptions
 from elman.data.ragged import by_length
 from elman.data.tables import Schema
@@ -119,9 +120,19 @@ class SavedClassifier:
     def rows(self, example: Any) -> np.ndarray:
         """[T, D]: what the network reads."""
         if isinstance(self.features, TextFeatures):
-            assert self.embedding is not None
-            return self.features.vectors(self.features.units(example), self.embedding)
+            return self.vectors(self.features.units(example))
         return self.features.rows(example)
+
+    @cached_property
+    def vectors(self) -> TextVectors:
+        assert isinstance(self.features, TextFeatures)
+        assert self.embedding is not None
+        return TextVectors(self.features, self.embedding)
+
+    @cached_property
+    def labels(self) -> tuple[Any, ...]:
+        """The classes, in the type that training was given."""
+        return tuple(typed_labels(self.classes, self.recipe.label_type))
 
     def run(self, inputs: Sequence[Any], runtime: Runtime) -> Array:
         """[examples, outputs]. `runtime` is the network's, or that of its `embedder`."""

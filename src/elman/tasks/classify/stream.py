@@ -12,7 +12,7 @@ import numpy as np
 
 from elman.data.arriving import unreadable, whole_items
 from elman.data.audio import check_samples
-from elman.data.features import MAX_CHAR_NGRAM, SeriesFeatures, TextFeatures, ngrams, word_hash, words_of
+from elman.data.features import MAX_CHAR_NGRAM, SeriesFeatures, TextVectors, ngrams, word_hash, words_of
 from elman.data.options import ReadOptions
 from elman.data.tables import Schema
 from elman.errors import ElmanError, ShapeError
@@ -83,8 +83,8 @@ class TextStream(Stream):
     stream.step("day")               # [classes]
     """
 
-    def __init__(self, engine: Engine, features: TextFeatures, table: Array, count: int | None) -> None:
-        self._features, self._table, self.by_word = features, table, features.tokens == "word"
+    def __init__(self, engine: Engine, vectors: TextVectors, count: int | None) -> None:
+        self._vectors, self.by_word = vectors, vectors.features.tokens == "word"
         super().__init__(engine, ArrayEncoder(engine.network), count)
 
     def step(self, x: Any) -> Array:
@@ -131,14 +131,10 @@ class TextStream(Stream):
             rows = []
             for at, (text, before) in enumerate(zip(texts, numbers.tolist(), strict=True)):
                 if self.by_word:
-                    rows.append(self._features.vectors(text, self._table, before[0]))
+                    rows.append(self._vectors(text, before[0]))
                     contexts[at] = word_hash(text[-1]) if text else before
                 else:
-                    rows.append(
-                        self._features.vectors(
-                            ngrams("".join(map(chr, filter(None, before))), text), self._table
-                        )
-                    )
+                    rows.append(self._vectors(ngrams("".join(map(chr, filter(None, before))), text)))
                     contexts[at] = [*before, *map(ord, text[-len(before) :])][-len(before) :]
             return self._advance(*padded(rows), last)
 
@@ -146,15 +142,13 @@ class TextStream(Stream):
 class SeriesWatcher(TableWatcher):
     """Each id is a series of its own."""
 
-    def __init__(
-        self, stream: RowStream, options: ReadOptions, saved: SavedClassifier, classes: list[Any]
-    ) -> None:
+    def __init__(self, stream: RowStream, options: ReadOptions, saved: SavedClassifier) -> None:
         super().__init__(stream, options)
-        self.saved, self.classes = saved, classes
+        self.saved = saved
 
     def _as_answer(self, row: Row, outcome: Outcome) -> Answer:
         assert outcome.output is not None
-        return _answer(self.progress.steps, row, outcome.output, self.saved, self.classes)
+        return _answer(self.progress.steps, row, outcome.output, self.saved)
 
 
 class TextWatcher:
@@ -162,8 +156,8 @@ class TextWatcher:
 
     width = 0
 
-    def __init__(self, stream: TextStream, saved: SavedClassifier, classes: list[Any]) -> None:
-        self.stream, self.saved, self.classes = stream, saved, classes
+    def __init__(self, stream: TextStream, saved: SavedClassifier) -> None:
+        self.stream, self.saved = stream, saved
         self.progress = Progress(0, stream.state)
 
     def resume(self, progress: Progress) -> None:
@@ -181,18 +175,16 @@ class TextWatcher:
             self.stream.reset()
         outputs = self.stream.feed(item.strip("\n"))
         self.progress = Progress(self.progress.steps + bool(len(outputs)), self.stream.state)
-        return (
-            _answer(self.progress.steps, item, outputs[-1], self.saved, self.classes)
-            if len(outputs)
-            else None
-        )
+        return _answer(self.progress.steps, item, outputs[-1], self.saved) if len(outputs) else None
 
 
-def _answer(step: int, given: Any, output: np.ndarray, saved: SavedClassifier, classes: list[Any]) -> Answer:
+def _answer(step: int, given: Any, output: np.ndarray, saved: SavedClassifier) -> Answer:
     shares = [float(f"{value:.7g}") if np.isfinite(value) else None for value in output]
-    label: Any = classes[output.argmax()] if output.any() else None  # zeros come before the first whole step
+    label: Any = (
+        saved.labels[output.argmax()] if output.any() else None
+    )  # zeros come before the first whole step
     if saved.recipe.target == "labels":
-        label = [classes[at] for at in np.flatnonzero(output >= THRESHOLD)]
+        label = [saved.labels[at] for at in np.flatnonzero(output >= THRESHOLD)]
     return {
         "step": step,
         "input": given,
