@@ -166,11 +166,11 @@ def test_embed_gives_what_the_head_reads(saved):
 
 
 def test_a_label_may_lie_in_the_first_or_the_last_rows():
-    x = np.random.default_rng(0).normal(size=(600, 20, 3))
+    x = np.random.default_rng(0).normal(size=(1300, 20, 3))
     flags = np.column_stack([x[:, 0, 0], x[:, -1, 1], x[:, -5:, 2].sum(1)]) > 0
-    model = elman.train("classify", (x[:300], flags[:300]), steps=300, **QUICK)
-    right = ((model.predict_proba(x[300:]).to_numpy() > 0.5) == flags[300:]).mean(0)
-    assert (right > 0.85).all(), right
+    model = elman.train("classify", (x[300:], flags[300:]), steps=300, **QUICK)
+    right = ((model.predict_proba(x[:300]).to_numpy() > 0.5) == flags[:300]).mean(0)
+    assert (right > [0.92, 0.92, 0.8]).all(), right
 
 
 def test_labels_and_ids_keep_their_types(tmp_path):

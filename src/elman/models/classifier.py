@@ -59,12 +59,17 @@ class Classifier(nn.Module):
         if self.conv:
             x = self.conv(torch.cat([delayed(x, steps) for steps in range(_TAPS)], -1)).relu()
         y = self.backbone(x, lengths)
-        parts = [pooled(y, lengths)]
-        if self.sees_ends:  # a series has too few channels for a norm, and their level matters
-            parts = [_normed(parts[0]), pooled(x, lengths), ends(y, lengths), ends(x, lengths)]
-        elif self.shortcut:
-            parts = [_normed(parts[0]), _normed(pooled(x, lengths))]
-        summary = torch.cat(parts, -1)
+        summary = pooled(y, lengths)
+        if (
+            self.sees_ends
+        ):  # a series' few channels get no norm or dropout, and a gain to match the cell's many
+            summary = self.dropout(torch.cat([_normed(summary), ends(y, lengths)], -1))
+            direct = torch.cat([pooled(x, lengths), ends(x, lengths)], -1)
+            return self.head(
+                torch.cat([summary, direct * max(1, (summary.shape[1] / direct.shape[1]) ** 0.5)], -1)
+            )
+        if self.shortcut:
+            summary = torch.cat([_normed(summary), _normed(pooled(x, lengths))], -1)
         return self.head(self.dropout(summary))
 
 

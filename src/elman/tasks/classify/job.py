@@ -72,7 +72,7 @@ _FORMAT_1 = {
     "char": _Defaults(dropout=0.2, learning_rate=0.01, piece_drop=0.1, adversarial=0.09, epochs=10, batch=64),
 }
 _DEFAULTS = {
-    "series": _Defaults(adversarial=0, noise=0.6, epochs=40, members=5),
+    "series": _Defaults(adversarial=0, noise=0.4, epochs=40, members=5),
     "word": _Defaults(width=128, epochs=16, batch=64, members=2),
     "char": replace(_FORMAT_1["char"], members=3),
     "sound": _Defaults(hidden=96, dropout=0.2, adversarial=0, epochs=50, members=3),
