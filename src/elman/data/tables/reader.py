@@ -53,6 +53,7 @@ _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
 _JSON_OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["'}]""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSPLIT = re.compile(r"\S[;\t|]\S")  # as in a header that a spreadsheet failed to cut into columns
+_BULK_CHARACTERS = 1 << 20
 _CHUNK_CELLS = 4_000  # held as Python's strings at one time: few enough to stay in the cache
 _CHUNK_ROWS = 32  # at least, so that a wide table is not made of tiny arrays
 _MAX_FOOTERS = 20
@@ -163,7 +164,7 @@ def _from_delimited(
     width, empty = max(layout.width, len(titles)), list[int]()
     body = _body(records(text, dialect, source), layout, empty)
     try:
-        cells, lines, short = _gather(body, width, titles, source)
+        cells, lines, short = _in_bulk(text, dialect, layout, width) or _gather(body, width, titles, source)
     except UnevenRows as error:
         error.has_header = bool(titles)
         raise
@@ -180,6 +181,45 @@ def _from_delimited(
     # An empty line after every row is only double spacing.
     gaps = above if 0 < np.count_nonzero(above) < len(lines) / 2 else None
     return Table(named, lines, source, layout.header is not None, dialect.delimiter, empty_rows=gaps)
+
+
+def _in_bulk(
+    text: str, dialect: Dialect, layout: TableLayout, width: int
+) -> tuple[list[np.ndarray], np.ndarray, list[int]] | None:
+    """As `_gather`, for a large table whose rows `_body` would all take at a glance. It runs no Python for each row."""
+    mark, first_line, start = dialect.delimiter, layout.top[layout.start][0], 0
+    usable = (
+        len(text) > _BULK_CHARACTERS
+        and mark in (",", ";", "|", "\t")
+        and layout.typed
+        and layout.width == width > 1
+    )
+    if not usable or any(odd in text for odd in ('"', "\r", "\0", f"{mark} ", "\n ")) or text[0] == " ":
+        return None
+    for _ in range(first_line - 1):
+        start = text.index("\n", start) + 1
+    first, last = layout.typed[0], layout.typed[-1]
+    heading = [] if layout.header is None else layout.rows[layout.header][last : last + 1]
+    parts: list[list[np.ndarray]] = [[] for _ in range(width)]
+    while start < len(text):
+        stop = text.find("\n", start + _BULK_CHARACTERS) + 1 or len(text)
+        chunk, start = text[start:stop].removesuffix("\n"), stop
+        codes = np.frombuffer(f"{chunk}\n".encode(errors="surrogatepass"), np.uint8)
+        ends = codes[(codes == ord(mark)) | (codes == 10)] == 10
+        if len(ends) % width or (ends.reshape(-1, width) != (np.arange(width) == width - 1)).any():
+            return None
+        cells = chunk.replace("\n", mark).split(mark)
+        columns = [cells[at::width] for at in range(width)]
+        if not (
+            {cell[:1] for cell in {*columns[first]}} <= {"", *"-+.0123456789"}
+            and all(cell[-1:].isdigit() and cell not in heading for cell in {*columns[last]})
+            and not any(is_summary(cell) for column in columns[:first] for cell in {*column})
+        ):
+            return None
+        for part, column in zip(parts, columns, strict=True):
+            part.append(np.array(column, TEXT))
+    joined = [np.concatenate(parts.pop()) for _ in range(width)][::-1]
+    return joined, first_line + np.arange(len(joined[0])), []
 
 
 def _body(rows: Iterator[Record], layout: TableLayout, empty: list[int]) -> Iterator[Record]:
