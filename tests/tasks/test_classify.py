@@ -243,6 +243,18 @@ def test_fine_tuning_keeps_what_was_learned_and_adds_classes(saved):
         elman.train("classify", list(waves(8, 0)), init=saved)
 
 
+@pytest.mark.parametrize("options", [{"ensemble": 2, "layers": 2}, None])
+def test_fine_tuning_starts_from_an_ensemble_or_a_file_of_format_1(options):
+    data = list(waves(20, 0))
+    if options:
+        old = elman.train("classify", data, steps=2, **QUICK, **options)
+    else:
+        old = elman.load(Path(__file__).parent / "version1" / "classify_series.elman")
+    new = elman.train("classify", data, init=old, steps=1, learning_rate=1e-9, progress=False)
+    inputs = [x for x, _ in data]
+    np.testing.assert_allclose(new.embed(inputs), old.embed(inputs), atol=1e-4)
+
+
 def test_pretrained_vectors_reach_words_that_training_lacks(tmp_path):
     draw = np.random.default_rng(0)
     words = ["".join(draw.choice([*"abcdefghijklmnopqrstuvwxyz"], 6)) for _ in range(200)]

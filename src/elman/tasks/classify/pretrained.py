@@ -39,7 +39,7 @@ class Pretrained:
         if not self._backbones:
             raise self._misfit()
         facts, self.cell = network.backbone_facts(), self._find_cell()
-        self.shape = BackboneConfig(facts["hidden"], max(1, facts["layers"] // saved.recipe.members))
+        self.shape = BackboneConfig(facts["hidden"], facts["layers"])
         pairs = {
             "cell": (options.cell and find_cell(options.cell).name, self.cell.name),
             "hidden": (options.hidden, self.shape.hidden),
