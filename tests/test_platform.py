@@ -169,6 +169,13 @@ def test_a_torch_step_is_traced_and_compiled():
         y, _ = elman.nn.Scan(cell, torch.zeros(4))(x)
     assert torch.allclose(y[:, 1], cell(x[:, 1], cell(x[:, 0])), atol=1e-6)
 
+    class Rounded(torch.autograd.Function):
+        forward, backward = staticmethod(lambda _, x: x.floor()), staticmethod(lambda _, grad: grad)
+
+    cell.forward = lambda x, h: Rounded.apply(h) + x.sum(-1, keepdim=True)
+    with elman.backend("compiled"), pytest.raises(elman.ElmanError, match="Rounded, a custom autograd"):
+        elman.nn.Scan(cell, torch.zeros(4))(x)
+
 
 def test_a_model_is_trained_saved_and_streamed(tmp_path, capsys):
     (tmp_path / "é.txt").write_text("abcé" * 500, encoding="utf-8")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
+from inspect import unwrap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -442,10 +443,18 @@ class Recorder(TorchDispatchMode):
 
     def _refuse_custom_functions(self) -> None:
         """A tracer sees only a Function's forward operators, and would silently drop its backward."""
-        for frame in () if self._functions else frames_of_trace():
-            if frame.f_code is torch.autograd.Function.apply.__func__.__code__:  # type: ignore[attr-defined]
-                cause = f"it calls {frame.f_locals['cls'].__name__}, a custom autograd.Function"
-                raise UntraceableError(cause, users_line(frame))
+        if self._functions:
+            return
+        # From torch 2.14 `apply` is native and has no frame, so this looks for the frame of a `forward`.
+        kinds: list[Any] = [torch.autograd.Function]
+        for kind in kinds:
+            kinds += kind.__subclasses__()
+        names = {id(getattr(unwrap(kind.forward), "__code__", None)): kind.__name__ for kind in kinds}
+        for frame in frames_of_trace():
+            if name := names.get(id(frame.f_code)):
+                raise UntraceableError(
+                    f"it calls {name}, a custom autograd.Function", users_line(frame.f_back)
+                )
 
 
 class _Methods(TorchFunctionMode):
