@@ -58,9 +58,10 @@ class Arrays:
         """Concatenates the parts, after broadcasting their other axes. `single` asks for float32."""
         shape, ends = _joined_shape(tuple(part.shape for part in parts), axis)
         joined = np.empty(shape, np.float32 if single else np.float64)
-        rest: Any = (slice(None),) * (-1 - axis)
+        rest = (slice(None),) * (-1 - axis)
         for part, end in zip(parts, ends, strict=True):
-            joined[(..., slice(end - part.shape[axis], end), *rest)] = part
+            index: Any = (..., slice(end - part.shape[axis], end), *rest)
+            joined[index] = part
         return joined
 
     def sort(self, value: Any) -> Any:
