@@ -14,6 +14,7 @@ from whole_networks import CAUSAL, LOOKING_AHEAD, Net, random_network
 
 import elman
 from elman.cells import mingru
+from elman.models.restore import NetworkModule
 from elman.nn.saving import trace
 from elman.runtime import Runtime
 
@@ -85,6 +86,7 @@ REFUSED = {
     "random numbers": lambda m, x: fn.dropout(x, 0.5),
     "batch_first=True": lambda m, x: m.rnn(x)[0],
     "changed in place": lambda m, x: in_place_through_a_view(x),
+    "a fixed number of steps": lambda m, x: x[..., -256:, :].mean(1),
     "into Python": lambda m, x: torch.tensor(x.tolist()),
     "any number of steps": lambda m, x: m.head(x.flatten(1)),
     "packs": lambda m, x: nn.utils.rnn.pack_padded_sequence(x, [x.shape[1]] * len(x), True).data,
@@ -104,6 +106,12 @@ def test_a_number_frozen_from_the_shape_is_caught_at_a_second_shape(tmp_path):
     with pytest.raises(elman.ElmanError, match="number of steps"):
         saved(net, tmp_path, net.inputs(2, 5))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_number_that_happens_to_be_the_traced_length_stays_a_number(tmp_path):
+    net = Net(lambda m, x: (x - 37.0) * (5 / 185))
+    model = saved(net, tmp_path, net.inputs(1, 4))
+    assert_allclose(model.stream().feed(np.zeros((2, 3))), -1, atol=1e-6)
 
 
 def test_a_list_of_modules_needs_no_example(tmp_path):
@@ -165,12 +173,13 @@ def test_a_model_gives_a_module_that_trains_and_is_saved_again(name, tmp_path):
 
 
 @pytest.mark.parametrize("pooled", [False, True])
-def test_rows_stream_through_frames(pooled):
+def test_rows_stream_through_frames(pooled, tmp_path):
     net = Net(lambda m, x: m.rnn(x)[0].mean(1) if pooled else m.rnn(x)[0], rnn=nn.GRU(8, 3, batch_first=True))
     runtime, x = Runtime(trace(net, torch.randn(1, 2, 8), frame=4)), torch.randn(2, 23, 2)
     frames = x[:, :20].reshape(2, 5, 8)
     expected = torch.stack([net(frames[:, : t + 1]) for t in range(5)], 1) if pooled else net(frames)
     assert_allclose(runtime.run(x), (expected[:, -1] if pooled else expected).detach(), atol=1e-5)
+    assert_allclose(saved(NetworkModule(runtime.network), tmp_path, x).predict(x), runtime.run(x), atol=1e-6)
     held = fn.pad(expected.detach(), (0, 0, 1, 0))[:, (np.arange(23) + 1) // 4]
     streams = runtime.streams(2)
     assert_allclose(streams.feed(x[:, :10], lengths=[10, 5])[1, :5], held[1, :5], atol=1e-5)

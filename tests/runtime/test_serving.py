@@ -6,6 +6,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from random_networks import CELLS, bare, mixed_network, normal, run_float64
@@ -85,3 +86,16 @@ def test_an_idle_stream_holds_little_more_than_its_state():
     held = tracemalloc.get_traced_memory()[0] / len(streams)
     tracemalloc.stop()
     assert held < 2 * 160 * 4 + 2500
+
+
+def test_slots_of_a_row_tagger():
+    frame = pd.DataFrame({"x": np.sin(np.arange(200.0)), "state": ["up", "down", "idle", "up"] * 50})
+    model = elman.train("tag", frame, target="state", steps=1, hidden=4, threads=1, progress=False)
+    assert_allclose(model.streams(4)[[0, 2]].step([[0.5], [0.5]])[1], model.stream().step([0.5]), atol=1e-6)
+
+
+def test_a_state_with_nan_is_strict_json():
+    model = elman.load(Path(__file__).parents[1] / "tasks" / "version1" / "forecast.elman")
+    stream = model.stream()
+    stream.state = json.loads(json.dumps(stream.state, allow_nan=False))
+    assert np.isnan(stream.state["expected"]).all()

@@ -304,3 +304,12 @@ def test_a_file_of_format_1_gives_the_same_forecast():
     forecast = elman.load(folder / "forecast.elman").predict(folder / "series.csv")
     expected = pd.read_csv(folder / "forecast.csv", parse_dates=["day"])
     pd.testing.assert_frame_equal(forecast, expected, check_dtype=False, rtol=1e-4)
+
+
+def test_ids_come_back_in_their_type():
+    frame = pd.DataFrame({"store": np.repeat([7, 12], 80), "sold": np.random.default_rng(0).random(160)})
+    model = elman.train(
+        "forecast", frame, id="store", horizon=2, steps=1, hidden=4, threads=1, progress=False
+    )
+    assert model.predict(frame)["store"].tolist() == [7, 7, 12, 12]
+    assert set(model.backtest(frame)["id"]) == {7, 12}

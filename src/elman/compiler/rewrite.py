@@ -68,21 +68,6 @@ def is_lookup(name: str) -> bool:
     return name.startswith(_LOOKUP)
 
 
-def with_joined_ports(graph: Graph) -> Graph:
-    """One input `x` and one output `y`, which hold the graph's own, flattened and side by side."""
-    builder, sizes = Builder(), graph.widths("input")
-    x, start, parts = builder.leaf("input", "x", (sum(sizes.values()),)), 0, {}
-    for name, size in sizes.items():
-        parts[name], start = x[start : start + size], start + size
-    values: list[Value] = []
-    for node in graph.nodes:
-        values.append(
-            parts[node.name].reshape(node.shape) if node.op == "input" else again(builder, node, values)
-        )
-    y = builder.concat(values[at].reshape(-1) for at in graph.outputs.values())
-    return replace(_finish(graph, builder, values), outputs={"y": y.at})
-
-
 def with_zoneout(graph: Graph, rate: float | None = None) -> Graph:
     """Keep a share of each state's old value: the rate, or without one what the input `zoneout_STATE` says."""
     builder = _with_leaves(graph)

@@ -32,6 +32,8 @@ _MAX_FLOAT = 1e37
 _FITTED_CLIPS = 500
 _KEPT_VECTORS = 4096
 _MAX_PAIRS = 20_000
+# So few that a fifth or more of all possible pairs fall in a bucket that is in use, and the file gives none away.
+_BUCKETS_A_PAIR = 4
 _PAIR, PRETRAINED = "\n", "\t"  # these start the names of pieces that are no part of a text
 CLIP = 20.0  # standard deviations; one outlier must not drown the rest
 
@@ -77,6 +79,7 @@ class TextFeatures:
     causal: bool = False  # then no step marks the end of a text, which a stream cannot know
     pairs: bool = False
     pretrained: bool = False
+    buckets: int = 1 << 32  # into which pairs are hashed
 
     channels: ClassVar[int] = 0
     segment: ClassVar[int] = 1
@@ -88,7 +91,14 @@ class TextFeatures:
         sample = _sample(texts)
         # Names, codes, DNA and Chinese have too few blanks to be read by the word.
         tokens = tokens or ("word" if np.median([len(text.split()) for text in sample]) > 2 else "char")
-        return cls(tokens, [""], causal, tokens == "word" and not format_1).grown(texts, format_1)
+        features = cls(tokens, [""], causal, tokens == "word" and not format_1)
+        if features.pairs:
+            counts = Counter(
+                pair for text in {*sample} for pair in {*features._pairs(0, features.units(text))}
+            )
+            repeated = min(sum(count > 1 for count in counts.values()), _MAX_PAIRS)
+            features = replace(features, buckets=_BUCKETS_A_PAIR * max(repeated, 1))
+        return features.grown(texts, format_1)
 
     def grown(self, texts: Sequence[str], format_1: bool = False) -> TextFeatures:
         """With the pieces of these texts after its own."""
@@ -97,7 +107,7 @@ class TextFeatures:
         for text, copies in Counter(_sample(texts)).items():
             units = self.units(text)
             forms.update((units if format_1 else [*{*units}]) * copies)
-            pairs.update({*_pairs(0, units)} if self.pairs else ())
+            pairs.update({*self._pairs(0, units)} if self.pairs else ())
         counts: Counter[str] = Counter()
         for form, count in forms.items():
             counts.update(dict.fromkeys(_pieces(form, self.tokens), count))
@@ -107,7 +117,7 @@ class TextFeatures:
         return replace(self, pieces=list(dict.fromkeys(self.pieces + new)))
 
     def is_valid(self) -> bool:
-        return self.tokens in ("word", "char")
+        return self.tokens in ("word", "char") and self.buckets > 0
 
     def units(self, text: str) -> list[str]:
         """Its words, or each of its characters after those before it."""
@@ -131,12 +141,19 @@ class TextFeatures:
         """The names of each step's bags, one step after another."""
         columns = [units]
         if self.pairs:
-            columns.append(_pairs(before, units))
+            columns.append(self._pairs(before, units))
         if self.pretrained:
             columns.append([PRETRAINED + word for word in units])
         known = self._numbers  # the unknown ones share a bag, since most pairs are rare
         columns[1:] = ([name if name in known else "" for name in column] for column in columns[1:])
         return chain.from_iterable(zip(*columns, strict=True))
+
+    def _pairs(self, before: int, words: list[str]) -> list[str]:
+        firsts = [before, *map(word_hash, words)]
+        return [
+            f"{_PAIR}{word_hash(word, first) % self.buckets}"
+            for first, word in zip(firsts, words, strict=False)
+        ]
 
     def _bag(self, form: str) -> list[int]:
         pieces = [form] if form[:1] in ("", _PAIR, PRETRAINED) else _pieces(form, self.tokens)
@@ -170,12 +187,6 @@ class TextVectors:
 
 def word_hash(word: str, before: int = 0) -> int:
     return zlib.crc32(f"{word} ".encode(errors="surrogatepass"), before)
-
-
-def _pairs(before: int, words: list[str]) -> list[str]:
-    """By hash, so that a model file shows no phrase."""
-    firsts = [before, *map(word_hash, words)]
-    return [f"{_PAIR}{word_hash(word, first):08x}" for first, word in zip(firsts, words, strict=False)]
 
 
 def _sample(texts: Sequence[str]) -> Sequence[str]:

@@ -54,6 +54,10 @@ class NetworkModule(nn.Module):
         lengths = None if lengths is None else torch.as_tensor(lengths) // self.frame
         if self.frame > 1:
             x = x[:, : x.shape[1] // self.frame * self.frame].reshape(len(x), -1, self.body.input_size)
+        return self.on_frames(x, lengths)
+
+    def on_frames(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """As `forward`, with the rows of each frame joined already."""
         y, shape = self.steps(x, None, lengths)[0], self.output_shape
         if shape is None:
             return y

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from elman.errors import ElmanError
+from elman.models.restore import NetworkModule
 from elman.models.running import runtime_for
 from elman.nn import Scan, scan_trees
 from elman.nn.layers import Layers
 from elman.nn.saving import evaluated, first_tensor, resized, trace
 from elman.nn.tracer.places import failing_line
+from elman.runtime import Runtime
 from elman.runtime.network import Network
 
+_LONGEST_CHECK = 1000  # steps
 _TOLERANCE = 1e-3  # of the largest output. A mistake in tracing lands far above it
 
 
@@ -33,31 +36,38 @@ def checked_network(module: Any, example: Any) -> Network:
     example = module.example() if example is None else torch.as_tensor(example)
     like = next(module.parameters(), example)
     example = example.to(like if example.is_floating_point() else like.device)
-    network = trace(module, example)
+    precision = torch.finfo(like.dtype if like.is_floating_point() else torch.float32).eps
+    frame, forward, traced = 1, None, example
+    if isinstance(module, NetworkModule) and module.frame > 1:
+        frame, forward = module.frame, module.on_frames
+        traced = resized(example, 1, frame).reshape(1, 1, -1)
     # A trace freezes Python's numbers, so one that came from the input's shape shows only at another.
-    tolerance = max(
-        _TOLERANCE, 8 * torch.finfo(like.dtype if like.is_floating_point() else torch.float32).eps
+    steps = max(min(example.shape[1], _LONGEST_CHECK), 12 * frame)
+    inputs = resized(example, 2, steps), resized(example, 1, min(steps, 200 * frame) + 7)
+    for counts_steps in (False, True):
+        network = trace(module, traced, forward, frame, counts_steps)
+        runtime = runtime_for(network)
+        if not (fault := next(filter(None, (_fault(module, runtime, x, precision) for x in inputs)), None)):
+            return network
+    raise ElmanError(
+        f"A model file cannot hold this module: {fault}. It seems to depend on the batch size or on the number "
+        "of steps. Nothing was written."
     )
-    runtime, steps = runtime_for(network), min(max(example.shape[1], 12), 200)
-    for x in (resized(example, 2, steps), resized(example, 1, steps + 7)):
-        try:
-            with evaluated(module, x):
-                expected = first_tensor(module(x.clone())).float().cpu().numpy()
-        except (RuntimeError, IndexError, ValueError) as error:
-            fault = f"fails ({error}) {failing_line(error)}"
-        else:
-            found = runtime.predict(x.cpu().float() if x.is_floating_point() else x.cpu())
-            if len(x) == 1 and found.squeeze().shape == expected.squeeze().shape:  # as after `.squeeze()`
-                found = found.reshape(expected.shape)
-            limit = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
-            if found.shape == expected.shape and np.allclose(found, expected, 0, limit, equal_nan=True):
-                continue
-            fault = "gives other outputs than its trace does"
-        raise ElmanError(
-            f"A model file cannot hold this module: on an input of shape {list(x.shape)} it {fault}. It seems "
-            "to depend on the batch size or on the number of steps. Nothing was written."
-        )
-    return network
+
+
+def _fault(module: nn.Module, runtime: Runtime, x: Tensor, precision: float) -> str | None:
+    on = f"on an input of shape {list(x.shape)} it"
+    try:
+        with evaluated(module, x):
+            expected = first_tensor(module(x.clone())).float().cpu().numpy()
+    except (RuntimeError, IndexError, ValueError) as error:
+        return f"{on} fails ({error}) {failing_line(error)}"
+    found = runtime.predict(x.cpu().float() if x.is_floating_point() else x.cpu())
+    if len(x) == 1 and found.squeeze().shape == expected.squeeze().shape:  # as after `.squeeze()`
+        found = found.reshape(expected.shape)
+    limit = max(_TOLERANCE, 8 * precision) * np.abs(expected[np.isfinite(expected)]).max(initial=1e-3)
+    same = found.shape == expected.shape and np.allclose(found, expected, 0, limit, equal_nan=True)
+    return None if same else f"{on} gives other outputs than its trace does"
 
 
 class InOrder(nn.Module):

@@ -73,6 +73,7 @@ class TorchProgram:
         self._state = {  # views of the streams' own rows, as [layers, B, ...]
             name: torch.from_numpy(rows).view(len(rows), *self._shapes[name]).transpose(0, 1)
             for name, rows in states.items()
+            if name in self._shapes
         }
 
     def stop_after(self, steps: int) -> None:

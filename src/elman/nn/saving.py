@@ -24,7 +24,11 @@ _STEPS = (37, 41, 43, 47, 53, 59)  # the first that is no weight's size is trace
 
 
 def trace(
-    module: nn.Module, example: Any, forward: Callable[[Tensor], Any] | None = None, frame: int = 1
+    module: nn.Module,
+    example: Any,
+    forward: Callable[[Tensor], Any] | None = None,
+    frame: int = 1,
+    counts_steps: bool = False,
 ) -> Network:
     """What a module computes in evaluation mode, in float32. If it returns several tensors, the first counts.
 
@@ -33,6 +37,7 @@ def trace(
         example: An input for it: numbers [B, T, D] or tokens [B, T]. Its rows are repeated to other sizes.
         forward: What to call in place of the module, such as one of its methods.
         frame: How many rows of the saved network's input are joined into one of the module's steps.
+        counts_steps: Whether a number that equals the traced length stands for the length, as in `sum / T`.
     """
     example = torch.as_tensor(example)
     if (
@@ -55,6 +60,7 @@ def trace(
     steps += 2 * _STEPS[0] * (3 * reach // _STEPS[0]) * _BATCH
     x, builder = resized(example, _BATCH, steps), NetworkBuilder(_BATCH, steps)
     recorder = SequenceRecorder(builder, module, FUNCTIONS)
+    recorder.counts_steps = counts_steps
     recorder.bind(x, builder.input((BATCH, TIME, *x.shape[2:]), tokens=not x.is_floating_point()))
     try:
         with evaluated(module, x), taken_whole(recorder, module), recorder.recording():

@@ -17,8 +17,11 @@ class State(dict[str, Any]):
     """A stream's state: a dict of arrays that `json.dumps` can write."""
 
     def tolist(self) -> dict[str, Any]:
-        """The same in plain lists, for any other serialiser."""
-        return {name: one.tolist() if isinstance(one, np.ndarray) else one for name, one in super().items()}
+        """The same in plain lists, for any other serialiser. None stands for NaN, which JSON lacks."""
+        return {
+            name: np.where(one == one, one, None).tolist() if isinstance(one, np.ndarray) else one  # type: ignore[call-overload]
+            for name, one in super().items()
+        }
 
     def items(self) -> Any:
         # `json` has no hook by which an array could write itself, but it asks a dict for its items.
@@ -27,6 +30,11 @@ class State(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+def with_nan(values: Any) -> Any:
+    """Undoes `State.tolist`'s None."""
+    return [*map(with_nan, values)] if isinstance(values, list) else np.nan if values is None else values
 
 
 class Slots:

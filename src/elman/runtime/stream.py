@@ -17,7 +17,7 @@ from elman.runtime.engine import Engine, Executable, States
 from elman.runtime.inputs import ArrayEncoder, Encoder, RowEncoder, as_array, one_each
 from elman.runtime.memory_budget import check_memory
 from elman.runtime.network import Array, list_names
-from elman.runtime.slots import Slots, State
+from elman.runtime.slots import Slots, State, with_nan
 
 MAX_STREAMS = 1 << 20
 _BLOCK_FLOATS = 1 << 18  # `feed` works through buffers of about this size, however long its input is
@@ -216,7 +216,10 @@ class Stream:
             raise ElmanError(
                 f"Expected the states {list_names([*self._states])}, but got {list_names(names)}."
             )
-        arrays = {name: as_array(state[name], f"numbers for state {name}", "biuf") for name in self._states}
+        arrays = {
+            name: as_array(with_nan(state[name]), f"numbers for state {name}", "biuf")
+            for name in self._states
+        }
         for name, array in arrays.items():
             if array.shape != (shape := (*axes, *self._states[name].shape[1:])):
                 raise ShapeError(
@@ -284,7 +287,7 @@ class TableStream(Stream):
         self._mean, self._rmse = mean, np.array([rmse.get(name) or math.nan for name in self.schema.targets])
         super().__init__(engine, encoder, count)
         # At the last row; replaced, never changed.
-        self._errors = np.full((len(self), len(self._rmse)), np.nan)
+        self._errors = np.full((len(self), self._error_count()), np.nan)
 
     @property
     def surprise(self) -> Any:
@@ -330,6 +333,9 @@ class TableStream(Stream):
 
     def _initial_states(self) -> dict[str, np.ndarray]:
         return {"latest": self._mean}
+
+    def _error_count(self) -> int:
+        return len(self._rmse)
 
     def _forget_errors(self, rows: slice | np.ndarray = slice(None)) -> None:
         self._errors = self._errors.copy()

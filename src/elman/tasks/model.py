@@ -115,7 +115,8 @@ class Model:
             module = model.module()
             elman.save(module, "tuned.elman", example=x)
 
-        It takes what the model's ONNX export takes as `x`, and gives its `y`.
+        It takes what the model's ONNX export takes as `x`, and gives its `y`. A forecaster's takes a window that
+        is scaled already, and a translator's or captioner's is its decoder's first layer.
         """
         from elman.models.restore import NetworkModule
 

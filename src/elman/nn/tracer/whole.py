@@ -27,7 +27,7 @@ from elman.nn.internals import (
 from elman.nn.tracer.places import users_line
 from elman.nn.tracer.recording import SHAPE_ONLY
 from elman.nn.tracer.sequence_operators import SEQUENCE_RULES
-from elman.runtime.symbolic import NetworkBuilder, Symbol
+from elman.runtime.symbolic import TIME, NetworkBuilder, Symbol
 
 _INTO_PYTHON = ("tolist", "numpy", "__array__", "__dlpack__")
 _SCALARS = (
@@ -36,7 +36,7 @@ _SCALARS = (
     "rsub",
     "mul",
     "div",
-)  # where a number that equals the length is taken to be the length
+)
 
 
 class _Entry(NamedTuple):
@@ -53,6 +53,7 @@ class SequenceRecorder(TorchDispatchMode):
     ) -> None:
         super().__init__()
         self.builder, self.functions = builder, functions
+        self.counts_steps = False  # whether a number that equals the length is taken to be the length
         self._entries: dict[int, _Entry] = {}
         # By address: the views into which something that depends on the input was written in place.
         self._writes: dict[int, list[Tensor]] = {}
@@ -167,7 +168,7 @@ class SequenceRecorder(TorchDispatchMode):
     def _symbols(self, func: Any, name: str, args: Any, options: dict[str, Any]) -> Any:
         if name in SEQUENCE_RULES:
             given, named = tree_map_only(Tensor, self.read, (args, options))
-            if name in _SCALARS and isinstance(args[1], int | float):
+            if self.counts_steps and name in _SCALARS and isinstance(args[1], int | float):
                 given = (given[0], self._number(args[1]), *given[2:])
             return SEQUENCE_RULES[name](*given, **named)
         func = getattr(getattr(torch.ops.aten, name, None), func._overloadname, func)
@@ -208,7 +209,22 @@ class _Functions(TorchFunctionMode):
                     if name in _INTO_PYTHON:
                         raise UntraceableError("it takes a tensor's numbers into Python")
                     return recorder.functions[name](recorder, func, *args, **(kwargs or {}))
+        if name == "__getitem__":
+            with recorder.translating(name):
+                if recorder.varies(args[0]):
+                    _check_slices(recorder.read(args[0]), args[1])
         return func(*args, **(kwargs or {}))
+
+
+def _check_slices(x: Symbol, index: Any) -> None:
+    """A bound beyond the traced length cuts nothing now, so no operator shows it. It would cut a longer input."""
+    items = [item for item in (index if isinstance(index, tuple) else (index,)) if item is not None]
+    gap = next((at for at, item in enumerate(items) if item is ...), len(items))
+    for at, item in enumerate(items[: x.ndim + 1]):
+        axis = at if at < gap else at - len(items)
+        ends = (item.start, item.stop) if isinstance(item, slice) and x.axes[axis] == (TIME,) else ()
+        if any(isinstance(end, int) and abs(end) > x.shape[axis] for end in ends):
+            raise UntraceableError("it takes a fixed number of steps. Cut the input before the call")
 
 
 def _address(tensor: Tensor) -> int:

@@ -71,6 +71,10 @@ def _text_columns(table: Table, options: TableOptions) -> tuple[str, ...]:
     def words(name: str) -> float:
         return float(np.median([len(cell.split()) for cell in table.texts(name)[:1000].tolist()]))
 
+    def is_id(name: str) -> bool:
+        cells = table.sample(name)
+        return all(cell.strip().isdigit() for cell in cells) and len({*cells}) == len(cells)
+
     if options.time or options.resample:
         return ()
     if options.inputs:
@@ -86,4 +90,17 @@ def _text_columns(table: Table, options: TableOptions) -> tuple[str, ...]:
     least = 3 if len(rest) > 1 else 1
     sentences = [name for name in rest if not table.is_numeric(name) and words(name) >= least]
     texts = [name for name in sentences if is_text(name) or (words(name) >= 3 and len(rest) == 1)]
-    return (max(texts, key=words),) if texts else ()
+    if not texts:
+        return ()
+    text, others = (
+        max(texts, key=words),
+        [name for name in rest if table.is_numeric(name) and not is_id(name)],
+    )
+    if others and (options.id or any(looks_like_times(table, name) for name in rest)):
+        return ()  # sensors, with a column of notes
+    if others:
+        raise ElmanError(
+            f"The table has free text in {text!r:.60}, and numbers in {list_columns(others)}. Give --inputs: "
+            "the text, for a number from each text, or the other columns, for a series."
+        )
+    return (text,)

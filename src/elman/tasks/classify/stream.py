@@ -134,6 +134,7 @@ class TextStream(Stream):
                     rows.append(self._vectors(text, before[0]))
                     contexts[at] = word_hash(text[-1]) if text else before
                 else:
+                    text = re.sub(" +", " ", chr(before[-1]) + text)[1:]  # as in `predict`, blanks count once
                     rows.append(self._vectors(ngrams("".join(map(chr, filter(None, before))), text)))
                     contexts[at] = [*before, *map(ord, text[-len(before) :])][-len(before) :]
             return self._advance(*padded(rows), last)

@@ -84,7 +84,7 @@ class ForecastModel(TableModel):
         prediction = Prediction(forecaster, self.runtime.run, rows, last_origins(forecaster, rows))
         if draw:
             draw(prediction.charts(series))
-        return prediction.frame()
+        return prediction.frame(data)
 
     @reads_data
     def backtest(
@@ -122,7 +122,7 @@ class ForecastModel(TableModel):
         prediction = Prediction(forecaster, self.runtime.run, rows, origins)
         if draw:
             draw(prediction.charts(series, backtest=True))
-        return prediction.backtest_frame()
+        return prediction.backtest_frame(data)
 
     @reads_data
     def evaluate(self, data: Any, *, train: Any = None, **reading: Unpack[ReadKeywords]) -> Figures:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elman.data.frames import as_frame
+from elman.data.labels import given_column
 from elman.data.tables import Rows, list_columns
 from elman.errors import ElmanError
 from elman.runtime.network import Array
@@ -53,18 +54,26 @@ class Prediction:
         # [origins, horizon, targets, outputs]
         self.values = _rounded(values, np.where(moves > 1e-6 * size, moves, size))
 
-    def frame(self) -> Any:
+    def frame(self, given: Any) -> Any:
         """A row for each series and step, with a column for each target."""
-        schema, names, ids = self.forecaster.schema, self.forecaster.output_names, self.data.line.ids
-        columns = {
-            name: np.array([key[at] for key in ids], object)[self.series].repeat(len(self.steps))
-            for at, name in enumerate(schema.id)
-        }
+        schema, names = self.forecaster.schema, self.forecaster.output_names
+        columns = {name: ids[self.series].repeat(len(self.steps)) for name, ids in self._ids(given).items()}
         columns[_time_name(schema.time, taken=names + schema.id)] = self._times(self.origins, self.steps)
         values = self.forecaster.as_outputs(self.values).reshape(-1, len(names))
         return as_frame(columns | dict(zip(names, values.T, strict=True)))
 
-    def backtest_frame(self) -> Any:
+    def _ids(self, given: Any) -> dict[str, np.ndarray]:
+        """Each series' ids, in the type that they have in the data, if that is a table in memory."""
+        columns = {}
+        for at, name in enumerate(self.forecaster.schema.id):
+            values = {str(value).strip(): value for value in dict.fromkeys(given_column(given, name) or ())}
+            ids = [values.get(key[at].strip(), key[at]) for key in self.data.line.ids]
+            columns[name] = np.array(
+                ids, None if all(isinstance(one, int | float) for one in ids) else object
+            )
+        return columns
+
+    def backtest_frame(self, given: Any) -> Any:
         """A row for each series, cutoff, target and step."""
         forecaster, line, (N, H, targets, _) = self.forecaster, self.data.line, self.values.shape
         origin, target, step = np.indices((N, targets, H)).reshape(3, -1)
@@ -74,8 +83,10 @@ class Prediction:
             cutoffs = self.origins - line.starts[self.series]
             times = (cutoffs[:, None] + self.steps).ravel()
         names = ["forecast", *(f"q{level:g}" for level in forecaster.quantiles)]
+        typed = [*self._ids(given).values()]
+        ids = typed[0] if len(typed) == 1 else np.array([*map(", ".join, line.ids)], object)
         columns = {
-            "id": np.array([*map(", ".join, line.ids)], object)[self.series[origin]],
+            "id": ids[self.series[origin]],
             "cutoff": cutoffs[origin],
             "time": times[origin * H + step],
             "target": np.array(forecaster.schema.targets, object)[target],

@@ -77,7 +77,9 @@ class UpdateJob(ForecastJob):
         if (init := read(options.init)).task != "forecast":
             raise ElmanError(f"--init needs a forecast model, but the task of {options.init} is {init.task}.")
         forecaster = Forecaster.of(init)
-        _check_options(options, forecaster, init.network.backbone_facts())
+        facts = init.network.backbone_facts()
+        count = len(init.network.cells) // max(facts["layers"], 1) or len(init.network.baselines)
+        _check_options(options, forecaster, facts | {"ensemble": count})
         saved = setting(init, "reading", ReadOptions | None) or ReadOptions()
         kept = {name: value for name, value in saved.saved().items() if getattr(options, name) is None}
         options, schema = replace(options, horizon=forecaster.geometry.horizon, **kept), forecaster.schema
@@ -127,6 +129,12 @@ def _check_options(options: ForecastOptions, forecaster: Forecaster, backbone: d
         "point": (options.point, "mean" if geometry.mean else "median"),
         "absent": (options.absent, forecaster.absent),
         "hidden": (options.hidden, backbone["hidden"]),
+        "layers": (options.layers, backbone["layers"]),
+        "window": (
+            options.window and -(-options.window // geometry.segment) * geometry.segment,
+            geometry.lookback,
+        ),
+        "ensemble": (options.ensemble, backbone["ensemble"]),
         "cell": (None if options.cell == ForecastOptions.cell else options.cell, backbone["cell"]),
     }
     roles = {"target": schema.targets, "known": schema.known, "id": schema.id, "time": schema.time}

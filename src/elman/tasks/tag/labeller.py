@@ -187,14 +187,16 @@ class LabelStream(TableStream):
     @property
     def surprise(self) -> Any:
         """Minus the log of the probability of the last row's label, or None if it had none. A batch has a list."""
-        missed = self._errors.max(
-            1
-        ).tolist()  # the row's label is 1 or 0 for each class, less its probability
+        # The row's label is 1 or 0 for each class, less its probability.
+        missed = self._errors.max(1).tolist()
         known = (self._errors.sum(1) > -0.5).tolist()
         values = [
             -math.log(max(1 - one, 1e-15)) if ok else None for one, ok in zip(missed, known, strict=True)
         ]
         return values if self._axes else values[0]
+
+    def _error_count(self) -> int:
+        return self._network.output_size
 
 
 class LabelWatcher(TableWatcher):
