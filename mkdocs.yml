@@ -35,9 +35,7 @@ nav:
           - gpu.md
       - Running a model:
           - saving.md
-          - saving.md
           - streaming.md
-          - int8.md
           - int8.md
           - c.md
           - export.md

@@ -53,7 +53,7 @@ def m4(folder, flags):
     predicted = elman.load(path).predict(source)
     forecast = predicted.groupby(predicted.columns[0])[predicted.columns[-1]].agg(list)[actual.index]
     forecast, actual = np.array(forecast.tolist()), actual.to_numpy()
-    errors, naive = np.abs(forecast - actual), past.diff(24, axis=1).abs().mean(axis=1).to_numpy()
+    errors, naive = np.abs(forecast - actual), past.T.diff(24).abs().mean().to_numpy()
     smape, mase = (200 * errors / (np.abs(forecast) + actual)).mean(), (errors.mean(1) / naive).mean()
     print(f"sMAPE {smape:.2f}, MASE {mase:.3f}")
     return "sMAPE 9.3 and MASE 0.85 in 3 minutes", smape <= 9.3 and mase <= 0.85 and used.seconds <= 180

@@ -68,7 +68,8 @@ def test_predict_prints_csv_and_draws(run):
     assert printed.startswith("shop,day,sold,sold_q0.1,sold_q0.9\n'=$north^$,2024-01-31,")
     assert all(text in Path("f.svg").read_text() for text in ("=$north^$, sold", "history", "10% to 90%"))
     assert ".png" in run("predict", FORECAST, SERIES, "--plot", "f.txt", status=2).err
-    assert "--plot does not apply" in run("predict", REGRESS, SERIES, "--plot", "f.png", status=2).err
+    run("predict", REGRESS, SERIES, "--plot", "f.png")
+    assert Path("f.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_forecast_stream_keeps_series_apart_and_passes_over_absent_rows(run):

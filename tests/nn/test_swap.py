@@ -156,13 +156,15 @@ def test_a_load_hook_follows_the_layer():
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-def test_a_layer_whose_file_would_compute_something_else_is_not_saved(tmp_path):
+def test_a_layer_with_its_own_forward_or_a_hook_is_saved_as_it_computes(tmp_path):
     class Doubled(elman.nn.GRU):
         def forward(self, x):
             return super().forward(2 * x)
 
     hooked = torch.nn.utils.weight_norm(torch.nn.GRU(3, 5), "weight_hh_l0")
-    for layer, message in ((Doubled(3, 5), "forward of its own"), (hooked, "weight_hh_l0 is set by a hook")):
-        with pytest.raises(elman.ElmanError, match=message):
-            elman.save(layer, tmp_path / "layer.elman")
-    assert not list(tmp_path.iterdir())
+    hooked.weight_hh_l0_g.data *= 3  # weight_hh_l0 is stale until the hook runs
+    x = torch.randn(7, 3)
+    for layer in (Doubled(3, 5), hooked):
+        elman.save(layer, tmp_path / "layer.elman")
+        found = elman.load(tmp_path / "layer.elman").predict(x.numpy())
+        torch.testing.assert_close(torch.from_numpy(found), layer(x)[0].detach())

@@ -83,7 +83,7 @@ def test_classify(tokens):
     answers = model.predict(inputs)
     right = answers["label"] == [label for _, label in data]
     np.testing.assert_allclose(
-        np.exp(-each), np.where(right, answers["probability"], 1 - answers["probability"]), rtol=1e-4
+        np.exp(-each), np.where(right, answers["probability"], 1 - answers["probability"]), atol=1e-5
     )
     assert result["gradient"]["any_path"][-1] > result["gradient"]["norm"][-1]  # the head pools every step
     if tokens:

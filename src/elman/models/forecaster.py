@@ -22,7 +22,7 @@ _MAX_ROW_HIDDEN = 64
 class Sizes(NamedTuple):
     step: int  # the features of a step
     segment: int  # its rows
-    row: int  # the features of each of those; 0 for a linear head, as format 1 has
+    row: int  # the features of each of those; 0 for a linear head
     candidates: int  # how many of those come first, and are weighed and summed
     outputs: int  # for each row
 
@@ -30,17 +30,17 @@ class Sizes(NamedTuple):
 class RowHead(nn.Module):
     """Gives each candidate a weight, and each output an offset from their weighted sum."""
 
-    def __init__(self, sizes: Sizes, hidden: int) -> None:
+    def __init__(self, sizes: Sizes, hidden: int, dropout: float) -> None:
         super().__init__()
         self.features, self.state = nn.Linear(sizes.row, hidden), nn.Linear(_ROW_STATE, hidden, bias=False)
-        self.middle = nn.Linear(hidden, hidden)
+        self.middle, self.dropout = nn.Linear(hidden, hidden), Dropout(dropout)
         self.gates, self.offsets = nn.Linear(hidden, sizes.candidates), nn.Linear(hidden, sizes.outputs)
         for weight in (*self.gates.parameters(), *self.offsets.parameters()):
             nn.init.zeros_(weight)
 
     def forward(self, state: Tensor, rows: Tensor) -> Tensor:
         h = (self.features(torch.tanh(rows * 0.25) * 4) + self.state(state)).relu()
-        h = (h + self.middle(h).relu()) * 0.25  # or Adam's steps would jolt the forecast
+        h = self.dropout(h + self.middle(h).relu()) * 0.25  # or Adam's steps would jolt the forecast
         weighted = (self.gates(h) * rows[..., : self.gates.out_features]).sum(-1, keepdim=True)
         return weighted + self.offsets(h) + state[..., :1]
 
@@ -57,7 +57,9 @@ class ForecastNetwork(nn.Module):
         self.head = nn.Linear(
             self.backbone.output_size, sizes.segment * (_ROW_STATE if sizes.row else sizes.outputs)
         )
-        self.rows = RowHead(sizes, min(2 * shape.hidden, _MAX_ROW_HIDDEN)) if sizes.row else None
+        self.rows = (
+            RowHead(sizes, min(2 * shape.hidden, _MAX_ROW_HIDDEN), shape.dropout) if sizes.row else None
+        )
         if self.rows:  # so that training starts from the candidates alone
             nn.init.zeros_(self.head.weight[::_ROW_STATE])
             nn.init.zeros_(self.head.bias)

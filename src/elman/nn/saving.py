@@ -39,7 +39,7 @@ def trace(
         frame: How many rows of the saved network's input are joined into one of the module's steps.
         counts_steps: Whether a number that equals the traced length stands for the length, as in `sum / T`.
     """
-    example = torch.as_tensor(example)
+    example = torch.as_tensor(example, device=next((one.device for one in module.parameters()), None))
     if (
         example.dim() not in (2, 3)
         or not example.numel()

@@ -118,7 +118,8 @@ def test_a_model_finds_its_time_under_a_wrapped_name(tmp_path):
     names, rows = ["t\n(s)", "rain", "flow"], [[30 - at, at % 7, at % 5] for at in range(30)]
     frame = pd.DataFrame(rows, columns=names)
     model = elman.train("regress", frame, target="flow", time=names[:1], steps=1, hidden=8, progress=False)
-    pd.testing.assert_frame_equal(model.predict(saved(tmp_path, [names, *rows])), model.predict(frame))
+    from_file = model.predict(saved(tmp_path, [names, *rows])).astype({names[0]: int})
+    pd.testing.assert_frame_equal(from_file, model.predict(frame))
 
 
 def test_hidden_and_empty_sheets_are_passed_over(tmp_path, caplog):

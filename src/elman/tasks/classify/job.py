@@ -211,9 +211,7 @@ class ClassifyJob:
         tables = [to_array(member.pieces.table()) for member in each if member.pieces is not None]
         embedding = np.hstack(tables) if tables else None
         width = features.channels * features.segment if embedding is None else embedding.shape[1]
-        network = trace(
-            self.predictor(), torch.zeros(1, 1, width, device=self.device), frame=features.segment
-        )
+        network = trace(self.predictor(), torch.zeros(1, 1, width), frame=features.segment)
         saved = SavedClassifier(network, embedding, features, self.classes, self.train.schema, self.recipe)
         record = {"train_examples": len(self.train), "dropout": self.shape.dropout}
         figures = self.split.labelled(saved.score(self.valid, self.baseline, runtime_for(network)))

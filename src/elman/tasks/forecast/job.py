@@ -43,7 +43,7 @@ from elman.training.ranks import ranks
 _TORCH = TorchArrays()
 _EPOCHS = 8
 # An epoch has each value in `horizon` windows' futures. Far more repeats than these memorise it.
-_REPEATS, _FORMAT_1_REPEATS = (45, 90), (120, 300)  # without flipping, and with it
+_REPEATS, _LINEAR_HEAD_REPEATS = (45, 90), (120, 300)  # without flipping, and with it
 _MAX_FLIPPED = 250_000  # windows; with more, the time runs out before they are memorised
 _MIN_STEPS = 800
 _MIN_ENSEMBLED, _MAX_ENSEMBLED_STEPS = 10_000, 2_000  # windows, and updates
@@ -253,7 +253,7 @@ class ForecastJob(SeriesJob):
         # With other columns to read, flipping was measured to do harm. A count has no mirror image.
         alone = not (schema.inputs or schema.known or geometry.peers or any(geometry.least_units))
         may_flip = examples <= _MAX_FLIPPED and alone
-        plain, flipped = _REPEATS if geometry.row_head else _FORMAT_1_REPEATS
+        plain, flipped = _REPEATS if geometry.row_head else _LINEAR_HEAD_REPEATS
         repeats = flipped if may_flip else plain
         epochs = options.epochs or max(
             min(_EPOCHS, max(1, repeats / geometry.horizon)), _MIN_STEPS * self.batch / examples

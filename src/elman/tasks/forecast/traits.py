@@ -30,6 +30,8 @@ _NEXT_SEASON = {
 _MAX_PEERS = 32
 _SERIES = 200  # that are looked at
 _SPARSE_SHARE = 0.2  # of the series: with so many medians of zero, a total of the forecasts is far too low
+_LONG = 5_000  # rows
+_NOISY = 0.25  # the naive forecast's error, in standard deviations
 _DAY = 86_400e6
 
 
@@ -66,7 +68,7 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
         calendar = find_calendar(
             each[:_MAX_PEERS], [clock[span] for span in spans], line.frequency, seasons, lookback
         )
-    return Geometry(
+    geometry = Geometry(
         horizon,
         seasons[0],
         segment,
@@ -84,6 +86,22 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
         least_units=[*map(least_unit, each)],
         usual_changes=[*map(usual_change, each)],
     )
+    if not table.schema.known and _suits_a_linear_head(geometry, columns):
+        return Geometry(horizon, seasons[0], segment, recent, levels, units)
+    return geometry
+
+
+def _suits_a_linear_head(geometry: Geometry, columns: Sequence[np.ndarray]) -> bool:
+    """Whether these are the targets of one long, steady and noisy series, with nothing for a row head but its lags.
+
+    It would memorise those. A linear head validates as well or better, at under half the cost.
+    """
+    extras = (geometry.distant, geometry.longer_seasons, geometry.calendar, geometry.static, geometry.peers)
+    counts = geometry.mean or any(geometry.least_units)
+    if any(extras) or counts or not (geometry.units and all(geometry.units)) or len(columns[0]) < _LONG:
+        return False
+    lag = min(geometry.season if geometry.season > 1 else geometry.horizon, _LONG // 2)
+    return bool(np.median([np.abs(one[lag:] - one[:-lag]).mean() / one.std() for one in columns]) >= _NOISY)
 
 
 def _static_features(series: SeriesTable, given: Sequence[str]) -> list[int]:

@@ -108,7 +108,7 @@ class EffectJob:
         D, O = inputs.shape[1], targets.shape[1]
         features = Features(np.zeros(D, np.float32), np.full(D, self.input_level))
         answer = Numbers(np.zeros(O), np.full(O, self.target_level), np.zeros(O, bool))
-        example = torch.zeros(1, 1, D, device=self.device)
+        example = torch.zeros(1, 1, D)
         network = trace(RowModel(features, self.network, answer).to(self.device), example)
         outputs = runtime_for(network).stream().feed(self.valid.inputs)
         figures = score(outputs, self.valid, self.filter, self.first)

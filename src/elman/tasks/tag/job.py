@@ -166,8 +166,8 @@ class TagJob:
     def bundle(self) -> Bundle:
         network, baseline = self.network, self.baseline
         tagger = SavedTagger(
-            trace(network, torch.zeros(1, 1, network.input_size, device=self.device)),
-            trace(network, torch.zeros(1, 1, dtype=torch.int64, device=self.device), network.spell),
+            trace(network, torch.zeros(1, 1, network.input_size)),
+            trace(network, torch.zeros(1, 1, dtype=torch.int64), network.spell),
             to_array(network.words.weight),
             self.vocabulary,
             self.tags,
