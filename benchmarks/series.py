@@ -2,7 +2,7 @@
 
     python benchmarks/series.py [beijing] [million] [--minutes M] [--keep FOLDER]
 
-beijing  PM2.5 from the weather columns. Trains on 2010 to 2013 and tests on 2014, beside ridge on a window.
+beijing  PM2.5 from the weather columns. Trains on 2010 to 2013 and tests on 2014, beside the baselines.
 million  The peak memory of training each task on a generated table of a million rows and ten columns.
 
 Times are the whole process's. The targets are for two cores.
@@ -52,9 +52,9 @@ def beijing(folder, models, minutes):
     source, model = public("timeseries/pollution.csv"), models / "beijing.elman"
     train, budget = rows_of(source, 0, 35064, folder / "train.csv"), ["--minutes", minutes] * bool(minutes)
     run = elman("train", "regress", train, "--target", "pm2.5", *budget, "-o", model)
-    scores = elman("eval", model, source)
+    scores = elman("eval", model, source, "--train", train)
     report(run, scores, ("rmse", "mae"))
-    return "beats ridge on a window", scores["rmse"] < scores["baseline"]["rmse"]
+    return "beats the best baseline", scores["rmse"] < scores["baseline"]["rmse"]
 
 
 def million(folder, models, minutes):

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -9,6 +10,8 @@ DATA = Path(os.environ.get("ELMAN_DATA", Path(__file__).parents[2] / "shared" / 
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import, and torch.compile imports Triton
+
+gc.set_threshold(50_000, 20, 20)  # with torch and the peers imported, a full collection outlasts most tests
 
 
 def _shared(folder):
@@ -30,9 +33,11 @@ def models_dir():
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_kernel_cache(tmp_path_factory):
-    """Tests compile afresh, and leave the user's cache alone."""
+    """A run compiles afresh, and leaves the user's cache alone. Its workers share one."""
+    own = tmp_path_factory.getbasetemp()
+    folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ELMAN_CACHE", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("ELMAN_CACHE", str(folder / "kernels"))
         yield
 
 

@@ -71,7 +71,7 @@ def test_streams_in_a_batch_keep_to_themselves(kind):
     assert_allclose(got[2], runtime.run(np.delete(TOKENS[2:], range(2, 12), 1))[0, 2:], atol=1e-5)
 
 
-def test_a_cell_and_a_rival_stream_in_one_network():
+def test_a_cell_and_a_baseline_backbone_stream_in_one_network():
     runtime, xs = runtime_for(Network((recurrent(mgu, 3, 4), baseline(KINDS[0], 4, 8)))), normal(9, 3)
     with elman.backend("reference"):
         assert_allclose(list(map(runtime.stream().step, xs)), runtime.run(xs[None])[0], atol=1e-5)
@@ -110,7 +110,7 @@ def test_no_steps_and_no_rows_give_empty_outputs():
     assert runtime.run(TOKENS[:, :0]).shape == (3, 0, 7)
 
 
-def test_loading_and_describing_a_rival_imports_no_torch(tmp_path):
+def test_loading_and_describing_a_baseline_backbone_imports_no_torch(tmp_path):
     write(tmp_path / "m.elman", Bundle("layer", network_of(KINDS[0])))
     code = "import sys, elman; print(elman.load('m.elman').info(), 'torch' in sys.modules)"
     said = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stdout

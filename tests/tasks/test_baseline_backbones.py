@@ -1,4 +1,4 @@
-"""Every task trains a rival, and the saved file does what was learned."""
+"""Every task trains a baseline backbone, and the saved file does what was learned."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from commands import command
 import elman
 
 VERSION1 = Path(__file__).parent / "version1"
-RIVALS = ["transformer", "feedforward"]
+BACKBONES = ["transformer", "feedforward"]
 SMALL = {"hidden": 17, "layers": 1, "dropout": 0, "learning_rate": 0.015, "progress": False}
 TEXT = "the cat sat. the dog ran.\n" * 60
 
@@ -41,9 +41,9 @@ def examples(task, folder, seed):
     return table, {"horizon": 6, "batch": 16}, lambda figures: figures["scaled_mae"] < 0.3
 
 
-@pytest.mark.parametrize("cell", RIVALS)
+@pytest.mark.parametrize("cell", BACKBONES)
 @pytest.mark.parametrize("task", ["text", "classify", "tag", "regress", "forecast", "translate"])
-def test_a_rival_learns_what_needs_context(task, cell, tmp_path):
+def test_a_baseline_backbone_learns_what_needs_context(task, cell, tmp_path):
     data, options, good = examples(task, tmp_path, 0)
     elman.train(task, data, cell=cell, steps=90, **SMALL | options).save(tmp_path / "m.elman")
     model = elman.load(tmp_path / "m.elman")
