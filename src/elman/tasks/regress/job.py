@@ -105,7 +105,9 @@ class RegressJob(SeriesJob):
         if self.regressor.early and not self.fold_name:
             lines.append("It reads each series' age and its drift too, so give it series from their start.")
         if self.members > 1 and not self.fold_name:
-            lines.append(f"The model is the mean of {self.members} such networks. See --ensemble.")
+            lines.append(
+                f"Those parameters are of {self.members} such networks, which are averaged. See --ensemble."
+            )
         return lines
 
     def loss(self, step: int, state: State | None) -> tuple[Tensor, State | None]:
