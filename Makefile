@@ -3,14 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs check-runtime
 
 demo: .venv/.installed
 	$(BIN)/elman demo
 
 # Several test processes share the cores, so their idle threads must sleep rather than spin.
 test: .venv/.installed-dev
-	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -20,6 +20,9 @@ lint: .venv/.installed-dev
 
 docs: .venv/.installed-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build
+
+check-runtime: .venv/.installed-dev
+	$(BIN)/python .ci/check_runtime.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -29,7 +29,7 @@ NETWORKS["own cells both ways"] = lambda: Net(
 def exported(make, folder, task="layer", frame=1):
     torch.manual_seed(0)
     net = make().eval()
-    network = trace(net, net.inputs(2, 9), frame=frame)
+    network = trace(net, net.inputs(2, 9), frame=frame, counts_steps=True)
     export(Bundle(task, network), folder / "net.onnx")
     onnx.checker.check_model(folder / "net.onnx", full_check=True)
     return torch.no_grad()(net), net.inputs, network, folder / "net.onnx"

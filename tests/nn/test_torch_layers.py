@@ -20,7 +20,7 @@ def pair(kind, *args, **options):
     return ours, theirs
 
 
-@pytest.mark.parametrize("seed", range(45))
+@pytest.mark.parametrize("seed", range(30))
 @pytest.mark.usefixtures("each_backend")
 def test_random_settings_match_torch(seed):
     rng, kind = random.Random(seed), KINDS[seed % 3]

@@ -38,7 +38,7 @@ def daily(rows, seed=0):
 @pytest.fixture(scope="module")
 def shop():
     options = {"horizon": 3, "known": "offer", "quantiles": [0.1, 0.9], "window": 28}
-    return elman.train("forecast", daily(3000)[:2400], **options, **QUICK | {"steps": 150, "hidden": 16})
+    return elman.train("forecast", daily(3000)[:2400], **options, **QUICK | {"steps": 300, "hidden": 16})
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_rows_that_training_saw_are_not_scored_as_new(shop, caplog):
 
 
 def test_the_known_future_is_asked_for_and_used(shop):
-    with pytest.raises(ElmanError, match=r"needs 'offer' for the 3 rows.*has 0"):
+    with pytest.raises(ElmanError, match=r"needs 'offer' for the 3 rows.*has it for 0"):
         shop.predict(daily(100))
     with pytest.raises(ElmanError, match="needs the column 'offer'"):
         shop.predict(daily(100)[["day", "sold"]])

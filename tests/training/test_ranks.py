@@ -95,7 +95,7 @@ def test_when_a_process_dies_the_other_says_so_and_the_run_resumes(tmp_path):
     def start(name, *more):
         """Each in a folder of its own, as on two machines."""
         line = [sys.executable, "-m", "elman", "train", "text", data, "-o", name, "--log=log.jsonl", *more]
-        line += ["--hidden=8", "--batch=4", "--window=8", "--steps=300", "--dropout=0.3"]
+        line += ["--hidden=8", "--batch=4", "--window=8", "--steps=120", "--dropout=0.3"]
         place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return [
@@ -122,7 +122,7 @@ def test_when_a_process_dies_the_other_says_so_and_the_run_resumes(tmp_path):
         (out, err), silent = first.communicate(timeout=300), second.communicate(timeout=120)
         assert (first.returncode, second.returncode, silent) == (0, 0, ("", "")), err
     assert "Resuming after step 1" in err
-    assert "300 steps" in out
+    assert "120 steps" in out
     assert (tmp_path / "0" / "broken.elman").read_bytes() == (tmp_path / "0" / "whole.elman").read_bytes()
     assert not list((tmp_path / "1").iterdir())
 

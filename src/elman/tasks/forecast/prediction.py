@@ -194,7 +194,7 @@ def last_origins(forecaster: Forecaster, data: Data) -> Rows:
         if given < geometry.horizon:
             raise ElmanError(
                 f"The model needs {list_columns(known)} for the {counted(geometry.horizon, 'row')} that it forecasts, "
-                f"but {line.name(int(at))} has {given}. Add those rows, with the targets left empty."
+                f"but {line.name(int(at))} has it for {given}. Add those rows, with the targets left empty."
             )
     return ends[series]
 
