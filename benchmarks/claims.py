@@ -129,7 +129,7 @@ def reversal(_):
 
 def pairs(_):
     """Associative recall over 10 steps at equal weights: the pairs double until a run is not solved."""
-    for cell, hidden in (("lstm", 35), ("gru", 40), ("deltanet", 32)):
+    for cell, hidden in (("lstm", 47), ("gru", 55), ("deltanet", 32)):
         (size,) = elman.size(cell, hidden=hidden)
         print(f"{cell}: a state of {size['state_bytes'] // 4:,} numbers")
         for items in (2, 4, 8, 16, 32, 64):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from layer_checks import assert_all_close
 from tiny_tasks import tiny
-from torch.nn.functional import rms_norm
+from torch.nn.functional import conv1d, pad, rms_norm, silu
 
 import elman
 from elman.cells import CLASSIC, MIXING_LAYERS, deltanet
@@ -53,10 +53,15 @@ def test_a_block_computes_its_equations(cell):
         for name, weight in block.cell_weights().items()
         if "block" in name
     }
+
+    def entry(x, prefix):
+        normed = rms_norm(x, [8], w[prefix + "norm_gain"])
+        return normed + conv1d(pad(normed.mT, (3, 0)), w[prefix + "conv_weight"][:, None], groups=8).mT
+
     with elman.backend("reference"):
-        y = x + bare(rms_norm(x, [8], w["norm_gain"]))[0] @ w.get("projection_weight0", torch.eye(8)).T
-        inner = rms_norm(y, [8], w["mlp_norm_gain"]) @ w["up_weight0"].T
-        assert_all_close(block(x)[0], y + inner.relu().square() @ w["down_weight0"].T)
+        y = x + bare(entry(x, ""))[0] @ w.get("projection_weight0", torch.eye(8)).T
+        gate, up = (entry(y, "mlp_") @ w[f"{name}_weight0"].T for name in ("gate", "up"))
+        assert_all_close(block(x)[0], y + (silu(gate) * up) @ w["down_weight0"].T)
     assert count_weights(cell, 8, config) == sum(weight.numel() for weight in block.parameters())
     assert not accepts(cell, 5, config)
 

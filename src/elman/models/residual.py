@@ -13,9 +13,9 @@ from elman.compiler.graph import Graph, Value
 from elman.compiler.trace import Cell, Output, cell
 from elman.errors import CellError
 from elman.models.config import is_mixing_layer
-from elman.ops import hidden_size, inline, relu, rms_norm
+from elman.ops import conv, hidden_size, inline, rms_norm, silu
 
-_MLP_FACTOR = 2
+_MLP_FACTOR = 4
 
 
 def needs_block(graph: Graph) -> bool:
@@ -41,9 +41,16 @@ def as_layer(mixer: Cell, input_size: int, hidden: int) -> Cell:
 @lru_cache(maxsize=32)
 def _block(mixer: Cell, projected: bool) -> Cell:
     def block(x: Value) -> Output:
-        mixed = inline(mixer, rms_norm("block_norm", x))
+        mixed = inline(mixer, _with_neighbours("block", x))
         x = x + (project("block_projection", mixed) if projected else mixed)
-        inner = project("block_up", rms_norm("block_mlp_norm", x), _MLP_FACTOR * hidden_size())
-        return Output(x + project("block_down", relu(inner) ** 2))
+        normed, width = _with_neighbours("block_mlp", x), _MLP_FACTOR * hidden_size()
+        inner = silu(project("block_gate", normed, width)) * project("block_up", normed, width)
+        return Output(x + project("block_down", inner))
 
     return replace(cell(block), name=mixer.name)
+
+
+def _with_neighbours(name: str, x: Value) -> Value:
+    """A norm and a Canon layer (Allen-Zhu, 2025). Without the latter, a small stack is slow to learn local patterns."""
+    normed = rms_norm(f"{name}_norm", x)
+    return normed + conv(f"{name}_conv", normed, taps=4)
