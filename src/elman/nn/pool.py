@@ -14,6 +14,8 @@ import torch
 from elman.cgroups import cpu_quota
 from elman.compiler.threads import Pool
 
+# Whether idle threads sleep at once, so that each parallel region has to wake them. OpenMP reads this only as it loads.
+SLEEPS = os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive" or sys.platform == "darwin"
 _forked = False
 
 

@@ -21,7 +21,7 @@ from elman.nn.paths import wants_reference
 from elman.nn.stand_in import StandIn
 
 _THREAD_WORK = 60_000  # multiply-adds that are worth waking a thread for
-_MOST_ROWS, _MOST_WORK = 64, 4_000_000  # past both of these, torch's matmuls are as fast
+_ROWS_PER_GATE, _MOST_WORK = 16, 4_000_000  # past both of these, torch's matmuls are as fast
 # And so they are for a few rows, on weights that outgrow the caches.
 _FEW_ROWS, _CACHED_WEIGHTS = 8, 1_500_000
 
@@ -143,7 +143,7 @@ class SingleStep:
         if len(batch) > 1 or [tensor.shape for tensor in tensors] != shapes:
             return None
         B = batch.numel()
-        many = max(_MOST_ROWS, _MOST_WORK // self._work) < B
+        many = max(_ROWS_PER_GATE * GATES[mode], _MOST_WORK // self._work) < B
         if many or (1 < B < _FEW_ROWS and self._work > _CACHED_WEIGHTS):
             return None
         tensors[:] = [tensor.resolve_neg().contiguous() for tensor in tensors]

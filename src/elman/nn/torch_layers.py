@@ -14,7 +14,7 @@ from elman import cells
 from elman.compiler.graph import Graph
 from elman.compiler.trace import Cell
 from elman.errors import ElmanError
-from elman.nn import internals
+from elman.nn import internals, pool
 from elman.nn.batch import Lengths, Steps, data_of
 from elman.nn.layers import Layers, Source
 from elman.nn.paths import current_backend
@@ -32,9 +32,9 @@ from elman.nn.torch_names import (
 
 _REGULARISERS = ("recurrent_dropout", "weight_drop", "zoneout")  # those that torch's layers lack
 # The steps that repay a compiled call's fixed cost, without gradients and with them, where torch loops over
-# operators. oneDNN's LSTM is harder to beat. See `python benchmarks/scan.py accelerate`.
+# operators. oneDNN's LSTM is harder to beat, unless its threads sleep. See `benchmarks/scan.py accelerate`.
 _FEWEST_STEPS = {"RNN_TANH": (28, 10), "RNN_RELU": (28, 10), "GRU": (12, 4), "LSTM": (12, 4)}
-_ONEDNN_STEPS, _ONEDNN_ROWS, _WIDE = 48, 900, 256
+_ONEDNN_STEPS, _ONEDNN_ROWS, _WIDE = 32, 300, 256
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()
 _KERNELS: dict[str, Any] = {
     "RNN_TANH": torch.rnn_tanh,
@@ -154,7 +154,8 @@ class TorchLayer(StandIn, Layers, torch.nn.RNNBase):
             return None
         T, B = (shape[0], 1) if len(shape) == 2 else shape[1::-1] if self.batch_first else shape[:2]
         trains = torch.is_grad_enabled() and (x.requires_grad or self.weight_ih_l0.requires_grad)
-        if self.mode != "LSTM" or self.proj_size or not (_HAS_ONEDNN and internals.onednn_enabled()):
+        onednn = self.mode == "LSTM" and not self.proj_size and _HAS_ONEDNN and internals.onednn_enabled()
+        if not onednn or (pool.SLEEPS and pool.threads() > 1):
             enough = _FEWEST_STEPS[self.mode][trains] <= T
         elif self.hidden_size >= _WIDE and B > 1 and not trains:
             return "a wide LSTM spends its time in matmuls, which oneDNN does as fast"

@@ -21,6 +21,7 @@ from elman.training.ranks import ranks
 
 _log = logging.getLogger("elman")
 _precision: ContextVar[str | None] = ContextVar("precision", default=None)  # None outside a run
+_NOT_YET_ALLOWED = "float32 unless the job allows bfloat16"
 _FEW_WEIGHTS = 30_000  # with fewer, a CPU spends too little on matmuls to gain by bfloat16
 
 
@@ -71,11 +72,13 @@ def _chosen_precision(options: Options, device: torch.device) -> str:
         return options.precision
     if options.precision == "bfloat16" and not has_bfloat16():
         _log.warning("This CPU has no bfloat16 instruction that elman can use, so it computes in float32.")
-    return (
-        "float32"
-        if options.precision == "auto" and not options.trains_well_in_bfloat16
-        else options.precision
-    )
+    return _NOT_YET_ALLOWED if options.precision == "auto" else options.precision
+
+
+def allow_bfloat16() -> None:
+    """Lets `--precision auto` use it on a CPU, for the rest of this run. Not for measured inputs, which it rounds."""
+    if _precision.get() == _NOT_YET_ALLOWED:
+        _precision.set("auto")
 
 
 @contextmanager

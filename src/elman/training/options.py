@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from elman.data.options import ReadOptions
 from elman.errors import ElmanError
@@ -20,8 +20,6 @@ MAX_VOCAB = 1_000_000
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The options of every task. None leaves a choice to the task, which makes it from the data and the budget."""
-
-    trains_well_in_bfloat16: ClassVar[bool] = False  # on a CPU; it keeps three digits of a measured input
 
     cell: str | Core = option(
         "Model",

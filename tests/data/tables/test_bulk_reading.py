@@ -22,8 +22,9 @@ ODD = (
 @pytest.mark.parametrize(
     ("text", "in_bulk"),
     [(HEADER + ROWS, True), (ROWS[:-1], True), (f"Sales\n\n{HEADER}{ROWS}", True)]
+    + [((HEADER + ROWS).replace("\n", "\r\n"), True)]
     + [(HEADER + ROWS + odd + after, False) for odd in ODD for after in ("", ROWS)],
-    ids=range(3 + 2 * len(ODD)),
+    ids=range(4 + 2 * len(ODD)),
 )
 def test_a_large_table_reads_as_it_does_row_by_row(text, in_bulk, monkeypatch):
     expected, gather, gathered = read_table(io.StringIO(text), ReadOptions()), reader._gather, []

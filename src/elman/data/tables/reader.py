@@ -194,7 +194,9 @@ def _in_bulk(
         and layout.typed
         and layout.width == width > 1
     )
-    if not usable or any(odd in text for odd in ('"', "\r", "\0", f"{mark} ", "\n ")) or text[0] == " ":
+    if not usable or any(odd in text for odd in ('"', "\0", f"{mark} ", "\n ")) or text[0] == " ":
+        return None
+    if "\r" in text and "\r" in (text := text.replace("\r\n", "\n")):
         return None
     for _ in range(first_line - 1):
         start = text.index("\n", start) + 1

@@ -255,7 +255,10 @@ def group_rows(table: Table, names: Sequence[str]) -> tuple[Rows, list[tuple[str
     """The number of each row's group, and each group's cells, in the order in which they first appear."""
     groups, keys = np.zeros(len(table), np.int64), [tuple[str, ...]()]
     for name in names:
-        places, written = factorize(table.texts(name))
+        column = table.texts(name)
+        changes = np.append(True, column[1:] != column[:-1])[: len(column)]  # ids mostly come in runs
+        places, written = factorize(column[changes])
+        places = places[changes.cumsum() - 1]
         # Spacing and the form of an accent tell nothing apart.
         merged, _ = factorize([unicodedata.normalize("NFC", " ".join(cell.split())) for cell in written])
         places, cells = (

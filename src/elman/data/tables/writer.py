@@ -33,7 +33,9 @@ def frame_to_csv(frame: Any) -> str:
         )
     columns = [frame.iloc[:, at] for at in range(frame.shape[1])]
     # NumPy's float32 keeps its few digits, and pandas leaves out the clock where every time is a midnight.
-    cells = [column.to_numpy() if column.dtype.kind == "f" else column.astype(str) for column in columns]
+    cells = [
+        column.to_numpy() if column.dtype.kind == "f" else column.astype(str).tolist() for column in columns
+    ]
     return to_csv([str(name) for name in frame.columns], zip(*cells, strict=True))
 
 

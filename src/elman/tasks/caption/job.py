@@ -29,7 +29,7 @@ from elman.tasks.overlap import ExampleSplit
 from elman.tasks.seq2seq.examples import MAX_TOKENS, evenly
 from elman.tasks.seq2seq.job import Seq2SeqJob, Tuning
 from elman.tasks.seq2seq.network import LengthLimit, Seq2Seq
-from elman.training.device import find_device
+from elman.training.device import allow_bfloat16, find_device
 from elman.training.measured import check_unchanged, resuming_format_1
 from elman.training.sizing import Defaults, size_run
 from elman.training.splits import stratified_split
@@ -62,6 +62,7 @@ def prepare(data: Any, options: CaptionOptions, deadline: float) -> CaptionJob:
 
 class CaptionJob(Seq2SeqJob):
     def __init__(self, train: Captioned, valid: Captioned, options: CaptionOptions, deadline: float) -> None:
+        allow_bfloat16()
         self.features, self.options = train.grids.features, options
         self.split = ExampleSplit(train.hashes, valid.hashes)
         lines = [line for captions in train.captions for line in captions]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import ClassVar
 
 from elman.data.encoder_files import DEFAULT_ENCODER
 from elman.data.tokenizers import check_kind
@@ -18,8 +17,6 @@ Encoder = str | os.PathLike[str]  # a hub name or a folder
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionOptions(Options):
-    trains_well_in_bfloat16: ClassVar[bool] = True
-
     condition: str = option(
         "Translate and caption", "HOW", "How the image enters the decoder: init, step or attend.", "attend"
     )

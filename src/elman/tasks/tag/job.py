@@ -34,7 +34,7 @@ from elman.tasks.tag.saved import HELD_OUT, SavedTagger, sentence_hashes, tag_co
 from elman.tasks.tag.schemes import follows_scheme
 from elman.tasks.tag.scores import class_weights
 from elman.training.batches import Batches
-from elman.training.device import find_device
+from elman.training.device import allow_bfloat16, find_device
 from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
 from elman.training.sizing import Defaults, size_run
@@ -75,6 +75,7 @@ class TagJob:
     def __init__(
         self, train: list[Sentence], valid: list[Sentence], options: TagOptions, deadline: float
     ) -> None:
+        allow_bfloat16()
         self.train, self.valid, self.options = train, valid, options
         self.title = ""
         self.split = ExampleSplit(sentence_hashes(train), sentence_hashes(valid), tag_counts(train + valid))

@@ -30,7 +30,7 @@ from elman.tasks.text.model import score
 from elman.tasks.text.options import TextOptions
 from elman.tasks.text.recipe import CHARACTERS, WORDS, TextWorkload, choose, fit_batch
 from elman.training.batches import scoring_places, training_window
-from elman.training.device import find_device, time_step, usual_batch
+from elman.training.device import allow_bfloat16, find_device, time_step, usual_batch
 from elman.training.measured import resuming_format_1
 from elman.training.ranks import ranks
 from elman.wording import counted
@@ -142,6 +142,7 @@ class TextJob:
     """Truncated backpropagation through time, with the state carried from each window into the next."""
 
     def __init__(self, data: Any, options: TextOptions, deadline: float) -> None:
+        allow_bfloat16()
         self.options = options
         self.pretrained = pretrained = None if options.init is None else Pretrained(options)
         device = find_device(options.device)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import ClassVar
 
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
@@ -15,8 +14,6 @@ from elman.training.options import MAX_VOCAB, Options
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
-    trains_well_in_bfloat16: ClassVar[bool] = True
-
     cell: str | Core | None = None  # type: ignore[assignment]  # lstm, or that of `init`
     tokens: str | None = option(
         "Text", "KIND", "char, word or bpe. Default: char for text; other tasks choose."

@@ -27,7 +27,7 @@ from elman.tasks.translate.corpus import complete_pairs, filtered, hold_out, tak
 from elman.tasks.translate.options import TranslateOptions
 from elman.tasks.translate.translator import Translator
 from elman.training.batches import MIN_STEPS
-from elman.training.device import find_device, usual_batch
+from elman.training.device import allow_bfloat16, find_device, usual_batch
 from elman.training.measured import resuming_format_1
 from elman.training.sizing import MAX_EPOCHS, Defaults, Ramp, Scaling, Workload, size_run
 
@@ -78,6 +78,7 @@ def _learn_tokenizer(lines: list[str], kind: str | None, size: int | None) -> Li
 
 class TranslateJob(Seq2SeqJob):
     def __init__(self, train: Pairs, valid: Pairs, options: TranslateOptions, deadline: float) -> None:
+        allow_bfloat16()
         self.cell, self.device = find_cell(options.cell), find_device(options.device)
         self.options = options
         self.split = ExampleSplit(example_hashes(train.sources), example_hashes(valid.sources))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from elman.data.tokenizers import check_kind
 from elman.errors import ElmanError
@@ -16,8 +16,6 @@ ATTENTIONS = ("dot", "none")
 
 @dataclass(frozen=True, kw_only=True)
 class TranslateOptions(Options):
-    trains_well_in_bfloat16: ClassVar[bool] = True
-
     tokens: str | None = None  # for the source and the target
     source_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the source alone.")
     target_tokens: str | None = option("Translate and caption", "KIND", "--tokens for the target alone.")
