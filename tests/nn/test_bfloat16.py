@@ -8,7 +8,6 @@ import torch
 import elman
 from elman.models.head import chunked_loss
 from elman.nn import native
-from elman.tasks.text.options import TextOptions
 from elman.training import device
 from elman.training.options import Options
 
@@ -81,20 +80,22 @@ def test_the_compiled_loss_rounds_its_operands_only():
 
 @pytest.mark.usefixtures("_native_bfloat16")
 @pytest.mark.parametrize(
-    ("faster", "task", "weights", "expected"),
+    ("faster", "allowed", "weights", "expected"),
     [
-        (True, "text", 10**5, True),
-        (False, "text", 10**5, False),
-        (True, "text", 100, False),
-        (True, "any", 10**5, False),
+        (True, True, 10**5, True),
+        (False, True, 10**5, False),
+        (True, True, 100, False),
+        (True, False, 10**5, False),
     ],
 )
 def test_auto_takes_bfloat16_where_it_pays_and_never_to_validate(
-    faster, task, weights, expected, monkeypatch
+    faster, allowed, weights, expected, monkeypatch
 ):
     monkeypatch.setattr(device, "has_bfloat16", lambda: True)
     monkeypatch.setattr(device, "bfloat16_is_faster", lambda: faster)
-    with device.seeded((TextOptions if task == "text" else Options)(device="cpu")):
+    with device.seeded(Options(device="cpu")):
+        if allowed:
+            device.allow_bfloat16()
         for validating, recurrent in ((False, False), (False, True), (True, False)):
             with device.precision(torch.device("cpu"), validating, weights, recurrent):
                 assert native.uses_bfloat16() == (expected and not validating)
