@@ -18,6 +18,7 @@ from manual_files import ROOT, write_all
 import elman
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = ("backbones", "claims", "memory", "sklearn", "trip")
 QUICK = {"steps": 1, "hidden": 4, "threads": 1}
 # They install, download or take minutes. What follows `elman` in a torchrun line is run as one process.
 NOT_RUN = ("make ", "pip install ", "hf download ", "python benchmarks/")
@@ -48,7 +49,11 @@ def shell_lines(page):
 
 
 def pages_with(examples):
-    return pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.stem)
+    pages = [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        for page in filter(examples, PAGES)
+    ]
+    return pytest.mark.parametrize("page", pages)
 
 
 @pytest.mark.usefixtures("_files")

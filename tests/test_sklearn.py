@@ -35,6 +35,7 @@ def test_a_classifier_in_a_pipeline_and_a_grid_search():
     assert pickle.loads(pickle.dumps(search.best_estimator_[-1])).predict_proba(ragged).shape == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_regressor_in_several_processes_with_as_many_targets_as_steps():
     y = X[:, -1, :1] * np.arange(1, 7)
     assert cross_val_score(RecurrentRegressor(steps=150, **QUICK), X, y, cv=2, n_jobs=2).min() > 0.7

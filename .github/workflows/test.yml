@@ -32,7 +32,7 @@ jobs:
       - run: python -m venv .venv && .venv/bin/pip install -c constraints.txt ${{ env.CPU_TORCH }} torch
       - run: make lint docs
       # The public data is not here, and with CI set the tests that need it would fail instead of skipping.
-      - run: env -u CI make test
+      - run: env -u CI make test-all
 
   core:
     strategy:

@@ -154,6 +154,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(run):
     assert len(model.generate(length=5)) == 5
 
 
+@pytest.mark.slow
 def test_the_demo_prints_samples_and_a_report_and_leaves_no_file_here(
     run, tmp_path, tmp_path_factory, monkeypatch
 ):

@@ -257,7 +257,7 @@ def batch(B, T):
     ("make", "compiler"),
     [
         (lambda: elman.nn.LSTM(3, 5, 2, batch_first=True, bidirectional=True), "aot_eager"),
-        (lambda: Recurrent(mgu, 3, 5, zoneout=0.1).eval(), "inductor"),
+        pytest.param(lambda: Recurrent(mgu, 3, 5, zoneout=0.1).eval(), "inductor", marks=pytest.mark.slow),
     ],
 )
 def test_torch_compile_takes_the_whole_graph_once(make, compiler, native_calls):

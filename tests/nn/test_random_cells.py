@@ -6,7 +6,9 @@ from random_cells import random_cell
 from elman.nn import Recurrent
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 30))]
+)
 def test_both_back_ends_agree(seed):
     D, H = [(3, 19), (8, 8), (17, 1), (1, 32)][seed % 4]
     layer = Recurrent(random_cell(seed), D, H, bidirectional=seed % 3 == 0)

@@ -43,6 +43,7 @@ def examples(task, folder, seed):
 
 @pytest.mark.parametrize("cell", BACKBONES)
 @pytest.mark.parametrize("task", ["text", "classify", "tag", "regress", "forecast", "translate"])
+@pytest.mark.slow
 def test_a_baseline_backbone_learns_what_needs_context(task, cell, tmp_path):
     data, options, good = examples(task, tmp_path, 0)
     elman.train(task, data, cell=cell, steps=90, **SMALL | options).save(tmp_path / "m.elman")

@@ -87,6 +87,7 @@ def test_processes_agree_on_the_size_and_on_when_the_time_is_up(two):
     assert torch.equal(weights, other_weights)
 
 
+@pytest.mark.slow
 def test_when_a_process_dies_the_other_says_so_and_the_run_resumes(tmp_path):
     from tiny_tasks import tiny
 

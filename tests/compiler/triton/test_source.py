@@ -53,6 +53,7 @@ def kernels_of(cell, hidden):
                 yield [work for step, work in Steps(schedule, precision, tile).launches(2) if step == 0][-1]
 
 
+@pytest.mark.slow
 def test_every_kind_of_kernel_compiles_for_an_h100(tmp_path):
     pytest.importorskip("triton", reason="needs Triton, which has wheels for Linux only")
     cells = [(BUILT_IN["gru"], 32), (LINEAR["normalised"], 19), (LINEAR["minlstm"], 5)]

@@ -23,6 +23,7 @@ def test_mixing_layers(device, name):
     check(Recurrent(MIXING_LAYERS[name], 3, 4, device=device), torch.randn(1, 2, 3), tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_checkpoints_padding_resets_and_both_directions(device):
     steps = CHECKPOINT_STEPS + 2
     x, lengths = torch.randn(3, steps, 2), [1, 0, steps]

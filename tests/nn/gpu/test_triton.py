@@ -36,6 +36,7 @@ def padded(lengths, steps, width):
 @pytest.mark.parametrize(
     "name", [name for name, cell in CLASSIC.items() if any(cell.sized(4, 4).recurrent_weights())]
 )
+@pytest.mark.slow
 def test_built_in_cells(device, way, name):
     check(Recurrent(BUILT_IN[name], 3, 5, device=device), torch.randn(2, 4, 3))
 
