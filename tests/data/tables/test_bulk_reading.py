@@ -16,6 +16,7 @@ ODD = (
     'a,2024-01-01,"1"\n',
     "a, 2024-01-01,1\n",
     "a,2024-01-01,\n",
+    "a" * 300 + ",2024-01-01,1\n",
 )
 
 
@@ -23,8 +24,9 @@ ODD = (
     ("text", "in_bulk"),
     [(HEADER + ROWS, True), (ROWS[:-1], True), (f"Sales\n\n{HEADER}{ROWS}", True)]
     + [((HEADER + ROWS).replace("\n", "\r\n"), True)]
+    + [(HEADER + ROWS + ",,1\n" + "\u65e5" * 42 + ",2024-01-01,-1.5e3\n" + ROWS, True)]
     + [(HEADER + ROWS + odd + after, False) for odd in ODD for after in ("", ROWS)],
-    ids=range(4 + 2 * len(ODD)),
+    ids=range(5 + 2 * len(ODD)),
 )
 def test_a_large_table_reads_as_it_does_row_by_row(text, in_bulk, monkeypatch):
     expected, gather, gathered = read_table(io.StringIO(text), ReadOptions()), reader._gather, []

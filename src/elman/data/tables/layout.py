@@ -206,10 +206,12 @@ class TableLayout:
         words = sum(self._is_word(cells[column]) for column in self.typed)
         if 0 in self.typed and has_digits(cells[0]):
             return 2 * words > len(self.typed)
-        texts = [
-            [cell for column, cell in enumerate(row) if column not in self.typed] for row in self.rows[at:]
-        ]
-        return words > 1 or (words == 1 and _reads_as_names(texts))
+        if words != 1:
+            return words > 1
+        typed = set(self.typed)
+        return _reads_as_names(
+            [[cell for column, cell in enumerate(row) if column not in typed] for row in self.rows[at:]]
+        )
 
     def _below_header(self) -> int:
         """Passes over units, dashes, and the further rows of a header of several levels."""

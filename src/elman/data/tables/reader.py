@@ -54,6 +54,8 @@ _JSON_OPENING = re.compile(r"""\s*(\[\s*)?\{\s*["'}]""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UNSPLIT = re.compile(r"\S[;\t|]\S")  # as in a header that a spreadsheet failed to cut into columns
 _BULK_CHARACTERS = 1 << 20
+_BULK_CELL = 128  # bytes: every cell is padded to the longest
+_NUMBER_STARTS = np.array(["", *"-+.0123456789"], "S1")
 _CHUNK_CELLS = 4_000  # held as Python's strings at one time: few enough to stay in the cache
 _CHUNK_ROWS = 32  # at least, so that a wide table is not made of tiny arrays
 _MAX_FOOTERS = 20
@@ -194,7 +196,9 @@ def _in_bulk(
         and layout.typed
         and layout.width == width > 1
     )
-    if not usable or any(odd in text for odd in ('"', "\0", f"{mark} ", "\n ")) or text[0] == " ":
+    if not usable or '"' in text or "\0" in text:
+        return None
+    if " " in text and (text[0] == " " or f"{mark} " in text or "\n " in text):
         return None
     if "\r" in text and "\r" in (text := text.replace("\r\n", "\n")):
         return None
@@ -202,26 +206,41 @@ def _in_bulk(
         start = text.index("\n", start) + 1
     first, last = layout.typed[0], layout.typed[-1]
     heading = [] if layout.header is None else layout.rows[layout.header][last : last + 1]
-    parts: list[list[np.ndarray]] = [[] for _ in range(width)]
+    rows, filled = text.count("\n", start, -1) + 1, 0
+    if rows * width > len(text) + 1:  # too few delimiters, however they lie
+        return None
+    columns = [np.empty(rows, TEXT) for _ in range(width)]
     while start < len(text):
         stop = text.find("\n", start + _BULK_CHARACTERS) + 1 or len(text)
-        chunk, start = text[start:stop].removesuffix("\n"), stop
-        codes = np.frombuffer(f"{chunk}\n".encode(errors="surrogatepass"), np.uint8)
-        ends = codes[(codes == ord(mark)) | (codes == 10)] == 10
-        if len(ends) % width or (ends.reshape(-1, width) != (np.arange(width) == width - 1)).any():
+        cells, start = _cut(text[start:stop], mark, width), stop
+        if cells is None:
             return None
-        cells = chunk.replace("\n", mark).split(mark)
-        columns = [cells[at::width] for at in range(width)]
+        labels = (column[np.append(True, column[1:] != column[:-1])] for column in cells.T[:first])
         if not (
-            {cell[:1] for cell in {*columns[first]}} <= {"", *"-+.0123456789"}
-            and all(cell[-1:].isdigit() and cell not in heading for cell in {*columns[last]})
-            and not any(is_summary(cell) for column in columns[:first] for cell in {*column})
+            np.isin(cells[:, first].astype("S1"), _NUMBER_STARTS).all()
+            and (np.strings.rstrip(cells[:, last], b"0123456789") != cells[:, last]).all()
+            and not any((cells[:, last] == name.encode()).any() for name in heading)
+            and not any(is_summary(cell.decode()) for column in labels for cell in {*column.tolist()})
         ):
             return None
-        for part, column in zip(parts, columns, strict=True):
-            part.append(np.array(column, TEXT))
-    joined = [np.concatenate(parts.pop()) for _ in range(width)][::-1]
-    return joined, first_line + np.arange(len(joined[0])), []
+        for column, part in zip(columns, cells.T, strict=True):
+            column[filled : filled + len(part)] = part
+        filled += len(cells)
+    return columns, first_line + np.arange(rows), []
+
+
+def _cut(lines: str, mark: str, width: int) -> np.ndarray | None:
+    """[rows, width] the cells as UTF-8, or None if a row has another width or a cell is long."""
+    codes = np.frombuffer((lines.removesuffix("\n") + "\n" + "\0" * _BULK_CELL).encode(), np.uint8)
+    ends = np.flatnonzero((codes == ord(mark)) | (codes == 10))
+    lengths = np.diff(ends, prepend=-1) - 1
+    if len(ends) % width or (longest := max(1, lengths.max())) > _BULK_CELL:
+        return None
+    if ((codes[ends] == 10).reshape(-1, width) != (np.arange(width) == width - 1)).any():
+        return None
+    padded = np.lib.stride_tricks.sliding_window_view(codes, longest)[ends - lengths]
+    padded *= np.arange(longest, dtype=np.uint8) < lengths.astype(np.uint8)[:, None]
+    return padded.view(f"S{longest}").reshape(-1, width)
 
 
 def _body(rows: Iterator[Record], layout: TableLayout, empty: list[int]) -> Iterator[Record]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,7 @@ Rows = NDArray[np.int64]
 TEXT = np.dtypes.StringDType()  # 16 bytes a short cell, where a Python string takes 60
 MAX_CATEGORIES = 24  # of a column; the rarer ones read as unseen ones do
 _SAMPLE = 500
+_CELLS_AT_ONCE = 4_000  # as Python's strings: few enough to stay in the cache
 _MAX_UNITS = 5  # more words than this after a column's numbers are names, as of streets
 
 
@@ -246,9 +248,10 @@ def folded(name: str) -> str:
 
 def factorize(cells: np.ndarray | list[str]) -> tuple[Rows, list[Any]]:
     """Each cell's place among the distinct ones, and those, in the order in which they first appear."""
-    listed = cells if isinstance(cells, list) else cells.tolist()
-    places = dict(zip(dict.fromkeys(listed), count()))
-    return np.fromiter(map(places.__getitem__, listed), np.int64, len(listed)), list(places)
+    parts = (cells[at : at + _CELLS_AT_ONCE] for at in range(0, len(cells), _CELLS_AT_ONCE))
+    listed = chain.from_iterable(part if isinstance(part, list) else part.tolist() for part in parts)
+    places: dict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(places.__getitem__, listed), np.int64, len(cells)), list(places)
 
 
 def group_rows(table: Table, names: Sequence[str]) -> tuple[Rows, list[tuple[str, ...]]]:

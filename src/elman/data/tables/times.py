@@ -131,16 +131,22 @@ def read_times(table: Table, names: Sequence[str], known: str | None = None) -> 
     with table.naming_bad_cells(names[0]):
         if letters := _part_letters(table, names, form, known):
             return _from_parts(table, names, letters)
-        texts = _joined(table, names)
-        _refuse_missing(texts == "")
         if len(names) == 1 and table.is_numeric(names[0]) and not form:
+            texts = _joined(table, names)
+            _refuse_missing(texts == "")
             return _from_numbers(table, names[0], texts, given, known)
-        rows, distinct = factorize(texts)  # many series mostly share their times
+        # Many series mostly share their times.
+        rows, written = factorize(_joined(table, names) if names[1:] else table.texts(names[0]))
+        if (distinct := [text.strip() for text in written]) != written:
+            merged, distinct = factorize(distinct)
+            rows = merged[rows]
+        if "" in distinct:
+            _refuse_missing(rows == distinct.index(""))
         try:
             times = _from_texts(distinct, given, known, f"{table.source}, column {names[0]!r:.80}")
         except BadCell as bad:
             row = int((rows == bad.row).argmax())
-            whole = f"and so the time is {str(texts[row])!r:.60}, " if len(names) > 1 else ""
+            whole = f"and so the time is {distinct[bad.row]!r:.60}, " if len(names) > 1 else ""
             raise BadCell(row, whole + bad.problem) from None
         return times.take(rows)._replace(zone=None if times.offsets is None else table.zone)
 
