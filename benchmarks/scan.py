@@ -196,12 +196,20 @@ def summary(ratios):
 
 
 def against(peers):
+    from torch._dynamo.exc import BackendCompilerFailed
+
     ratios = []
     for kind in PUBLISHED:
         step = kind()
         with elman.backend("compiled"):
             runs = {"Scan": scanned(step)} | {name: make(step) for name, make in peers.items()}
-            ratios.append(race(kind.__name__, {name: training(run, step) for name, run in runs.items()}))
+            work = {}
+            for name, run in runs.items():
+                try:
+                    work[name] = training(run, step)
+                except BackendCompilerFailed as error:
+                    print(f"{kind.__name__}: {name} fails: {error.inner_exception!s:.100}")
+            ratios.append(race(kind.__name__, work))
         torch.compiler.reset()
     summary(ratios)
 
@@ -286,7 +294,10 @@ PARTS = {
     "loop": lambda: against({"loop": looped}),
     "compile": lambda: against({"torch.compile": lambda step: looped(torch.compile(step))}),
     "torch-scan": lambda: against(
-        {"torch's scan": torch_scan, "compiled": lambda step: torch.compile(torch_scan(step), fullgraph=True)}
+        {
+            "torch's scan": torch_scan,
+            "compiled scan": lambda step: torch.compile(torch_scan(step), fullgraph=True),
+        }
     ),
     "built-in": built_in,
     "first-call": first_call,
