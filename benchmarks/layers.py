@@ -13,7 +13,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import elman
-from elman.analysis.bench import SHAPES, compare, inference_pass, interleave, training_pass
+from elman.analysis.bench import SHAPES, compare, interleave, training_pass
 from elman.ops import linear, sigmoid, tanh
 
 ROUNDS = 7
@@ -120,14 +120,6 @@ def scaling():
         yield row(f"LSTM, cost of ten times the {label}", (*small, 64, 64), interleave(work, ROUNDS))
 
 
-def single_steps():
-    """Calls of one step, where the time goes to Python and to packing the weights."""
-    for _, _, D, H in SHAPES[::2]:
-        theirs, x = torch.nn.LSTM(D, H), torch.randn(1, 1, D)
-        work = {"elman": inference_pass(elman.accelerate(theirs), x), "torch": inference_pass(theirs, x)}
-        yield row("LSTM, one step", (1, 1, D, H), interleave(work, ROUNDS))
-
-
 PARTS = {
     "torch": lambda: against_torch("", rounds=3 * ROUNDS),  # the closest contest needs the most turns
     "odd": lambda: against_torch(", odd sizes", ODD_SHAPES),
@@ -137,7 +129,6 @@ PARTS = {
     "machine": against_the_machine,
     "user": users_cell,
     "scaling": scaling,
-    "step": single_steps,
 }
 
 
