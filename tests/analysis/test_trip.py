@@ -291,3 +291,9 @@ def test_a_late_error_keeps_the_runs_that_ended(caplog):
 
     assert [row["distance"] for row in trip(near, distances=[2, 9], steps=2)] == [2]
     assert "too far" in caplog.text
+
+
+def test_a_mixing_layer_gives_every_cell_the_width_of_a_head():
+    options = {"distances": 2, "steps": 1, "progress": False}
+    rows = [*elman.trip(cell="gru", **options), *elman.trip(cell="gru,gla", **options)]
+    assert [(row["hidden"], row["layers"]) for row in rows] == [(32, 1), (64, 1), (64, 1)]

@@ -41,9 +41,10 @@ class BackboneDefaults:
     window: int | None = None  # the steps that it sees
     layers: int = 1  # the fewest that it does well with
     rate_scale: float = 1.0  # on the task's usual learning rate
+    head_width: int = 0  # of a whole head, where it has heads
 
 
-_MIXING_LAYERS = BackboneDefaults(layers=2, rate_scale=0.5)
+_MIXING_LAYERS = BackboneDefaults(layers=2, rate_scale=0.5, head_width=64)
 BASELINE_BACKBONES = {"transformer": BackboneDefaults(64, 2, 0.5), "feedforward": BackboneDefaults(8, 2)}
 
 

@@ -12,7 +12,7 @@ from elman.analysis.arguments import listed, whole_number, whole_numbers
 from elman.analysis.trip.generators import BUILT_IN
 from elman.analysis.trip.samples import SyntheticTask, find_generator
 from elman.errors import ElmanError
-from elman.models.config import BaselineBackbone, Core, configured, find_cell
+from elman.models.config import BaselineBackbone, Core, backbone_defaults, configured, find_cell
 from elman.options import check_keywords, option
 from elman.runtime.architectures import MAX_WINDOW
 from elman.training.job import DEFAULT_MINUTES, deadline_for
@@ -21,6 +21,7 @@ from elman.training.options import MAX_HIDDEN, MAX_SEED, Options
 LADDER = (5, 10, 20, 50, 100, 200, 500, 1000)
 SCHEMES = ("chrono", "none", "forget_bias", "orthogonal", "identity")
 DEFAULT_STEPS, DEFAULT_BATCH = 2000, 32
+_DEFAULT_HIDDEN = 32
 MAX_FLOATS = 1 << 28  # in the weights, or in one batch's outputs
 _MAX_DISTANCE = 50_000
 _MAX_ITEMS = 256
@@ -64,7 +65,7 @@ class TripOptions:
     distances: Any = option(
         _LISTS, "N,...", "Steps to the answer. Default: 5, 10, 20 ... 1000, until one fails."
     )
-    hidden: Any = option(_LISTS, "N,...", "The hidden size. Default: 32.", 32)
+    hidden: Any = option(_LISTS, "N,...", "The hidden size. Default: 32, or 64 if a cell is a mixing layer.")
     items: Any = option(_LISTS, "N,...", "Items to remember at once. Default: by task.")
     initialize: Any = option(
         _LISTS,
@@ -112,11 +113,13 @@ class TripOptions:
         """Each configuration's trial at the ladder's first distance, or at every given distance, shortest first."""
         tasks = _named_apart("task", map(find_generator, listed("task", self.task)))
         distances = LADDER if self.distances is None else sorted(_distances("distances", self.distances))
-        sizes = whole_numbers("hidden", self.hidden, 1, MAX_HIDDEN)
+        cells = self._cells()
+        usual = max(_DEFAULT_HIDDEN, *(backbone_defaults(cell).head_width for cell in cells))
+        sizes = whole_numbers("hidden", usual if self.hidden is None else self.hidden, 1, MAX_HIDDEN)
         axes: tuple[Sequence[Any], ...] = (
             distances[:1] if self.distances is None else distances,
             self._with_items(tasks),
-            self._cells(),
+            cells,
             self._schemes(),
             sizes,
             whole_numbers("seed", self.seed, 0, MAX_SEED),

@@ -20,7 +20,7 @@ from elman.analysis.trip.samples import Samples, Scorer
 from elman.errors import DivergedError, ElmanError
 from elman.models.arrays import to_array, to_tensor
 from elman.models.backbone import Backbone, State, build_backbone, count_weights
-from elman.models.config import BackboneConfig, Core, backbone_defaults, spanning
+from elman.models.config import BackboneConfig, BaselineBackbone, Core, backbone_defaults, spanning
 from elman.nn import Recurrent
 from elman.training.device import find_device, seeded
 from elman.training.job import Budget, TrainingPlan
@@ -72,9 +72,8 @@ class TripJob:
         self.trial, options = trial, trial.options
         self.batch, self.steps = options.batch or 1, 0
         self.stage = 1 if trial.curriculum else trial.distance  # the distance that training is at
-        shape = self.shape = BackboneConfig(
-            options.hidden or 1, options.layers or backbone_defaults(trial.cell).layers
-        )
+        layers = backbone_defaults(trial.cell).layers if isinstance(trial.cell, BaselineBackbone) else 1
+        shape = self.shape = BackboneConfig(options.hidden or 1, options.layers or layers)
         first = self.draw("valid", 4 * _VALID_SAMPLES)  # enough of them to show every token
         self.scorer, self.valid = Scorer.of(trial.task, first), first.take(slice(_VALID_SAMPLES))
         length = first.inputs.shape[1]
