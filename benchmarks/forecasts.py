@@ -53,9 +53,12 @@ def m4(folder, flags):
     predicted = elman.load(path).predict(source)
     forecast = predicted.groupby(predicted.columns[0])[predicted.columns[-1]].agg(list)[actual.index]
     forecast, actual = np.array(forecast.tolist()), actual.to_numpy()
-    errors, naive = np.abs(forecast - actual), past.T.diff(24).abs().mean().to_numpy()
-    smape, mase = (200 * errors / (np.abs(forecast) + actual)).mean(), (errors.mean(1) / naive).mean()
-    print(f"sMAPE {smape:.2f}, MASE {mase:.3f}")
+    naive = np.array([np.tile(row.dropna().to_numpy()[-24:], 2) for _, row in past.iterrows()])
+    unit = past.T.diff(24).abs().mean().to_numpy()
+    for name, values in (("seasonal naive", naive), ("model", forecast)):
+        errors = np.abs(values - actual)
+        smape, mase = (200 * errors / (np.abs(values) + actual)).mean(), (errors.mean(1) / unit).mean()
+        print(f"{name}: sMAPE {smape:.2f}, MASE {mase:.3f}")
     return "sMAPE 9.3 and MASE 0.85 in 3 minutes", smape <= 9.3 and mase <= 0.85 and used.seconds <= 180
 
 
@@ -69,6 +72,10 @@ def chicago(folder, flags):
     rows = elman.load(path).backtest(rides, every=7)
     rows = rows[rows.cutoff.isin(rows.cutoff.unique()[:31])]
     error = (rows.forecast - rows.actual).abs().mean()
+    week_before = rows.time - pd.to_timedelta(7 * np.ceil(rows.step / 7), "D")
+    known = rides.set_index(["station", pd.to_datetime(rides.date)]).rides
+    naive = known[pd.MultiIndex.from_arrays([rows.id, week_before])].to_numpy()
+    print(f"seasonal naive: MAE {(rows.actual - naive).abs().mean():.3f}")
     covered = rows.actual.between(rows["q0.1"], rows["q0.9"]).groupby(rows.id).mean()
     print(f"{rows.cutoff.nunique()} origins from {rows.time.min():%Y-%m-%d}: MAE {error:.3f}")
     print(f"80% intervals cover {covered.mean():.0%}; by station, {covered.min():.0%} to {covered.max():.0%}")
@@ -79,11 +86,12 @@ def chicago(folder, flags):
 def etth1(folder, flags):
     rows = pd.read_csv(public("etth1/ETTh1.csv"), dtype=str)
     valid = saved(rows[8640:11520], folder / "valid.csv")
-    path, used = train(
-        folder, saved(rows[:8640], folder / "train.csv"), flags, "--horizon", 96, "--valid", valid
-    )
+    earlier = saved(rows[:8640], folder / "train.csv")
+    path, used = train(folder, earlier, flags, "--horizon", 96, "--valid", valid)
     # The rows that training saw are history only: eval scores the windows after them.
-    scores = run_elman("eval", path, saved(rows[:14400], folder / "test.csv"))[0]
+    scores = run_elman("eval", path, saved(rows[:14400], folder / "test.csv"), "--train", earlier)[0]
+    for one in (scores["baseline"], *scores["other_baselines"]):
+        print(f"{one['name']}: MSE {one['scaled_mse']:.4f}")
     print(f"{scores['count']:,} test windows: MSE {scores['scaled_mse']:.4f}, MAE {scores['scaled_mae']:.4f}")
     return "MSE 0.355 in 3 minutes", scores["scaled_mse"] <= 0.355 and scores[
         "count"
