@@ -209,7 +209,7 @@ def _in_bulk(
     rows, filled = text.count("\n", start, -1) + 1, 0
     if rows * width > len(text) + 1:  # too few delimiters, however they lie
         return None
-    columns = [np.empty(rows, TEXT) for _ in range(width)]
+    columns: list[np.ndarray] = [np.empty(rows, TEXT) for _ in range(width)]
     while start < len(text):
         stop = text.find("\n", start + _BULK_CHARACTERS) + 1 or len(text)
         cells, start = _cut(text[start:stop], mark, width), stop
