@@ -76,6 +76,10 @@ def chicago(folder, flags):
     known = rides.set_index(["station", pd.to_datetime(rides.date)]).rides
     naive = known[pd.MultiIndex.from_arrays([rows.id, week_before])].to_numpy()
     print(f"seasonal naive: MAE {(rows.actual - naive).abs().mean():.3f}")
+    # eval has the boosting baseline, but forecasts from every day.
+    scores = elman.load(path).evaluate(rides[pd.to_datetime(rides.date) <= rows.time.max()], train=earlier)
+    for one in ({**scores, "name": "model"}, scores["baseline"], *scores["other_baselines"]):
+        print(f"{one['name']}, from every day: MAE {one['mae']:.3f}")
     covered = rows.actual.between(rows["q0.1"], rows["q0.9"]).groupby(rows.id).mean()
     print(f"{rows.cutoff.nunique()} origins from {rows.time.min():%Y-%m-%d}: MAE {error:.3f}")
     print(f"80% intervals cover {covered.mean():.0%}; by station, {covered.min():.0%} to {covered.max():.0%}")
