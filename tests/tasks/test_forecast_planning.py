@@ -173,6 +173,30 @@ def test_sparse_demand_is_forecast_by_its_mean():
     assert_allclose(answers[-1]["output"]["sold"], filled.predict(listed[-20:]).sold, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("frequency", "rows", "field", "busy", "part"),
+    [
+        ("h", 500, "hour", range(9, 17), "day"),
+        ("D", 400, "day_of_week", [5, 6], "week"),
+        ("MS", 72, "month", [11, 12], "year"),
+    ],
+)
+def test_a_cycle_that_noise_hides_in_each_series_is_read_from_the_calendar(
+    frequency, rows, field, busy, part
+):
+    random, times = np.random.default_rng(0), pd.date_range("2019-01-01", periods=rows, freq=frequency)
+
+    def sales(lift):
+        sold = random.poisson(0.5 * (1 + lift * getattr(times, field).isin(busy)), (100, rows))
+        return pd.DataFrame(
+            {"item": np.arange(100).repeat(rows), "time": np.tile(times, 100), "sold": sold.ravel()}
+        )
+
+    lifted = geometry(frame := sales(0.5), id="item")
+    assert (lifted.seasons, lifted.calendar) == ([1], [part])
+    assert geometry(frame, id="item", season=1).calendar == geometry(sales(0), id="item").calendar == []
+
+
 def test_an_item_that_stopped_selling_is_forecast_from_the_table_s_end():
     frame = pd.concat([days([2] * 90, item="a")[::9], days([1] * 90, item="b")[5:40:4]])
     model = elman.train("forecast", frame, horizon=2, id="item", absent="zero", **QUICK)

@@ -13,7 +13,7 @@ import numpy as np
 from elman.data.tables import Frequency, Rows, SeriesTable, thinned
 from elman.errors import ElmanError
 from elman.tasks.forecast.calendar import calendar_fields, clock_by_place
-from elman.tasks.forecast.geometry import Geometry, choose_sizes
+from elman.tasks.forecast.geometry import CALENDAR_PARTS, Geometry, choose_sizes
 from elman.tasks.forecast.options import ForecastOptions
 from elman.tasks.series.scores import fit_ridge
 from elman.training.measured import resuming_format_1
@@ -32,6 +32,7 @@ _SERIES = 200  # that are looked at
 _SPARSE_SHARE = 0.2  # of the series: with so many medians of zero, a total of the forecasts is far too low
 _LONG = 5_000  # rows
 _NOISY = 0.25  # the naive forecast's error, in standard deviations
+_FAINTEST = 0.02  # standard deviations: a cycle that is smaller is not worth reading the calendar for
 _DAY = 86_400e6
 
 
@@ -65,9 +66,11 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
     calendar = []
     if line.times and line.times.dated:
         clock = clock_by_place(line)
-        calendar = find_calendar(
-            each[:_MAX_PEERS], [clock[span] for span in spans], line.frequency, seasons, lookback
-        )
+        looked_at = each[:_MAX_PEERS], [clock[span] for span in spans]
+        parts = find_calendar(*looked_at, line.frequency, seasons, lookback)
+        if seasons == [1] and not options.seasons:
+            parts += find_faint_cycles(*looked_at)
+        calendar = [part for part in CALENDAR_PARTS if part in parts]
     geometry = Geometry(
         horizon,
         seasons[0],
@@ -201,7 +204,7 @@ def find_calendar(
     lookback: int,
 ) -> list[str]:
     """The cycles to place each row in. There are none where seasonal lags tell all, so most models need no dates."""
-    days = float(np.mean(np.diff(max(clocks, key=len)))) / _DAY  # from one row to the next
+    days = _days_a_row(clocks)
     parts = ["month"] if days < 8 and any(_has_monthly_pattern(series, clocks) for series in targets) else []
     parts += (
         ["year"]
@@ -213,25 +216,63 @@ def find_calendar(
     return parts
 
 
+def find_faint_cycles(targets: Sequence[Sequence[np.ndarray]], clocks: Sequence[np.ndarray]) -> list[str]:
+    """The cycles that show in the mean of all series, though noise hides them in each, as it does in sparse demand.
+
+    Seasonal lags would repeat that noise, but the calendar lets the network learn one pattern from all the series.
+    """
+    days = _days_a_row(clocks)
+
+    def repeats(series: Sequence[np.ndarray], unit: str, period: int) -> bool:
+        times, values = _pooled(series, clocks, unit)
+        if len(times) < 4 * period:
+            return False
+        trend = np.convolve(values, np.ones(period) / period, "valid")
+        middle = slice(period // 2, period // 2 + len(trend))
+        rest = values[middle] - trend
+        return rest.std() > _FAINTEST and _f_statistic(rest, times[middle] % period) > 5
+
+    return [
+        part
+        for part, unit, period, longest_row in (
+            ("day", "h", 24, 0.9),
+            ("week", "D", 7, 6),
+            ("year", "M", 12, 32),
+        )
+        if days < longest_row and any(repeats(series, unit, period) for series in targets)
+    ]
+
+
 def _has_monthly_pattern(series: Sequence[np.ndarray], clocks: Sequence[np.ndarray]) -> bool:
     """An F test of the daily means by the day of the month, from its start and from its end."""
-    scaled = [(one - one.mean()) / (one.std() or 1) for one in series]
-    days, which = np.unique(np.concatenate(clocks) // _DAY, return_inverse=True)
+    days, values = _pooled(series, clocks, "D")
     if days[-1] - days[0] < 150 or len(days) < 60:
         return False
-    values = np.bincount(which, np.concatenate(scaled)) / np.bincount(which)
     _, weekday, day, length, _ = calendar_fields(days[None] * _DAY)[0].astype(int)
     values -= (np.bincount(weekday, values) / np.bincount(weekday).clip(1))[weekday]
     values = np.diff(values)  # which takes out trends, and most of the noise's autocorrelation
     # Ranks of a kind, so that a few holidays cannot pass for a pattern.
     values = values.clip(*np.quantile(values, [0.05, 0.95]))
-    for groups in (day[1:], (length - day)[1:]):
-        counts = np.bincount(groups)
-        means = (np.bincount(groups, values) / counts.clip(1))[groups]
-        kinds = np.count_nonzero(counts)
-        if means.var() / max(kinds - 1, 1) > 3 * (values - means).var() / (len(values) - kinds) + 1e-12:
-            return True
-    return False
+    return any(_f_statistic(values, groups[1:]) > 3 for groups in (day, length - day))
+
+
+def _days_a_row(clocks: Sequence[np.ndarray]) -> float:
+    return float(np.mean(np.diff(max(clocks, key=len)))) / _DAY
+
+
+def _pooled(series: Sequence[np.ndarray], clocks: Sequence[np.ndarray], unit: str) -> tuple[Rows, np.ndarray]:
+    """The hours, days or months that have rows, counted from 1970, and the standardised series' mean in each."""
+    scaled = np.concatenate([(one - one.mean()) / (one.std() or 1) for one in series])
+    clock = np.concatenate(clocks).astype(np.int64).astype("M8[us]")
+    times, which = np.unique(clock.astype(f"M8[{unit}]").astype(np.int64), return_inverse=True)
+    return times, np.bincount(which, scaled) / np.bincount(which)
+
+
+def _f_statistic(values: np.ndarray, groups: Rows) -> float:
+    """Of a one-way analysis of variance."""
+    counts = np.bincount(groups)
+    means, kinds = (np.bincount(groups, values) / counts.clip(1))[groups], np.count_nonzero(counts)
+    return float(means.var() / max(kinds - 1, 1) / ((values - means).var() / (len(values) - kinds) + 1e-12))
 
 
 def is_proportional(series: Sequence[np.ndarray], season: int) -> bool:
