@@ -119,6 +119,11 @@ def cortex_m(board, flags, folder, count):
     ), f"{instructions} instructions a step, {flash:,} B flash, {stack:,} B stack"
 
 
+def has_wasi_libc():
+    found = call(None, "clang", "--target=wasm32-wasi", "-print-file-name=libc.a").stdout.decode().strip()
+    return Path(found).is_file()
+
+
 def webassembly(flags, folder, count):
     link = ["-nostartfiles", "-Wl,--no-entry,--export=run,--stack-first,-z,stack-size=1048576"]
     build = ["--target=wasm32-wasi", "-std=c99", *STRICT, *flags.split(), *link]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from c_devices import run_on
+from c_devices import has_wasi_libc, run_on
 from c_models import Compiled, compile_in, pointer
 from numpy.testing import assert_allclose
 from random_cells import random_cell
@@ -158,11 +158,13 @@ def test_a_block_can_be_processed_in_place(tmp_path):
 
 @pytest.mark.parametrize(
     ("device", "needs"),
-    [("Cortex-M4F", "arm-none-eabi-gcc qemu-system-arm"), ("WebAssembly SIMD", "wasm-ld node")],
+    [("Cortex-M4F", "arm-none-eabi-gcc qemu-system-arm"), ("WebAssembly SIMD", "clang wasm-ld node")],
 )
 def test_other_devices(device, needs, tmp_path):
     if not all(map(shutil.which, needs.split())):
         pytest.skip(f"needs {needs}")
+    if device.startswith("WebAssembly") and not has_wasi_libc():
+        pytest.skip("needs wasi-libc")
     assert run_on(device, as_model(Bundle("layer", bare(CELLS["gru"]))), tmp_path)[0] < 1e-5
 
 
