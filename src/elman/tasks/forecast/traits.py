@@ -34,6 +34,8 @@ _LONG = 5_000  # rows
 _NOISY = 0.25  # the naive forecast's error, in standard deviations
 _FAINTEST = 0.02  # standard deviations: a cycle that is smaller is not worth reading the calendar for
 _DAY = 86_400e6
+# A cycle's unit of time, its length in those, and the days between rows from which it no longer shows.
+_CYCLES = {"day": ("h", 24, 0.9), "week": ("D", 7, 6), "year": ("M", 12, 32)}
 
 
 def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarray, stops: Rows) -> Geometry:
@@ -66,11 +68,10 @@ def fit_geometry(options: ForecastOptions, table: SeriesTable, targets: np.ndarr
     calendar = []
     if line.times and line.times.dated:
         clock = clock_by_place(line)
-        looked_at = each[:_MAX_PEERS], [clock[span] for span in spans]
-        parts = find_calendar(*looked_at, line.frequency, seasons, lookback)
-        if seasons == [1] and not options.seasons:
-            parts += find_faint_cycles(*looked_at)
-        calendar = [part for part in CALENDAR_PARTS if part in parts]
+        faint = seasons == [1] and not options.seasons
+        calendar = find_calendar(
+            each[:_MAX_PEERS], [clock[span] for span in spans], line.frequency, seasons, lookback, faint
+        )
     geometry = Geometry(
         horizon,
         seasons[0],
@@ -202,45 +203,41 @@ def find_calendar(
     frequency: Frequency,
     seasons: list[int],
     lookback: int,
+    faint: bool,
 ) -> list[str]:
-    """The cycles to place each row in. There are none where seasonal lags tell all, so most models need no dates."""
-    days = _days_a_row(clocks)
-    parts = ["month"] if days < 8 and any(_has_monthly_pattern(series, clocks) for series in targets) else []
-    parts += (
-        ["year"]
-        if any(350 < season * days < 380 and (days < 8 or season > lookback) for season in seasons)
-        else []
-    )
+    """The cycles to place each row in. There are none where seasonal lags tell all, so most models need no dates.
+
+    With `faint`, it also looks for cycles that show only in the mean of all series.
+    """
+    days = float(np.mean(np.diff(max(clocks, key=len)))) / _DAY  # from one row to the next
+    visible = {part for part, (_, _, longest_row) in _CYCLES.items() if days < longest_row}
+    parts = set()
+    if days < 8 and any(_has_monthly_pattern(series, clocks) for series in targets):
+        parts.add("month")
+    if any(350 < season * days < 380 and (days < 8 or season > lookback) for season in seasons):
+        parts.add("year")
     if parts or any(season > lookback and season in frequency.seasons for season in seasons):
-        parts = ["day"] * (days < 0.9) + ["week"] * (days < 6) + parts
-    return parts
+        parts |= visible & {"day", "week"}
+    if faint:
+        parts |= {
+            part for part in visible - parts if any(_has_faint_cycle(one, clocks, part) for one in targets)
+        }
+    return [part for part in CALENDAR_PARTS if part in parts]
 
 
-def find_faint_cycles(targets: Sequence[Sequence[np.ndarray]], clocks: Sequence[np.ndarray]) -> list[str]:
-    """The cycles that show in the mean of all series, though noise hides them in each, as it does in sparse demand.
+def _has_faint_cycle(series: Sequence[np.ndarray], clocks: Sequence[np.ndarray], part: str) -> bool:
+    """Whether it shows in the mean of all series, though noise hides it in each, as it does in sparse demand.
 
     Seasonal lags would repeat that noise, but the calendar lets the network learn one pattern from all the series.
     """
-    days = _days_a_row(clocks)
-
-    def repeats(series: Sequence[np.ndarray], unit: str, period: int) -> bool:
-        times, values = _pooled(series, clocks, unit)
-        if len(times) < 4 * period:
-            return False
-        trend = np.convolve(values, np.ones(period) / period, "valid")
-        middle = slice(period // 2, period // 2 + len(trend))
-        rest = values[middle] - trend
-        return rest.std() > _FAINTEST and _f_statistic(rest, times[middle] % period) > 5
-
-    return [
-        part
-        for part, unit, period, longest_row in (
-            ("day", "h", 24, 0.9),
-            ("week", "D", 7, 6),
-            ("year", "M", 12, 32),
-        )
-        if days < longest_row and any(repeats(series, unit, period) for series in targets)
-    ]
+    unit, period, _ = _CYCLES[part]
+    times, values = _pooled(series, clocks, unit)
+    if len(times) < 4 * period:
+        return False
+    trend = np.convolve(values, np.ones(period) / period, "valid")
+    middle = slice(period // 2, period // 2 + len(trend))
+    rest = values[middle] - trend
+    return rest.std() > _FAINTEST and _f_statistic(rest, times[middle] % period) > 5
 
 
 def _has_monthly_pattern(series: Sequence[np.ndarray], clocks: Sequence[np.ndarray]) -> bool:
@@ -254,10 +251,6 @@ def _has_monthly_pattern(series: Sequence[np.ndarray], clocks: Sequence[np.ndarr
     # Ranks of a kind, so that a few holidays cannot pass for a pattern.
     values = values.clip(*np.quantile(values, [0.05, 0.95]))
     return any(_f_statistic(values, groups[1:]) > 3 for groups in (day, length - day))
-
-
-def _days_a_row(clocks: Sequence[np.ndarray]) -> float:
-    return float(np.mean(np.diff(max(clocks, key=len)))) / _DAY
 
 
 def _pooled(series: Sequence[np.ndarray], clocks: Sequence[np.ndarray], unit: str) -> tuple[Rows, np.ndarray]:
