@@ -55,10 +55,15 @@ def m4(folder, flags):
     forecast, actual = np.array(forecast.tolist()), actual.to_numpy()
     naive = np.array([np.tile(row.dropna().to_numpy()[-24:], 2) for _, row in past.iterrows()])
     unit = past.T.diff(24).abs().mean().to_numpy()
-    for name, values in (("seasonal naive", naive), ("model", forecast)):
+
+    def report(name, values):
         errors = np.abs(values - actual)
         smape, mase = (200 * errors / (np.abs(values) + actual)).mean(), (errors.mean(1) / unit).mean()
         print(f"{name}: sMAPE {smape:.2f}, MASE {mase:.3f}")
+        return smape, mase
+
+    report("seasonal naive", naive)
+    smape, mase = report("model", forecast)
     return "sMAPE 9.3 and MASE 0.85 in 3 minutes", smape <= 9.3 and mase <= 0.85 and used.seconds <= 180
 
 
@@ -69,15 +74,16 @@ def chicago(folder, flags):
     options = ["--target", "rides", "--id", "station", "--known", "holiday", "--quantiles", "0.1,0.9"]
     earlier = saved(rides[rides.date < "2016"], folder / "train.csv")
     path, used = train(folder, earlier, flags, "--horizon", 14, *options)
-    rows = elman.load(path).backtest(rides, every=7)
+    model, dates = elman.load(path), pd.to_datetime(rides.date)
+    rows = model.backtest(rides, every=7)
     rows = rows[rows.cutoff.isin(rows.cutoff.unique()[:31])]
     error = (rows.forecast - rows.actual).abs().mean()
     week_before = rows.time - pd.to_timedelta(7 * np.ceil(rows.step / 7), "D")
-    known = rides.set_index(["station", pd.to_datetime(rides.date)]).rides
+    known = rides.set_index(["station", dates]).rides
     naive = known[pd.MultiIndex.from_arrays([rows.id, week_before])].to_numpy()
     print(f"seasonal naive: MAE {(rows.actual - naive).abs().mean():.3f}")
     # eval has the boosting baseline, but forecasts from every day.
-    scores = elman.load(path).evaluate(rides[pd.to_datetime(rides.date) <= rows.time.max()], train=earlier)
+    scores = model.evaluate(rides[dates <= rows.time.max()], train=earlier)
     for one in ({**scores, "name": "model"}, scores["baseline"], *scores["other_baselines"]):
         print(f"{one['name']}, from every day: MAE {one['mae']:.3f}")
     covered = rows.actual.between(rows["q0.1"], rows["q0.9"]).groupby(rows.id).mean()
